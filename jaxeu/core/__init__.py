@@ -1,0 +1,1 @@
+"""Internal: the mathematics, as pure functions on pytrees."""

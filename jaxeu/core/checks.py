@@ -1,0 +1,161 @@
+"""Turns arguments into arrays, and refuses wrong ones.
+
+Concrete arguments stay in NumPy until they are checked, so a wrong value raises even inside
+a caller's ``jit``. A traced value cannot raise, and becomes NaN instead.
+"""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+
+Numbers = ArrayLike | Sequence[Any]
+
+# A softmax taken in bfloat16 can miss 1 by two roundings of 2**-8 each.
+SUM_TOLERANCE = 0.009
+
+
+def is_traced(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def float_dtype(*values: Any) -> np.dtype:
+    """The widest float among the arrays, at least float32. Python numbers have no say."""
+    dtypes = [
+        jnp.promote_types(value.dtype, jnp.float32)
+        for value in values
+        if isinstance(value, jax.Array | np.ndarray | np.generic)
+        and jnp.issubdtype(value.dtype, jnp.floating)
+        and not getattr(value, "weak_type", False)
+    ]
+    return jnp.result_type(*dtypes) if dtypes else jnp.result_type(float)
+
+
+def array(value: Any, name: str, dtype: DTypeLike | None = None) -> Any:
+    """A NumPy array if ``value`` is concrete, and a tracer otherwise."""
+    result: Any
+    try:
+        result = np.asarray(value)
+    except jax.errors.TracerArrayConversionError:
+        result = jnp.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} has rows of different lengths; make them equal") from None
+    if not any(jnp.issubdtype(result.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
+        raise ValueError(f"{name} must hold real numbers, but got {value!r:.60}")
+    return result if dtype is None else result.astype(dtype, copy=False)
+
+
+def require(value: Any, ok: Any, message: str, shown: Any = None) -> Any:
+    """``value``, given that ``ok`` holds everywhere.
+
+    If it does not, raise ``message`` with the first offending entry of ``shown`` (by default
+    of ``value``) in its braces. Under a trace, multiply by NaN there: ``where`` would leave a
+    gradient of zero, which looks like an answer.
+    """
+    if is_traced(ok) or is_traced(value):
+        return value * jnp.where(ok, 1.0, jnp.nan).astype(value.dtype)
+    ok = np.asarray(ok)
+    if not ok.all():
+        entries, ok = np.broadcast_arrays(value if shown is None else shown, ok)
+        raise ValueError(message.format(f"{entries[~ok][0]:.6g}"))
+    return value
+
+
+def _setting(value: Any, name: str, dtype: DTypeLike | None) -> Any:
+    """Floats. With no ``dtype``, concrete ones keep every digit until they meet the data."""
+    value = array(value, name)
+    if dtype is None:
+        dtype = float_dtype(value) if is_traced(value) else np.float64
+    return value.astype(dtype, copy=False)
+
+
+def finite(value: Any, name: str, dtype: DTypeLike | None = None) -> Any:
+    value = _setting(value, name, dtype)
+    message = f"{name} must be finite, but holds {{}}; drop or fill in NaN and infinite entries"
+    return require(value, abs(value) < math.inf, message)
+
+
+def positive(value: Any, name: str, dtype: DTypeLike | None = None) -> Any:
+    value = _setting(value, name, dtype)
+    ok = (value > 0) & (value < math.inf)
+    return require(value, ok, f"{name} must be positive and finite, but holds {{}}")
+
+
+def between(value: Any, name: str, low: Any, high: Any, dtype: DTypeLike | None = None) -> Any:
+    value = _setting(value, name, dtype)
+    ok = (value >= low) & (value <= high)
+    return require(value, ok, f"{name} must lie in [{low:g}, {high:g}], but holds {{}}")
+
+
+def scalar(value: Any, name: str) -> Any:
+    if value.ndim:
+        raise ValueError(f"{name} must be one number, but has shape {value.shape}; vmap for more")
+    return value
+
+
+def count(value: Any, name: str, least: int = 0) -> int:
+    """A Python integer that sets a shape."""
+    if not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be a Python integer of at least {least}, but is {value!r}")
+    return operator.index(value)
+
+
+def indices(value: Any, name: str, size: int, dtype: DTypeLike) -> tuple[Any, Any]:
+    """Integers in ``range(size)``, and a factor that is NaN where a traced one is not."""
+    value = array(value, name)
+    ok = (value >= 0) & (value < size) & (value.round() == value if value.dtype != bool else True)
+    message = f"{name} must hold integers from 0 to {size - 1}, but holds {{}}"
+    factor = require(np.ones(value.shape, dtype), ok, message, shown=value)
+    return jnp.where(ok, value, 0).astype(jnp.int32), factor
+
+
+def probabilities(value: Any, name: str, axes: tuple[int, ...] = (-1,)) -> jax.Array:
+    """Non-negative entries that sum to 1 over ``axes``, rescaled to undo their rounding."""
+    value = array(value, name, float_dtype(value))
+    if value.ndim < len(axes):
+        raise ValueError(f"{name} needs {len(axes)} or more axes, but has shape {value.shape}")
+    value = require(value, value >= 0, f"{name} must not be negative or NaN, but holds {{}}")
+    total = value.sum(axes, keepdims=True)
+    where = "its last axis" if len(axes) == 1 else f"its last {len(axes)} axes"
+    message = f"{name} must sum to 1 over {where}, but one sum is {{}}; normalise it"
+    return jnp.divide(value, require(total, abs(total - 1) <= SUM_TOLERANCE, message))
+
+
+def weights(value: Any, members: int, dtype: DTypeLike | None = None) -> Any:
+    """One weight a member, summing to 1; equal if ``value`` is None."""
+    value = _setting(np.ones(members) if value is None else value, "weights", None)
+    if value.shape != (members,):
+        raise ValueError(f"weights has shape {value.shape}; give one for each of {members} members")
+    ok = (value >= 0) & (value < math.inf)
+    value = require(value, ok, "weights must be finite and not negative, but holds {}")
+    total = require(value.sum(), value.sum() > 0, "weights sum to {}; make one of them positive")
+    return (value / total).astype(dtype or value.dtype)
+
+
+def mask(value: Any, rows: int) -> Any:
+    """True for each row that counts; all of them if ``value`` is None."""
+    value = array(np.ones(rows, bool) if value is None else value, "mask")
+    if value.shape != (rows,):
+        raise ValueError(f"mask has shape {value.shape}; give one entry for each of {rows} rows")
+    if not is_traced(value):
+        require(value, (value == 0) | (value == 1), "mask must be true or false, but holds {}")
+    return value != 0
+
+
+def masked(value: Any, keep: Any) -> Any:
+    """``value`` with zeros in the rows that do not count, whatever stood there."""
+    where = jnp.where if is_traced(value) or is_traced(keep) else np.where
+    return where(keep.reshape(-1, *(1,) * (value.ndim - 1)), value, np.zeros((), value.dtype))
+
+
+def prefix_sizes(value: Any, rows: int, dtype: DTypeLike) -> tuple[Any, Any]:
+    """The lengths of prefixes of ``rows`` rows, as ``indices`` returns them."""
+    sizes, factor = indices(value, "sizes", rows + 1, dtype)
+    if sizes.ndim != 1:
+        raise ValueError(f"sizes must be a list of integers, but has shape {sizes.shape}")
+    return sizes, factor

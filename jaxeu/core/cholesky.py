@@ -1,0 +1,115 @@
+"""The Cholesky factor that every Gaussian calculation rests on, and the guard on its accuracy."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxeu.core import checks
+from jaxeu.core.batching import without_batched_lapack
+from jaxeu.core.numerics import einsum
+
+# The most that a magnified rounding error may be. At the limit, errors of about 0.01 nat, and
+# of 0.01 predictive std in a mean, were measured.
+ROUNDING_SHARE = 1e-3
+
+PANEL = 8  # columns eliminated between passes over the earlier ones
+
+
+def _whiten_one(gram: Array, columns: Array) -> tuple[Array, Array]:
+    factor = jax.lax.linalg.cholesky(gram, symmetrize_input=False)
+    if not columns.size:
+        return factor, columns
+    return factor, jax.lax.linalg.triangular_solve(factor, columns, left_side=True, lower=True)
+
+
+def _whiten_many(grams: Array, columns: Array) -> tuple[Array, Array] | None:
+    """Many small matrices at once, by elimination on [gram | columns], which leaves [Lᵀ | solved].
+
+    With the batch on the last axis each vector lane takes one matrix, in half the time of a
+    LAPACK call for each.
+    """
+    batch, n, _ = grams.shape
+    if batch < 32 or not 0 < n <= 48:
+        return None
+    grams, columns = jnp.moveaxis(grams, 0, -1), jnp.moveaxis(columns, 0, -1)
+    done: dict[int, Array] = {}
+    for top in range(0, n, PANEL):
+        panel = jnp.concatenate([grams[top : top + PANEL, top:], columns[top : top + PANEL]], 1)
+        for earlier, rows in done.items():
+            for row in rows[:, top - earlier :]:
+                panel -= row[: len(panel), None] * row
+        blank = jnp.zeros_like(panel)
+        done[top] = jax.lax.fori_loop(0, len(panel), partial(_eliminate, panel), blank)
+    whole = [jnp.pad(rows, ((0, 0), (top, 0), (0, 0))) for top, rows in done.items()]
+    upper = jnp.concatenate([rows[:, :n] for rows in whole])
+    solved = jnp.concatenate([rows[:, n - top :] for top, rows in done.items()])
+    return jnp.tril(upper.transpose(2, 1, 0)), jnp.moveaxis(solved, -1, 0)
+
+
+def _eliminate(panel: Array, j: Array, rows: Array) -> Array:
+    """Fill in row ``j``. Rows from ``j`` on are still zero, so they subtract nothing."""
+    at_j = partial(
+        jax.lax.dynamic_index_in_dim, index=j, keepdims=False, allow_negative_indices=False
+    )
+    row, multipliers = at_j(panel), at_j(rows, axis=1)
+    for k in range(len(panel) - 1):
+        row -= multipliers[k] * rows[k]
+    row *= jax.lax.rsqrt(at_j(row))
+    return jax.lax.dynamic_update_index_in_dim(rows, row, j, 0, allow_negative_indices=False)
+
+
+_whiten = without_batched_lapack(_whiten_one, _whiten_many)
+
+
+@jax.custom_jvp
+def whiten(
+    gram: Float[Array, "n n"], columns: Float[Array, "n k"]
+) -> tuple[Float[Array, "n n"], Float[Array, "n k"]]:
+    """The lower Cholesky factor L of ``gram``, and L⁻¹ ``columns``."""
+    return _whiten(gram, columns)
+
+
+@whiten.defjvp
+def _whiten_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Any, Any]:
+    (gram, columns), (d_gram, d_columns) = primals, tangents
+    identity = jnp.eye(len(gram), dtype=gram.dtype)
+    factor, solved = whiten(gram, jnp.concatenate([identity, columns], axis=1))
+    inverse, whitened = jnp.split(solved, [len(gram)], axis=1)
+    inner = einsum("ij,jk,lk->il", inverse, d_gram, inverse)
+    relative = jnp.tril(inner) - inner * identity / 2  # L⁻¹ dL
+    d_whitened = einsum("ij,jk->ik", inverse, d_columns) - einsum("ij,jk->ik", relative, whitened)
+    return (factor, whitened), (einsum("ij,jk->ik", factor, relative), d_whitened)
+
+
+def amplification(gram: Float[Array, "*batch n n"], inverse: Float[Array, "*batch n n"]) -> Array:
+    """How many times conditioning on these rows magnifies a rounding error; ``inverse`` is L⁻¹.
+
+    A label's variance given the others is its prior variance less nearly all of itself, so it
+    carries their ratio times the error. The errors of correlated rows also add up.
+    """
+    variances = jnp.diagonal(gram, axis1=-2, axis2=-1)
+    scales = jax.lax.rsqrt(variances)
+    neighbours = scales * jnp.sum(jnp.abs(gram) * scales[..., None], axis=-2)
+    each = variances * jnp.sum(inverse * inverse, axis=-2) * crowding(neighbours)
+    return jnp.where(jnp.isnan(each), jnp.inf, each).max(initial=1)
+
+
+def crowding(neighbours: Array | int) -> Array:
+    return jnp.maximum(1, neighbours / 10)
+
+
+def trusted(result: Any, amplified: Array) -> Any:
+    """``result``, unless rounding may have swamped it: a factor can succeed and be wrong."""
+    dtype = amplified.dtype
+    limit = ROUNDING_SHARE / float(jnp.finfo(dtype).eps)
+    cure = "use float64, or raise" if dtype == jnp.float32 else "raise"
+    message = (
+        f"the Gram matrix is too ill-conditioned for {dtype}, or not positive definite: it "
+        f"magnifies rounding errors {{}} times, and the limit is {limit:.2g}; {cure} noise_variance"
+    )
+    one = amplified * 0 + 1  # traced whenever the estimate is, as under an eager grad
+    factor = checks.require(one, amplified <= limit, message, shown=amplified)
+    return jax.tree.map(lambda leaf: leaf * factor, result) if checks.is_traced(factor) else result

@@ -1,0 +1,214 @@
+"""The mutual information between a Gaussian mixture's draw and its component.
+
+One loop walks along the line, eight nodes at a time, so memory is linear in the members. Each
+mixture gets the cheaper of two rules:
+
+- Members that mostly agree make a smooth integrand, for which evenly spaced nodes converge
+  geometrically. About 40 suffice.
+- Otherwise Gauss–Legendre panels march from left to right, each no wider than the narrowest
+  member that it touches allows, and leaping over gaps.
+
+A position is kept as a member's mean and an offset from it, so that float32 can resolve a
+narrow member far from the origin.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_batching import custom_vmap
+from jaxtyping import Array, Bool, Float
+
+from jaxeu.core import checks
+from jaxeu.core.numerics import divergence, fold, vector_log
+
+ORDER = 8
+REACH = 7.0  # stds from a mean; 3e-12 of a member's mass lies beyond
+PANEL_WIDTH = 1.2  # in stds
+EVEN_STEP = 0.7  # in stds, at most
+EVEN_PHASE = 0.9  # the most that two members' log densities may part by in one even step
+EVEN_NODES = 112  # panels are cheaper than more even nodes than this
+BLOCK = 2**15  # members × mixtures integrated at once
+
+_LEGENDRE_NODES, _LEGENDRE_WEIGHTS = np.polynomial.legendre.leggauss(ORDER)
+
+Members = Float[Array, "members mixtures"]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The paper's rule: ``points`` even nodes, out to ``reach`` stds beyond every mean.
+
+    It misses members narrower than its step. The default rule does not, and is faster.
+    """
+
+    points: int = 4001
+    reach: float = 9.0
+
+    def __post_init__(self) -> None:
+        checks.count(self.points, "points", least=2)
+        checks.scalar(checks.positive(self.reach, "reach"), "reach")
+
+
+class _Panel(NamedTuple):
+    """The stretch of the line that is ``width`` long and ends at ``anchor + right``."""
+
+    anchor: Float[Array, " mixtures"]
+    right: Float[Array, " mixtures"]
+    width: Float[Array, " mixtures"]  # zero once the mixture is done
+
+
+def _even_step(centred: Members, std: Members) -> Float[Array, " mixtures"]:
+    """A spacing at which even nodes are right to about 1e-10.
+
+    The error is set by the mixture's nearest complex zero, which lies at least π over the
+    spread of the members' log-density slopes from the real line. That spread is greatest in the
+    tails, and is taken where enough mass remains to matter.
+    """
+    narrowest = fold(jnp.minimum, std)
+    spread = jnp.zeros_like(narrowest)
+    for tail in fold(jnp.minimum, centred - 3 * std), fold(jnp.maximum, centred + 3 * std):
+        slopes = (tail - centred) / std * (narrowest / std)
+        spread = jnp.maximum(spread, fold(jnp.maximum, slopes) - fold(jnp.minimum, slopes))
+    return narrowest * jnp.minimum(EVEN_STEP, EVEN_PHASE / spread)
+
+
+def _march(panel: _Panel, mean: Members, std: Members) -> _Panel:
+    """The widest next panel that every member not yet passed allows."""
+    past = (panel.anchor - mean) + panel.right
+    ahead = past < REACH * std
+    allowed = jnp.where(ahead, jnp.maximum(PANEL_WIDTH * std, -REACH * std - past), jnp.inf)
+    width = fold(jnp.minimum, allowed)
+    anchor = fold(jnp.maximum, jnp.where(allowed == width, mean, -jnp.inf))
+    # After a leap, rounding may have tied several members; from the new anchor they differ.
+    left = (panel.anchor - anchor) + panel.right
+    ends = jnp.maximum(left + PANEL_WIDTH * std, (mean - anchor) - REACH * std)
+    right = fold(jnp.minimum, jnp.where(ahead, ends, jnp.inf))
+    return _choose(width < jnp.inf, _Panel(anchor, right, right - left), _finished(panel))
+
+
+def _finished(panel: _Panel) -> _Panel:
+    return panel._replace(width=jnp.zeros_like(panel.width))
+
+
+def _choose(which: Bool[Array, " mixtures"], yes: _Panel, no: _Panel) -> _Panel:
+    return jax.tree.map(partial(jnp.where, which), yes, no)
+
+
+def _integrate(
+    grid: Grid | None, with_slopes: bool, mean: Members, std: Members, weights: Members
+) -> Float[Array, "terms mixtures"]:
+    """The information as one term; or each member's KL, then its slopes in mean and in std."""
+    dtype = mean.dtype
+    valid = fold(jnp.add, (mean + std + weights) * 0) == 0
+    origin = fold(jnp.minimum, mean)
+    centred = mean - origin
+    reach = REACH if grid is None else grid.reach
+    start = fold(jnp.minimum, centred - reach * std)
+    span = fold(jnp.maximum, centred + reach * std) - start
+    if grid is None:
+        step = _even_step(centred, std)
+        points = ORDER * jnp.ceil((span / step + 1) / ORDER)
+        even = points <= EVEN_NODES
+    else:
+        points = jnp.full_like(span, grid.points)
+        even = jnp.ones_like(valid)
+    step = span / (points - 1)
+
+    # No member can hold the march up for longer than it takes to reach and cross it.
+    most_panels = len(mean) * (math.ceil(2 * REACH / PANEL_WIDTH) + 3)
+
+    def after(panel: _Panel, done: Array) -> _Panel:
+        evenly = _Panel(origin, start + (done + 1) * ORDER * step, ORDER * step)
+        going = valid & jnp.where(even, done * ORDER < points, done < most_panels)
+        return _choose(going, _choose(even, evenly, _march(panel, mean, std)), _finished(panel))
+
+    unit = fold(jnp.minimum, std)
+    log_height = vector_log(unit / std)[:, None]
+    inverse_std = (1 / std)[:, None]
+    ranks = np.arange(ORDER, dtype=dtype)[:, None]
+    legendre = (np.array([_LEGENDRE_NODES - 1, _LEGENDRE_WEIGHTS], dtype) / 2)[..., None]
+    from_right = jnp.where(even, ranks / ORDER - 1, legendre[0])
+    shares = jnp.where(even, 1 / ORDER, legendre[1]) / unit
+
+    def add_panel(state: tuple[Array, _Panel, Array]) -> tuple[Array, _Panel, Array]:
+        # The panel is made a turn ahead, or XLA would make it again for every node.
+        done, panel, sums = state
+        nodes = panel.right + panel.width * from_right
+        masses = panel.width * shares
+        if grid is not None:
+            masses = jnp.where(done * ORDER + ranks < grid.points, masses, 0)
+        z = jnp.clip(((panel.anchor - mean)[:, None] + nodes) * inverse_std, -40, 40)
+        log_density = log_height - z * z / 2
+        density = jnp.exp(log_density)
+        mixture = fold(jnp.add, weights[:, None] * density)
+        log_ratio = log_density - vector_log(jnp.maximum(mixture, jnp.finfo(dtype).tiny))
+        terms = divergence(density, mixture, log_ratio)
+        if with_slopes:
+            pull = density * log_ratio * inverse_std
+            terms = jnp.concatenate([terms, pull * z, pull * (z * z - 1)])
+        else:
+            terms = fold(jnp.add, weights[:, None] * terms)[None]
+        return done + 1, after(panel, done + 1), sums + masses * terms
+
+    zero = jnp.zeros((), dtype)
+    first = after(_Panel(origin, start, span), zero)
+    sums = jnp.zeros((3 * len(mean) if with_slopes else 1, ORDER, len(origin)), dtype)
+    *_, sums = jax.lax.while_loop(
+        lambda state: (valid & (state[1].width != 0)).any(), add_panel, (zero, first, sums)
+    )
+    return sums.sum(1) * jnp.where(valid, 1 / math.sqrt(2 * math.pi), jnp.nan).astype(dtype)
+
+
+def _over_mixtures(integrate: Callable[..., Array]) -> Callable[..., Array]:
+    """Run ``integrate`` on bounded blocks of the last axis, and let ``vmap`` lengthen that axis.
+
+    A plain ``vmap`` would put its axis first, where a CPU cannot vectorise along it.
+    """
+
+    @custom_vmap
+    def mapped(*arrays: Members) -> Array:
+        members, mixtures = arrays[0].shape
+        blocks = -(-mixtures // max(1, BLOCK // members))
+        if blocks <= 1:
+            return integrate(*arrays)
+        padding = ((0, 0), (0, -mixtures % blocks))
+        split = [
+            jnp.pad(a, padding, "edge").reshape(members, blocks, -1).swapaxes(0, 1) for a in arrays
+        ]
+        result = jax.lax.map(lambda block: integrate(*block), split)
+        return result.swapaxes(0, 1).reshape(result.shape[1], -1)[:, :mixtures]
+
+    @mapped.def_vmap
+    def merge(size: int, _: list[bool], *arrays: Array) -> tuple[Array, bool]:
+        members, mixtures = arrays[0].shape[-2:]
+        stacked = (jnp.broadcast_to(a, (size, members, mixtures)) for a in arrays)
+        result = mapped(*(jnp.moveaxis(a, 0, -1).reshape(members, -1) for a in stacked))
+        return jnp.moveaxis(result.reshape(len(result), mixtures, size), -1, 0), True
+
+    return mapped
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def information(
+    grid: Grid | None, mean: Members, std: Members, weights: Members
+) -> Float[Array, " mixtures"]:
+    """Σ w KL(member ‖ mixture) in nats, for weights that sum to 1."""
+    return _over_mixtures(partial(_integrate, grid, False))(mean, std, weights)[0]
+
+
+@information.defjvp
+def _information_jvp(
+    grid: Grid | None, primals: tuple[Array, ...], tangents: tuple[Array, ...]
+) -> tuple[Array, Array]:
+    # Reverse mode cannot go back through a while loop, so the loop integrates the slopes too.
+    weights = primals[2]
+    d_mean, d_std, d_weights = tangents
+    kl, by_mean, by_std = jnp.split(_over_mixtures(partial(_integrate, grid, True))(*primals), 3)
+    change = weights * (by_mean * d_mean + by_std * d_std) + kl * d_weights
+    return (weights * kl).sum(0), change.sum(0)
