@@ -1,0 +1,1 @@
+"""Internal: arguments, progress bars and exit codes."""

@@ -1,0 +1,1 @@
+"""Internal: maps an experiment over seeds, replicates and devices."""

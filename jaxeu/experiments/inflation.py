@@ -1,0 +1,102 @@
+"""Figure 4: an interpolating ensemble's variance is its initial noise, at any scale."""
+
+import math
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+from pydantic import Field
+
+from jaxeu.core.linear import gradient_descent, gradient_flow
+from jaxeu.core.numerics import einsum
+from jaxeu.experiments.base import Experiment, Positive, Rising
+from jaxeu.experiments.claims import (
+    PAPER_SEEDS,
+    Claim,
+    Results,
+    critical_t,
+    mean_and_error,
+    within,
+)
+
+ROWS, WEIGHTS = 20, 60
+RATE = 0.05
+PRIOR_SCALE = 1.0
+
+
+class Inflation(Experiment):
+    """The variance of a linear ensemble at one query, for each scale of its initial weights.
+
+    Every seed trains on the same problem, which ``instance`` picks.
+    """
+
+    name = "inflation"
+    revision = 1
+    static = frozenset({"members"})
+    outputs: ClassVar = {"variance": ("scale",), "closed_form": ("scale",), "bayes": ()}
+
+    members: Annotated[int, Field(ge=2, le=2**16)] = 256
+    steps: Annotated[int, Field(ge=0, le=10**9)] = 6000
+    scales: Annotated[tuple[Positive, ...], Rising] = tuple(np.logspace(-1.5, 1, 11).tolist())
+    instance: Annotated[int, Field(ge=0, lt=2**31)] = 0
+
+    def coordinates(self) -> dict[str, Any]:
+        return {"scale": self.scales}
+
+    def footprint(self) -> int:
+        return 4 * self.members * WEIGHTS
+
+    def simulate(self, key: PRNGKeyArray) -> dict[str, Array]:
+        # Drawn in float32, so that both precisions get the same problem.
+        draws = jax.random.normal(jax.random.key(self.instance), (ROWS + 2, WEIGHTS), jnp.float32)
+        draws = draws.astype(float)
+        x, query, truth = draws[:ROWS], draws[-2], PRIOR_SCALE * draws[-1]
+        y = einsum("nd,d->n", x, truth)
+
+        def variance(task: tuple[PRNGKeyArray, Array]) -> Array:
+            key, scale = task
+            start = scale * jax.random.normal(key, (self.members, WEIGHTS))
+            weights = gradient_descent(x, y, start, RATE, self.steps)
+            return einsum("md,d->m", weights, query).var(ddof=1)
+
+        scales = jnp.asarray(self.scales)
+        # Flowing to zero labels strips from the query all that the rows can see.
+        unseen = jnp.sum(gradient_flow(x, jnp.zeros(ROWS), query, math.inf) ** 2)
+        return {
+            "variance": jax.lax.map(variance, (jax.random.split(key, len(scales)), scales)),
+            "closed_form": scales**2 * unseen,
+            "bayes": PRIOR_SCALE**2 * unseen,
+        }
+
+
+RUNS = {"linear": Inflation()}
+
+
+def claims(results: Results) -> list[Claim]:
+    run = results["linear"]
+    # A sample variance of normal draws has this relative spread, whatever the problem.
+    spread = math.sqrt(2 / (RUNS["linear"].members - 1) / len(run.seed))
+    return [_median_error(run, spread), _crossing(run, spread)]
+
+
+def _median_error(run: Any, spread: float) -> Claim:
+    errors = abs((run.variance / run.closed_form).values.mean(0) - 1)
+    # The median of k half-normal errors is 0.674 spreads, give or take 0.787 / √k.
+    error = 0.787 * spread / math.sqrt(len(errors))
+    most = 0.674 * spread + critical_t(PAPER_SEEDS) * error
+    median = float(np.median(errors))
+    claim = "Figure 4: median relative error against the closed form"
+    return Claim(claim, 0.019, median, median <= most, f"at most {most:.2g}", error)
+
+
+def _crossing(run: Any, spread: float) -> Claim:
+    ratio, _ = mean_and_error(run.variance / run.bayes)
+    rising = (np.diff(ratio) > 0).all() and ratio[0] < 1 < ratio[-1]
+    crossing = np.exp(np.interp(0, np.log(ratio), np.log(run.scale))) if rising else math.nan
+    error = PRIOR_SCALE * spread / 2
+    claim = "Figure 4: initial scale at which the variance crosses the truth"
+    verdict = within(claim, PRIOR_SCALE, crossing, critical_t(PAPER_SEEDS) * error)
+    return replace(verdict, standard_error=error)

@@ -1,0 +1,89 @@
+"""Ensembles of flax networks, trained side by side."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxeu.core import checks
+
+
+class MLP(nn.Module):
+    """A tanh network in float32, with zero biases and normal weights.
+
+    Hidden weights have std ``init_scale / √inputs``, and output weights ``init_scale``.
+    """
+
+    hidden: Sequence[int] = (32,)
+    outputs: int = 1
+    init_scale: Any = 1.0
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        x = jnp.asarray(x, jnp.float32)
+        for width in self.hidden:
+            x = jnp.tanh(self._layer(width, x.shape[-1] ** -0.5)(x))
+        return self._layer(self.outputs, 1.0)(x)
+
+    def _layer(self, width: int, std: float) -> nn.Dense:
+        scale = jnp.asarray(self.init_scale * std, jnp.float32)
+        return nn.Dense(width, kernel_init=nn.initializers.normal(scale), precision="highest")
+
+
+def train_ensemble(
+    key: PRNGKeyArray,
+    network: nn.Module,
+    optimizer: optax.GradientTransformation,
+    *,
+    sample: Callable[[PRNGKeyArray], tuple[Array, Array]],
+    loss: Callable[[Array, Array], Array],
+    members: int,
+    checkpoints: Sequence[int],
+) -> Any:
+    """Train ``members`` copies of ``network``, each from its own start and on its own batches.
+
+    ``sample(key)`` gives a batch ``x, y``, and training lowers the mean of ``loss(outputs, y)``.
+    The result is the network's variables after each of ``checkpoints`` steps: every leaf is
+    ``[checkpoints, members, ...]``. Use ``vmap`` over ``key`` for many ensembles.
+
+    >>> variables = train_ensemble(
+    ...     jax.random.key(0), MLP(hidden=[4]), optax.adam(0.01),
+    ...     sample=lambda key: (jnp.ones((8, 2)), jnp.zeros((8, 1))),
+    ...     loss=optax.l2_loss, members=3, checkpoints=[0, 50],
+    ... )
+    >>> variables["params"]["Dense_0"]["kernel"].shape
+    (2, 3, 2, 4)
+    """
+    marks = [checks.count(step, "each of checkpoints") for step in checkpoints]
+    if not marks or any(a >= b for a, b in pairwise(marks)):
+        raise ValueError(f"checkpoints must be one or more rising step counts, but is {marks}")
+
+    def mean_loss(variables: Any, x: Array, y: Array) -> Array:
+        outputs: Any = network.apply(variables, x)
+        return loss(outputs, y).mean()
+
+    def train(key: PRNGKeyArray) -> Any:
+        for_start, for_batches = jax.random.split(key)
+
+        def step(number: Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
+            variables, moments = state
+            batch = sample(jax.random.fold_in(for_batches, number))
+            slopes = jax.grad(mean_loss)(variables, *batch)
+            updates, moments = optimizer.update(slopes, moments, variables)
+            return optax.apply_updates(variables, updates), moments
+
+        def stretch(state: tuple[Any, Any], ends: Array) -> tuple[tuple[Any, Any], Any]:
+            state = jax.lax.fori_loop(ends[0], ends[1], step, state)
+            return state, state[0]
+
+        start = network.init(for_start, sample(for_start)[0])
+        stretches = jnp.array(list(pairwise([0, *marks])))
+        return jax.lax.scan(stretch, (start, optimizer.init(start)), stretches)[1]
+
+    keys = jax.random.split(key, checks.count(members, "members", least=1))
+    return jax.vmap(train, out_axes=1)(keys)

@@ -1,0 +1,1 @@
+"""Internal: figures and pages, made from results alone."""
