@@ -76,11 +76,12 @@ def _chunk(static: Experiment, devices: tuple[Any, ...]) -> jax.stages.Wrapped:
 
     mesh = jax.make_mesh((len(devices),), ("lanes",), (AxisType.Auto,), devices=devices)
     whole, split = PartitionSpec(), PartitionSpec("lanes")
-    return jax.jit(
-        jax.shard_map(
-            chunk, mesh=mesh, in_specs=(whole, split, split), out_specs=split, check_vma=False
-        )
+    sharded = jax.shard_map(
+        chunk, mesh=mesh, in_specs=(whole, split, split), out_specs=split, check_vma=False
     )
+    # XLA stops at 256-bit vectors by default, which wastes a fifth of the time on wider CPUs.
+    options = {"xla_cpu_prefer_vector_width": 512} if devices[0].platform == "cpu" else None
+    return jax.jit(sharded, compiler_options=options)
 
 
 def _cores() -> int:

@@ -33,11 +33,12 @@ TEST_CONTEXTS = 512
 def draw_tasks(key: PRNGKeyArray, count: int, noise: Any) -> tuple[Array, Array]:
     """Contexts of ±1 and labels at the query. Each task unpacks a single random word, because
     drawing its 14 bits one by one would take longer than the training step."""
-    words = jax.random.bits(key, (count, 1), jnp.uint32)
-    bits = (words >> np.arange(CONTEXT_BITS, dtype=np.uint32)) & 1
+    words = jax.random.bits(key, (count,), jnp.uint32)
+    bits = (words >> np.arange(CONTEXT_BITS, dtype=np.uint32)[:, None]) & 1 == 1
     latent = (words >> CONTEXT_BITS) & 1 == 1
     flipped = (words >> (CONTEXT_BITS + 1)).astype(jnp.float32) < noise * 2**FLIP_BITS
-    return 2 * bits.astype(jnp.float32) - 1, (latent ^ flipped).astype(jnp.float32)
+    contexts = jnp.where(bits, np.float32(1), np.float32(-1))
+    return contexts.T, (latent ^ flipped).astype(jnp.float32)[:, None]
 
 
 def learning_rate(step: Any) -> Array:
