@@ -28,3 +28,44 @@ def gp_moments(kernel, noise, x, y, queries):
     variance = np.array([kernel(q, q) for q in queries]) + noise - (cross * solved).sum(0)
     evidence = -(y @ np.linalg.solve(gram, y) + np.linalg.slogdet(2 * np.pi * gram)[1]) / 2
     return solved.T @ y, variance, evidence
+
+
+def shannon(probs):
+    """−Σ p log p over the last axis."""
+    probs = np.asarray(probs, float)
+    return -(probs * np.log(np.where(probs > 0, probs, 1))).sum(-1)
+
+
+def categorical_parts(probs, weights):
+    """Total, aleatoric and epistemic entropy of members on axis 0."""
+    probs, weights = np.asarray(probs, float), np.asarray(weights, float) / np.sum(weights)
+    total = shannon(np.tensordot(weights, probs, 1))
+    aleatoric = np.tensordot(weights, shannon(probs), 1)
+    return np.array([total, aleatoric, total - aleatoric])
+
+
+def gp_mixture(kernels, noises, prior, x, y, queries, latent):
+    """The posterior weights, and total, aleatoric and epistemic entropy at each query."""
+    noises = np.broadcast_to(noises, len(kernels))
+    each = [gp_moments(k, noise, x, y, queries) for k, noise in zip(kernels, noises, strict=True)]
+    mean, variance, evidence = map(np.array, zip(*each, strict=True))
+    weights = prior * np.exp(evidence - evidence.max())
+    weights /= weights.sum()
+    within = weights @ np.log(2 * np.pi * np.e * variance) / 2
+    between = [normal_epistemic(m, v**0.5, weights) for m, v in zip(mean.T, variance.T, strict=True)]
+    total = within + between
+    if latent == "function":
+        within = np.full_like(total, weights @ np.log(2 * np.pi * np.e * noises) / 2)
+    return weights, np.array([total, within, total - within])
+
+
+def squared_exponential(lengthscale=1.0, variance=1.0):
+    return lambda a, b: variance * np.exp(-np.sum(((a - b) / lengthscale) ** 2) / 2)
+
+
+def slopes(function, point, step=1e-6):
+    """The gradient of a scalar function of one array, by central differences."""
+    point = np.asarray(point, float)
+    moves = step * np.eye(point.size).reshape(-1, *point.shape)
+    rises = [float(function(point + move)) - float(function(point - move)) for move in moves]
+    return np.reshape(rises, point.shape) / (2 * step)

@@ -27,7 +27,7 @@ def is_traced(value: Any) -> bool:
 def float_dtype(*values: Any) -> np.dtype:
     """The widest float among the arrays, at least float32. Python numbers have no say."""
     dtypes = [
-        jnp.promote_types(value.dtype, jnp.float32)
+        jnp.promote_types(jax.dtypes.canonicalize_dtype(value.dtype), jnp.float32)
         for value in values
         if isinstance(value, jax.Array | np.ndarray | np.generic)
         and jnp.issubdtype(value.dtype, jnp.floating)
@@ -69,9 +69,9 @@ def require(value: Any, ok: Any, message: str, shown: Any = None) -> Any:
 def _setting(value: Any, name: str, dtype: DTypeLike | None) -> Any:
     """Floats. With no ``dtype``, concrete ones keep every digit until they meet the data."""
     value = array(value, name)
-    if dtype is None:
-        dtype = float_dtype(value) if is_traced(value) else np.float64
-    return value.astype(dtype, copy=False)
+    if dtype is None and not is_traced(value):
+        return value.astype(np.float64)  # a copy, since a model keeps it
+    return value.astype(float_dtype(value) if dtype is None else dtype, copy=False)
 
 
 def finite(value: Any, name: str, dtype: DTypeLike | None = None) -> Any:
@@ -105,10 +105,19 @@ def count(value: Any, name: str, least: int = 0) -> int:
     return operator.index(value)
 
 
+def counts(values: Any, name: str) -> tuple[int, ...]:
+    """A list of Python integers that set shapes."""
+    if not np.iterable(values):
+        raise ValueError(f"{name} must be a list of integers, but is {values!r}")
+    return tuple(count(value, f"each of {name}") for value in values)
+
+
 def indices(value: Any, name: str, size: int, dtype: DTypeLike) -> tuple[Any, Any]:
     """Integers in ``range(size)``, and a factor that is NaN where a traced one is not."""
     value = array(value, name)
-    ok = (value >= 0) & (value < size) & (value.round() == value if value.dtype != bool else True)
+    if value.dtype.itemsize < 4:  # or ``size`` would wrap round, or round, in the comparison
+        value = value.astype(np.float32)
+    ok = (value >= 0) & (value < size) & (value.round() == value)
     message = f"{name} must hold integers from 0 to {size - 1}, but holds {{}}"
     factor = require(np.ones(value.shape, dtype), ok, message, shown=value)
     return jnp.where(ok, value, 0).astype(jnp.int32), factor
@@ -133,24 +142,26 @@ def weights(value: Any, members: int, dtype: DTypeLike | None = None) -> Any:
         raise ValueError(f"weights has shape {value.shape}; give one for each of {members} members")
     ok = (value >= 0) & (value < math.inf)
     value = require(value, ok, "weights must be finite and not negative, but holds {}")
-    total = require(value.sum(), value.sum() > 0, "weights sum to {}; make one of them positive")
-    return (value / total).astype(dtype or value.dtype)
+    top = require(value.max(), value.max() > 0, "weights sum to {}; make one of them positive")
+    if is_traced(top):
+        top = jax.lax.stop_gradient(top)
+    value = value / top**0.5  # so that the sum cannot overflow, nor a reciprocal underflow
+    return (value / value.sum()).astype(dtype or value.dtype)
 
 
-def mask(value: Any, rows: int) -> Any:
-    """True for each row that counts; all of them if ``value`` is None."""
-    value = array(np.ones(rows, bool) if value is None else value, "mask")
+def mask(value: Any, rows: int, dtype: DTypeLike) -> Any:
+    """1 for each row that counts and 0 for the rest; all count if ``value`` is None."""
+    value = array(np.ones(rows) if value is None else value, "mask", dtype)
     if value.shape != (rows,):
         raise ValueError(f"mask has shape {value.shape}; give one entry for each of {rows} rows")
-    if not is_traced(value):
-        require(value, (value == 0) | (value == 1), "mask must be true or false, but holds {}")
-    return value != 0
+    return require(value, (value == 0) | (value == 1), "mask must be true or false, but holds {}")
 
 
 def masked(value: Any, keep: Any) -> Any:
     """``value`` with zeros in the rows that do not count, whatever stood there."""
     where = jnp.where if is_traced(value) or is_traced(keep) else np.where
-    return where(keep.reshape(-1, *(1,) * (value.ndim - 1)), value, np.zeros((), value.dtype))
+    kept = keep.reshape(-1, *(1,) * (value.ndim - 1)) != 0
+    return where(kept, value, np.zeros((), value.dtype))
 
 
 def prefix_sizes(value: Any, rows: int, dtype: DTypeLike) -> tuple[Any, Any]:

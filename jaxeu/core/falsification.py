@@ -56,14 +56,19 @@ def falsify(
     level = checks.scalar(checks.array(alpha, "alpha", dtype), "alpha")
     level = checks.require(level, (level > 0) & (level < 1), "alpha must lie in (0, 1), but is {}")
     first, second = _arm(early, "early", limit), _arm(late, "late", limit)
-    return hoeffding(jnp.mean(second) - jnp.mean(first), len(first), len(second), limit, level)
+    statistic = jnp.mean(second) - jnp.mean(first) + 0 * level  # NaN if a traced alpha is wrong
+    return hoeffding(statistic, len(first), len(second), limit, level)
 
 
 def _arm(terms: Numbers, name: str, bound: Any) -> Any:
-    values = checks.array(terms, name, bound.dtype)
+    given = checks.array(terms, name)
+    values = given.astype(bound.dtype)
     if values.ndim != 1 or not len(values):
         raise ValueError(f"{name} needs one term a context, but has shape {values.shape}")
-    ok = (values >= -ROUNDING * bound) & (values <= (1 + ROUNDING) * bound)
+    slack = ROUNDING
+    if jnp.issubdtype(given.dtype, jnp.floating):  # half precision may round the bound upwards
+        slack = max(slack, float(jnp.finfo(given.dtype).eps) / 2)
+    ok = (values >= -slack * bound) & (values <= (1 + slack) * bound)
     message = (
         f"{name} must lie in [0, bound], but holds {{}}; "
         'bound is log M for M components under latent="component"'

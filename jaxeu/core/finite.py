@@ -82,7 +82,7 @@ class FiniteModel(Pytree):
             raise ValueError(
                 f"x and y need one shape [n], but have shapes {inputs.shape} and {labels.shape}"
             )
-        keep = checks.mask(mask, inputs.size)
+        keep = checks.mask(mask, inputs.size, self.likelihood.dtype)
         _, input_count, label_count = self.likelihood.shape
 
         def index(values: Any, name: str, size: int) -> tuple[Any, Any]:
@@ -92,7 +92,7 @@ class FiniteModel(Pytree):
         inputs, input_factor = index(inputs, "x", input_count)
         labels, label_factor = index(labels, "y", label_count)
         chances = self.likelihood[:, inputs, labels] * input_factor * label_factor
-        chances = jnp.where(keep, chances, 1)
+        chances = jnp.where(keep == 0, 1, chances * keep)
         best = jax.lax.stop_gradient(log_or(chances.max(0), 0))
         return log_or(chances, -math.inf) - best
 

@@ -114,11 +114,11 @@ class GPMixture(Pytree):
         if labels.ndim > 1 or labels.size != len(inputs):
             raise ValueError(f"x has {len(inputs)} rows, so y needs shape ({len(inputs)},), "
                              f"but has shape {labels.shape}")  # fmt: skip
-        keep = checks.mask(mask, len(inputs))
+        keep = checks.mask(mask, len(inputs), dtype)
         rows = (
             checks.finite(checks.masked(inputs, keep), "x", dtype),
             checks.finite(checks.masked(labels.reshape(-1), keep), "y", dtype),
-            keep.astype(dtype),
+            keep,
         )
         data = self._data
         if len(inputs):
@@ -263,7 +263,8 @@ def _factorise(model: GPMixture, x: Array, y: Array, counts: Array) -> tuple[_Da
     gram = jnp.where(counts[:, None] * counts != 0, gram, identity)
     # With L⁻¹ in hand, every later question is a matrix product.
     factor, inverse = jax.vmap(whiten, (0, None))(gram, identity)
-    whitened = Whitened.of(factor, einsum("mij,j->mi", inverse, y))
+    # A traced mask that is neither true nor false is NaN, and must reach the result.
+    whitened = Whitened.of(factor, einsum("mij,j->mi", inverse, y * counts))
     return _Data(x, y, counts, inverse, whitened), amplification(gram, inverse)
 
 

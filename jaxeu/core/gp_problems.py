@@ -64,7 +64,7 @@ class GPProblem(GPMixture):
         ``sizes`` are Python integers, since the largest sets a shape.
         """
         check_quadrature(quadrature)
-        counts = tuple(checks.count(size, "each of sizes") for size in sizes)
+        counts = checks.counts(sizes, "sizes")
         self._check_size(max(counts, default=0))
         dtype = checks.float_dtype(queries)
         inputs = checks.finite(points(queries, "queries", dtype, 1), "queries", dtype)

@@ -73,6 +73,8 @@ class Normal(Pytree):
         dtype = checks.float_dtype(mean, std)
         centre, spread = checks.finite(mean, "mean", dtype), checks.positive(std, "std", dtype)
         shape = common_shape(mean=centre.shape, std=spread.shape)
+        if checks.is_traced(centre):
+            spread = spread + 0 * centre  # or a law whose mean is NaN would still have an entropy
         self._set(mean=jnp.broadcast_to(centre, shape), std=jnp.broadcast_to(spread, shape))
 
     @property

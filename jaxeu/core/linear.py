@@ -90,7 +90,8 @@ def _descent_progress(curvature: Array, rate: Array, steps: Array) -> Array:
     bite = rate * curvature
     gentle = bite < 0.5
     by_logs = -jnp.expm1(steps * jnp.log1p(-jnp.where(gentle, bite, 0)))
-    by_powers = 1 - jnp.where(gentle, 1, 1 - bite) ** jax.lax.stop_gradient(steps)
+    base = jnp.where(gentle | (steps == 0), 1, 1 - bite)  # 0⁰ would have a slope of NaN
+    by_powers = 1 - base ** jax.lax.stop_gradient(steps)
     return jnp.where(gentle, by_logs, by_powers)
 
 
@@ -103,11 +104,20 @@ def _jump(progress: Progress, x: Array, y: Array, start: Array, rate: Array, spa
 _svd = without_batched_lapack(lambda x: tuple(jnp.linalg.svd(x, full_matrices=False)))
 
 
+def _is_real(shape: tuple[int, ...], s: Array) -> Array:
+    """Which singular values are more than rounding.
+
+    Rounding measured at most 0.3 √rows · eps of the largest on tall matrices. The usual cut-off,
+    rows · eps, would freeze all below 1% of the largest for 100,000 rows in float32.
+    """
+    return s > min(max(shape), 4 * math.sqrt(max(shape))) * jnp.finfo(s.dtype).eps * s[0]
+
+
 def _gains(progress: Progress, shape: tuple[int, ...], s: Array, rate: Array, span: Array) -> Array:
     """progress / s. Singular values that are only rounding move nothing."""
-    real = s > max(shape) * jnp.finfo(s.dtype).eps * s[0]
-    s = jnp.where(real, s, 1)
-    return jnp.where(real, progress(s * s / shape[0], rate, span) / s, 0)
+    real = _is_real(shape, s)
+    curvature = jnp.where(real, s * s / shape[0], 0)
+    return jnp.where(real, progress(curvature, rate, span) / jnp.where(real, s, 1), 0)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -129,7 +139,7 @@ def _filtered_jvp(
     g, d_g = jax.jvp(partial(gains, s), (rate, span), (d_rate, d_span))
     slope = jax.jvp(lambda s: gains(s, rate, span), (s,), (jnp.ones_like(s),))[1]
     # At a zero singular value the gain's slope is the time elapsed over n, if that is finite.
-    null = s <= max(x.shape) * eps * s[0]
+    null = ~_is_real(x.shape, s)
     slope = jnp.where(null, jnp.where(span == jnp.inf, 0, rate * span) / len(x), slope)
 
     def quotient(rise: Array, run: Array, scale: Array, limit: Array) -> Array:

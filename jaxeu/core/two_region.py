@@ -46,7 +46,7 @@ class TwoRegion(FiniteModel):
 
         It is exact, not sampled. ``sizes`` are Python integers, and each part is ``[sizes]``.
         """
-        counts = tuple(checks.count(size, "each of sizes") for size in sizes)
+        counts = checks.counts(sizes, "sizes")
         if max(counts, default=0) > MAX_SIZE:
             raise ValueError(f"sizes holds {max(counts)}, but the limit is {MAX_SIZE}")
         return _expected_curve(self, counts)

@@ -31,7 +31,8 @@ class MLP(nn.Module):
         units = x.reshape(-1, x.shape[-1]).T
         for number, width in enumerate(self.hidden):
             units = jnp.tanh(self._layer(f"hidden_{number}", units, width, len(units) ** -0.5))
-        return self._layer("output", units, self.outputs, 1.0).T.reshape(*x.shape[:-1], -1)
+        outputs = self._layer("output", units, self.outputs, 1.0)
+        return outputs.T.reshape(*x.shape[:-1], self.outputs)
 
     def _layer(self, name: str, units: Array, width: int, std: float) -> Array:
         normal = nn.initializers.normal(jnp.asarray(self.init_scale * std, jnp.float32))
@@ -64,7 +65,7 @@ def train_ensemble(
     >>> variables["params"]["hidden_0_weights"].shape
     (2, 3, 4, 2)
     """
-    marks = [checks.count(step, "each of checkpoints") for step in checkpoints]
+    marks = checks.counts(checkpoints, "checkpoints")
     if not marks or any(a >= b for a, b in pairwise(marks)):
         raise ValueError(f"checkpoints must be one or more rising step counts, but is {marks}")
 
