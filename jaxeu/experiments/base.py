@@ -1,12 +1,12 @@
 """What an experiment declares, so that one driver can run them all."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Self
 
 from jaxtyping import Array, PRNGKeyArray
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 
 def _rising(values: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -42,6 +42,14 @@ class Experiment(BaseModel):
     revision: ClassVar[int]  # raised whenever the same parameters and seed give other numbers
     static: ClassVar[frozenset[str]]
     outputs: ClassVar[Mapping[str, tuple[str, ...]]]  # each output's dimensions, after "seed"
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _no_truth_for_a_number(cls, value: Any, validate: Callable[[Any], Any]) -> Any:
+        result = validate(value)
+        if isinstance(value, bool) and not isinstance(result, bool):
+            raise ValueError("give a number, not true or false")
+        return result
 
     @classmethod
     def configured(cls, parameters: Mapping[str, Any]) -> Self:

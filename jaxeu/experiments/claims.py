@@ -53,7 +53,8 @@ def within(claim: str, paper: float, measured: Any, tolerance: float) -> Claim:
     """The entry of ``measured`` that is farthest from ``paper`` is within ``tolerance`` of it."""
     values = np.asarray(measured, np.float64).ravel()
     worst = float(values[np.argmax(abs(values - paper))])  # argmax prefers NaN
-    return Claim(claim, paper, worst, abs(worst - paper) <= tolerance, f"within {tolerance:.2g}")
+    holds = bool(abs(worst - paper) <= tolerance)
+    return Claim(claim, paper, worst, holds, f"within {tolerance:.2g}")
 
 
 def agrees(claim: str, paper: float, plus_minus: float, digit: float, per_seed: Any) -> Claim:

@@ -1,0 +1,145 @@
+"""The paper's figures. Each takes an experiment's runs, by their labels."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jaxeu.experiments.claims import Results, p_value
+from jaxeu.report.drawing import curve, panels
+
+EPISTEMIC = "epistemic term (nats)"
+
+
+def _profile(axes: Axes, run: xr.Dataset, title: str, **style: object) -> None:
+    curve(axes, run.n, run.epistemic, **style)
+    axes.set(xscale="log", xlabel="context size n", ylabel=EPISTEMIC, title=title)
+    axes.set_xticks(run.n, run.n.values)
+    axes.minorticks_off()
+
+
+def strict_increase(runs: Results) -> Figure:
+    figure, (left, right) = panels(2, "Figure 1. More of the same data, at query 4")
+    near = runs["near"]
+    _profile(left, near, 'latent="component": it rises', color="C3")
+    _profile(right, runs["function"], 'latent="function": it falls')
+    means, sizes = near.epistemic.mean("seed").values, near.n.values
+    for i, p in enumerate(p_value(near.epistemic.diff("n").values)):
+        middle = np.sqrt(sizes[i] * sizes[i + 1]), means[i : i + 2].mean()
+        left.annotate(
+            f"p = {p:.0e}", middle, (-2, 7), textcoords="offset points", ha="right", size=8
+        )
+    left.margins(x=0.08)
+    return figure
+
+
+def falsification(runs: Results) -> Figure:
+    figure, (left, middle, right) = panels(
+        3, 'Figure 2. The falsification test, latent="component"'
+    )
+    for label, name in ("amplitude", "amplitude prior"), ("output_scale", "output-scale prior"):
+        run = runs[label]
+        _profile(left, run, "Profiles at query 8", label=name)
+        verdict = f"{name}: {int(run.reject.sum())}/{len(run.seed)} reject"
+        middle.plot(run.seed, run.statistic, "o", markersize=4, label=verdict)
+    middle.axhline(float(run.threshold[0]), color="k", linestyle="--", label="threshold")
+    middle.set(title="One test a seed", xlabel="seed", ylabel="change from n = 2 to 24 (nats)")
+    middle.locator_params("x", integer=True)
+    _profile(right, runs["lengthscale_far"], "", label="query 12", color="C7")
+    _profile(right, runs["lengthscale_near"], "Lengthscales 1 and 2", label="query 5", color="C2")
+    left.set_ylim(bottom=0)
+    left.legend(frameon=False, loc="lower left")
+    middle.legend(loc="center", bbox_to_anchor=(0.5, 0.72))
+    right.legend(frameon=False, loc="center right")
+    return figure
+
+
+def collapse(runs: Results) -> Figure:
+    run = runs["mlp"]
+    figure, (axes,) = panels(1, "Figure 3. Disagreement collapses (latent: the hidden bit)")
+    truth = float(run.truth[0])
+    axes.axhline(truth, color="k", linestyle="--", label=f"true epistemic term, {truth:.4f}")
+    curve(axes, run.step, run.estimate, label="the ensemble's mutual information")
+    axes.set(xscale="log", yscale="log", xlabel="training step", ylabel="nats")
+    axes.legend(frameon=False, loc="lower left")
+    return figure
+
+
+def inflation(runs: Results) -> Figure:
+    run = runs["linear"]
+    figure, (axes,) = panels(
+        1, "Figure 4. Variance follows the initial scale (latent: the weights)"
+    )
+    axes.axhline(float(run.bayes[0]), color="k", linestyle="--", label="true posterior variance")
+    axes.plot(run.scale, run.closed_form[0], color="C1", label="closed form")
+    curve(axes, run.scale, run.variance, linestyle="", label="trained ensembles")
+    axes.set(xscale="log", yscale="log", xlabel="initial scale", ylabel="variance at the query")
+    axes.legend(frameon=False, loc="lower right")
+    return figure
+
+
+def exchange_rates(runs: Results) -> Figure:
+    figure, (left, right) = panels(2, "What a draw buys, at noise 0.1 (latent: the hidden bit)")
+    overlaps = [label for label in runs if label.startswith("overlap_")]
+    for number, label in enumerate(overlaps):
+        run, color = runs[label].isel(seed=0), f"C{number}"
+        for axes in left, right:
+            axes.plot(run.n, run.epistemic, ".-", color=color, label=label.split("_")[1])
+        if label != "overlap_0":
+            right.fill_between(run.n, run.lower, run.upper, color=color, alpha=0.15, linewidth=0)
+    for axes, title in (left, "Exact curves"), (right, "Between the bounds of Corollary 2"):
+        axes.set_xscale("symlog", linthresh=1, linscale=0.3)
+        axes.set(xlim=(0, None), xlabel="draws n", ylabel=EPISTEMIC, title=title)
+    right.set(yscale="log", ylim=(1e-6, 1.5))
+    figure.legend(
+        *left.get_legend_handles_labels(),
+        title="overlap",
+        frameon=False,
+        loc="outside right center",
+    )
+    return figure
+
+
+class Plate(NamedTuple):
+    file: str
+    draw: Callable[[Results], Figure]
+    caption: str
+
+
+PLATES = {
+    "exchange_rates": Plate(
+        "exchange_rates.png",
+        exchange_rates,
+        "Overlap is the chance that a draw falls where the hidden bit shows. At 0 no number of "
+        "draws helps; otherwise about 1/overlap of them buy what one probe does.",
+    ),
+    "strict_increase": Plate(
+        "figure1.png",
+        strict_increase,
+        "Two Gaussian processes agree where the data fall and differ at the query. If only the "
+        "choice between them counts as unknown, data sharpen both and their disagreement grows; "
+        "each p is a one-sided t-test of a paired rise. If the function counts too, as most "
+        "practitioners mean, the same data lower the term.",
+    ),
+    "falsification": Plate(
+        "figure2.png",
+        falsification,
+        "A fall beyond the threshold refutes exact unidentifiability. The lengthscale pair can be "
+        "told apart, yet predicts alike far away, and nearer in its term rises before it falls.",
+    ),
+    "collapse": Plate(
+        "figure3.png",
+        collapse,
+        "The context says nothing about the bit, so the true term never moves. Every member "
+        "learns the same marginal, and their disagreement vanishes.",
+    ),
+    "inflation": Plate(
+        "figure4.png",
+        inflation,
+        "Gradient descent leaves alone the part of the initial weights that the data cannot see. "
+        "The ensemble is right only where its initial scale happens to be the prior's.",
+    ),
+}

@@ -1,0 +1,63 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import jaxeu
+
+# From the top down, each with the libraries that it is the first to use.
+LAYERS = {
+    "core": {"jax", "jaxtyping", "numpy"},
+    "learners": {"flax", "optax"},
+    "experiments": {"pydantic", "scipy"},
+    "driver": {"xarray"},
+    "report": {"jinja2", "matplotlib"},
+    "cli": {"rich", "typer"},
+}
+PACKAGE = Path(jaxeu.__file__).parent
+
+
+def imports(file):
+    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{file} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_every_folder_is_a_layer():
+    assert {file.parent.name for file in PACKAGE.glob("*/__init__.py")} == set(LAYERS)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_imports_only_from_above(layer):
+    allowed = set(sys.stdlib_module_names)
+    for name in list(LAYERS)[: list(LAYERS).index(layer) + 1]:
+        allowed |= {f"jaxeu.{name}"} | LAYERS[name]
+    for file in (PACKAGE / layer).glob("*.py"):
+        for name in imports(file):
+            parts = name.split(".")
+            assert {parts[0], ".".join(parts[:2])} & allowed, f"{file.name} imports {name}"
+            assert "_src" not in parts
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], check=True, text=True, capture_output=True)
+
+
+def test_the_core_loads_only_jax_and_changes_no_setting():
+    loaded = python(
+        "import sys, jaxeu as eu; assert 'jax' not in sys.modules\n"
+        "import jax; before = dict(jax.config.values)\n"
+        "eu.problems.amplitude(), eu.decompose(eu.Categorical(probs=[[1, 0], [0, 1]]))\n"
+        "assert before.items() <= jax.config.values.items(); print(*sys.modules)"
+    ).stdout.split()
+    others = set().union(*LAYERS.values()) - LAYERS["core"] - {"scipy"}  # JAX loads SciPy
+    assert not others & set(loaded)
+
+
+def test_help_does_not_wait_for_jax():
+    assert "jax" not in python("import sys, jaxeu.cli.main; print(*sys.modules)").stdout.split()
