@@ -52,7 +52,9 @@ def gp_mixture(kernels, noises, prior, x, y, queries, latent):
     weights = prior * np.exp(evidence - evidence.max())
     weights /= weights.sum()
     within = weights @ np.log(2 * np.pi * np.e * variance) / 2
-    between = [normal_epistemic(m, v**0.5, weights) for m, v in zip(mean.T, variance.T, strict=True)]
+    between = [
+        normal_epistemic(m, v**0.5, weights) for m, v in zip(mean.T, variance.T, strict=True)
+    ]
     total = within + between
     if latent == "function":
         within = np.full_like(total, weights @ np.log(2 * np.pi * np.e * noises) / 2)

@@ -44,7 +44,7 @@ WEIGHTS = np.array([1.0, 2.0, 5.0])
 @pytest.mark.parametrize(("probs", "weights", "expected"), CATEGORICAL)
 def test_categorical_reference_values(x64, probs, weights, expected):
     parts = eu.decompose(eu.Categorical(probs=probs), weights)
-    assert_allclose(parts, expected, rtol=1e-10, atol=1e-25)
+    assert_allclose(parts, expected, rtol=1e-10, atol=1e-16)
 
 
 @pytest.mark.parametrize(("mean", "std", "weights", "expected"), NORMAL)

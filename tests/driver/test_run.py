@@ -58,9 +58,9 @@ def test_new_values_seeds_and_contexts_compile_nothing():
 
 def test_four_devices_give_the_same_numbers():
     code = (
-        "import jax, jaxeu; assert jax.local_device_count() == 4\n"
+        "import jax, jaxeu as eu; assert jax.local_device_count() == 4\n"
         "for _ in range(5):\n"
-        "    run = jaxeu.run('falsification', 3, prior='lengthscale', contexts=2000, sizes=[1, 4])\n"
+        "    run = eu.run('falsification', 3, prior='lengthscale', contexts=2000, sizes=[1, 4])\n"
         "print(run.epistemic.values.tolist())"
     )
     flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4", "JAX_PLATFORMS": "cpu"}

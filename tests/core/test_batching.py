@@ -1,0 +1,59 @@
+"""Programs that would deadlock jax 0.10 on a CPU, and their lowering for accelerators."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+
+import jaxeu as eu
+from jaxeu.kernels import Matern32, SquaredExponential
+
+
+def independent_factorisations(x, y):
+    """Two Cholesky factors, a third under ``grad``, and an SVD; none waits for another."""
+
+    def epistemic(kernel, x):
+        model = eu.GPMixture([kernel(1.0), kernel(2.0)], 0.1, latent="component")
+        return model.condition(x, y).uncertainty(4.0).epistemic
+
+    return (
+        epistemic(Matern32, x),
+        jax.grad(lambda x: epistemic(SquaredExponential, x))(x).sum(),
+        eu.schur(SquaredExponential(), 0.1, x, 2.0, 4.0, [1.0]).r,
+        eu.gradient_flow(np.ones(3) + x[:, None] ** np.arange(3), y, np.zeros(3), 1.0)[0],
+    )
+
+
+def data(batch, rows):
+    return np.random.default_rng(0).uniform(-3, 3, (2, batch, rows)).astype(np.float32)
+
+
+@pytest.mark.timeout(120)
+def test_batched_paths_finish_again_and_again():
+    program, (x, y) = jax.jit(jax.vmap(independent_factorisations)), data(200, 50)
+    first = np.array(program(x, y))
+    assert np.isfinite(first).all()
+    for _ in range(20):
+        np.testing.assert_array_equal(program(x, y), first)
+
+
+def lowered(platform):
+    export = jax.export.export(jax.jit(jax.vmap(independent_factorisations)), platforms=[platform])
+    return export(*data(5, 7)).mlir_module()
+
+
+def test_no_lapack_call_has_a_batch():
+    operands = re.findall(r"@lapack_.*? : \(tensor<([\dx]+)xf32>", lowered("cpu"))
+    assert operands
+    assert all(shape.count("x") == 1 for shape in operands)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_accelerators_get_whole_batches_in_full_float32(platform):
+    text = lowered(platform)
+    products = re.findall(r"stablehlo\.dot_general.*", text)
+    assert products
+    assert all("HIGHEST" in product for product in products)
+    assert "f64" not in text
+    assert "@lapack" not in text
