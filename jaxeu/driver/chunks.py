@@ -56,7 +56,8 @@ def mean_over_replicates(
         return rows[:real], {name: np.asarray(value)[:real] for name, value in results.items()}
 
     # XLA spreads small operations poorly over cores, so each core takes chunks of its own.
-    threads = min(MAX_THREADS, max(1, _cores() // len(devices))) if on_cpu else 2
+    # One more thread covers the time that the others spend in Python.
+    threads = min(MAX_THREADS, _cores() // len(devices) + 1) if on_cpu else 2
     sums: dict[str, np.ndarray] = {}
     for rows, results in _in_order(compute, range(0, total, width), threads):
         starts = np.flatnonzero(np.diff(rows, prepend=-1))
