@@ -17,6 +17,8 @@ from .core.linear import gradient_descent as gradient_descent
 from .core.linear import gradient_flow as gradient_flow
 from .core.quadrature import Grid as Grid
 from .core.schur import schur as schur
+from .driver.load import load as load
 from .driver.run import run as run
+from .experiments.base import Experiment as Experiment
 from .learners.ensemble import MLP as MLP
 from .learners.ensemble import train_ensemble as train_ensemble

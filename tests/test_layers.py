@@ -12,7 +12,7 @@ LAYERS = {
     "core": {"jax", "jaxtyping", "numpy"},
     "learners": {"flax", "optax"},
     "experiments": {"pydantic", "scipy"},
-    "driver": {"xarray"},
+    "driver": {"filelock", "pyarrow", "submitit", "xarray"},
     "report": {"jinja2", "matplotlib"},
     "cli": {"rich", "typer"},
 }

@@ -1,5 +1,6 @@
 """What every command prints: progress, and errors without a traceback."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,14 +13,25 @@ output = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 errors = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
 
-def progress_bars() -> progress.Progress:
+def progress_bars(shown: bool = True) -> progress.Progress:
     return progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TaskProgressColumn(),
         progress.TimeRemainingColumn(elapsed_when_finished=True),
         console=errors,
+        disable=not shown,
     )
+
+
+@contextmanager
+def short_warnings() -> Iterator[None]:
+    """Warnings without the file and line that raised them."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        yield
+    for warning in caught:
+        errors.print(f"warning: {warning.message}")
 
 
 @contextmanager

@@ -6,9 +6,15 @@ from pathlib import Path
 from rich.table import Table
 
 from jaxeu.cli.console import output, progress_bars
-from jaxeu.driver.run import execute, resolve_precision, seed_numbers
+from jaxeu.driver.load import load
+from jaxeu.driver.manifest import Manifest
+from jaxeu.driver.store import Store
+from jaxeu.driver.survey import Survey
+from jaxeu.driver.sweep import fill, plan
+from jaxeu.driver.sweep_file import SweepFile
 from jaxeu.experiments import registry
 from jaxeu.experiments.claims import Claim
+from jaxeu.experiments.parameters import validated
 from jaxeu.report import page
 
 STYLES = {True: None, False: "bold red", None: "dim"}
@@ -19,18 +25,27 @@ def reproduce(out: Path, only: list[str] | None, seeds: int, precision: str | No
     modules = {name: registry.module(name) for name in only or registry.NAMES}
     if seeds < 2:
         raise ValueError(f"--seeds is {seeds}, but a standard error needs at least 2")
-    seed_numbers(seeds)
-    resolved = resolve_precision(precision)
-    (out / "runs").mkdir(parents=True, exist_ok=True)
+    plans: dict[str, dict[str, Manifest]] = {name: {} for name in modules}
+    for name, module in modules.items():
+        for label, run in module.RUNS.items():
+            settings = {"experiment": name, "seeds": seeds, "precision": precision}
+            settings["parameters"] = run.model_dump()
+            plans[name][label] = plan(validated(SweepFile, settings))
 
     results: dict[str, dict] = {name: {} for name in modules}
     for name, module in modules.items():
         with progress_bars() as bars:
             total = seeds * sum(run.replicates() for run in module.RUNS.values())
             advance = partial(bars.advance, bars.add_task(f"{name:15}", total=total))
-            for label, run in module.RUNS.items():
-                results[name][label] = execute(run, seeds, resolved, advance)
-                results[name][label].to_dataframe().to_csv(out / "runs" / f"{name}-{label}.csv")
+            for label, manifest in plans[name].items():
+                store = Store(out / "runs" / f"{name}-{label}")
+                store.clear()  # a claim is about this run, never an earlier one
+                state = fill(
+                    store, store.adopt(manifest), Survey(missing=manifest.units()), advance
+                )
+                for _, reason in state.failed:
+                    raise ValueError(f"{name} failed: {reason}. See {store.logs}")
+                results[name][label] = load(store.folder)
 
     claims = {name: module.claims(results[name]) for name, module in modules.items()}
     everything = [claim for each in claims.values() for claim in each]

@@ -1,14 +1,13 @@
-"""Runs an experiment's (seed, replicate) pairs in fixed-size chunks, on every local device."""
+"""Runs (grid point, seed, replicate) triples in fixed-size chunks, on every local device."""
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, PartitionSpec
 
@@ -19,84 +18,170 @@ CPU_BUDGET = 2**18
 ACCELERATOR_BUDGET = 2**26
 MAX_THREADS = 8  # beyond this, Python cannot hand out chunks fast enough
 
+Arrays = dict[str, np.ndarray]
+Advance = Callable[[int], None]  # hears how many replicates were just finished
+
+
+class Job(NamedTuple):
+    experiment: Experiment
+    seeds: Sequence[int] | np.ndarray
+    replicates: int
+
+    @property
+    def size(self) -> int:
+        return len(self.seeds) * self.replicates
+
+
+class Kernel(NamedTuple):
+    """``call(jobs, seeds, replicates)`` simulates ``width`` lanes, from three indices each."""
+
+    call: Callable[[np.ndarray, np.ndarray, np.ndarray], Any]
+    width: int
+    threads: int
+
 
 def key_for(seed: Any, replicate: Any) -> jax.Array:
     """Draws depend on these two numbers alone: not on parameters, chunks or devices."""
     return jax.random.fold_in(jax.random.fold_in(jax.random.key(0), seed), replicate)
 
 
-def mean_over_replicates(
-    experiment: Experiment, seeds: np.ndarray, x64: bool, advance: Callable[[int], None]
-) -> dict[str, np.ndarray]:
-    """Each result of ``simulate``, averaged in float64 over replicates: ``[seeds, ...]``.
+def traced_parameters(experiment: Experiment) -> Arrays:
+    def numeric(value: Any) -> bool:
+        entries = value if isinstance(value, list | tuple) else [value]
+        return all(type(entry) in (int, float) for entry in entries)
 
-    ``advance`` is told how many replicates each chunk finished.
+    names = [name for name, value in experiment if name not in experiment.static and numeric(value)]
+    return {name: np.asarray(getattr(experiment, name)) for name in names if experiment.compiled}
+
+
+def program_of(experiment: Experiment) -> tuple[Experiment, tuple[Any, ...]]:
+    """Equal for experiments that one compilation serves."""
+    traced = traced_parameters(experiment)
+    shapes = tuple((value.shape, value.dtype) for value in traced.values())
+    return experiment.model_copy(update=dict.fromkeys(traced)), shapes
+
+
+def averages(
+    jobs: Sequence[Job], axes: Collection[str], x64: bool, advance: Advance
+) -> Iterator[Arrays]:
+    """For each job in turn, the results of ``simulate`` averaged over replicates: ``[seeds, ...]``.
+
+    The jobs share a program, and differ only in the parameters named in ``axes``. They are laid
+    end to end, so one chunk may hold several.
     """
-    replicates = experiment.replicates()
-    total = len(seeds) * replicates
+    lanes = np.cumsum([0, *(job.size for job in jobs)])
+    rows = np.cumsum([0, *(len(job.seeds) for job in jobs)])
+    seeds = np.concatenate([np.asarray(job.seeds, np.uint32) for job in jobs])
+    replicates, total = np.array([job.replicates for job in jobs]), int(lanes[-1])
+    call, width, threads = kernel(jobs, axes, x64)
+    # Where replicates are never averaged, counts and truth values keep their type.
+    averaged = type(jobs[0].experiment).replicates is not Experiment.replicates
+
+    def compute(first: int) -> tuple[int, np.ndarray, Arrays]:
+        lane, real = np.minimum(first + np.arange(width), total - 1), min(width, total - first)
+        job = np.searchsorted(lanes, lane, "right") - 1
+        row, replicate = np.divmod(lane - lanes[job], replicates[job])
+        row += rows[job]
+        with jax.enable_x64(x64):
+            results = call(job, seeds[row], replicate.astype(np.uint32))
+        if not isinstance(results, dict):
+            raise ValueError("simulate must return a dict, from each output's name to its value")
+        starts = np.flatnonzero(np.diff(row[:real], prepend=-1))
+        sums = {name: np.asarray(values)[:real] for name, values in results.items()}
+        if averaged:
+            sums = {name: np.add.reduceat(a, starts, dtype=np.float64) for name, a in sums.items()}
+        return first + real, row[starts], sums
+
+    current, done = 0, 0
+    totals: Arrays = {}
+    for end, row, sums in in_order(compute, range(0, total, width), threads):
+        advance(end - done)
+        done = end
+        while current < len(jobs) and lanes[current] < end:
+            low, high = rows[current : current + 2]
+            own = slice(*np.searchsorted(row, [low, high]))
+            for name, values in sums.items():
+                if name not in totals:
+                    totals[name] = np.zeros((high - low, *values.shape[1:]), values.dtype)
+                totals[name][row[own] - low] += values[own]
+            if lanes[current + 1] > end:
+                break
+            yield {name: a / replicates[current] if averaged else a for name, a in totals.items()}
+            current, totals = current + 1, {}
+
+
+def kernel(jobs: Sequence[Job], axes: Collection[str], x64: bool) -> Kernel:
+    experiment = jobs[0].experiment
+    if not experiment.compiled:
+
+        def plainly(job: np.ndarray, seed: np.ndarray, replicate: np.ndarray) -> Any:
+            results = jobs[job[0]].experiment.simulate(jax.jit(key_for)(seed[0], replicate[0]))
+            if not isinstance(results, dict):
+                return results
+            return {name: np.asarray(value)[None] for name, value in results.items()}
+
+        return Kernel(plainly, 1, 0)
+
     devices = tuple(jax.local_devices())
     on_cpu = devices[0].platform == "cpu"
     fitting = max(1, (CPU_BUDGET if on_cpu else ACCELERATOR_BUDGET) // experiment.footprint())
     # A CPU's chunk is small, so it stays one size and no new count of seeds recompiles.
-    needed = 1024 if on_cpu else 1 << (-(-total // len(devices)) - 1).bit_length()
-    width = min(fitting, needed) * len(devices)
+    each = -(-sum(job.size for job in jobs) // len(devices))
+    width = min(fitting, 1024 if on_cpu else 1 << (each - 1).bit_length()) * len(devices)
 
-    names = type(experiment).model_fields.keys() - experiment.static
-    traced = {name: np.asarray(getattr(experiment, name)) for name in names}
-    static = experiment.model_copy(update=dict.fromkeys(names))
+    shared = traced_parameters(experiment)
+    varying = {
+        name: np.array([getattr(job.experiment, name) for job in jobs])
+        for name in axes
+        if shared.pop(name, None) is not None
+    }
+
+    def arguments(job: np.ndarray, seed: np.ndarray, replicate: np.ndarray) -> tuple[Any, ...]:
+        return shared, {name: values[job] for name, values in varying.items()}, seed, replicate
+
     with jax.enable_x64(x64):
-        lanes = jax.ShapeDtypeStruct((width,), np.uint32)
-        compiled = _chunk(static, devices).lower(traced, lanes, lanes).compile()
-
-    def compute(first: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        rows, replicate = np.divmod(np.minimum(first + np.arange(width), total - 1), replicates)
-        with jax.enable_x64(x64):
-            results = compiled(traced, seeds[rows], replicate.astype(np.uint32))
-        real = min(width, total - first)
-        return rows[:real], {name: np.asarray(value)[:real] for name, value in results.items()}
-
+        blank = arguments(*np.zeros((3, width), np.uint32))
+        compiled = _chunk(program_of(experiment)[0], devices).lower(*blank).compile()
     # XLA spreads small operations poorly over cores, so each core takes chunks of its own.
     # One more thread covers the time that the others spend in Python.
-    threads = min(MAX_THREADS, _cores() // len(devices) + 1) if on_cpu else 2
-    sums: dict[str, np.ndarray] = {}
-    for rows, results in _in_order(compute, range(0, total, width), threads):
-        starts = np.flatnonzero(np.diff(rows, prepend=-1))
-        for name, values in results.items():
-            if name not in sums:
-                sums[name] = np.zeros((len(seeds), *values.shape[1:]))
-            sums[name][rows[starts]] += np.add.reduceat(values, starts, dtype=np.float64)
-        advance(len(rows))
-    return {name: values / replicates for name, values in sums.items()}
+    threads = min(MAX_THREADS, cores() // len(devices) + 1) if on_cpu else 2
+    return Kernel(lambda *indices: compiled(*arguments(*indices)), width, threads)
 
 
 @lru_cache(maxsize=32)
 def _chunk(static: Experiment, devices: tuple[Any, ...]) -> jax.stages.Wrapped:
-    def chunk(traced: dict[str, jax.Array], seeds: jax.Array, replicates: jax.Array) -> Any:
-        experiment = static.model_copy(update=traced)
-        return jax.vmap(experiment.simulate)(jax.vmap(key_for)(seeds, jnp.asarray(replicates)))
+    def lane(shared: Arrays, own: Arrays, seed: jax.Array, replicate: jax.Array) -> Any:
+        return static.model_copy(update=shared | own).simulate(key_for(seed, replicate))
 
     mesh = jax.make_mesh((len(devices),), ("lanes",), (AxisType.Auto,), devices=devices)
     whole, split = PartitionSpec(), PartitionSpec("lanes")
     sharded = jax.shard_map(
-        chunk, mesh=mesh, in_specs=(whole, split, split), out_specs=split, check_vma=False
+        jax.vmap(lane, (None, 0, 0, 0)),
+        mesh=mesh,
+        in_specs=(whole, split, split, split),
+        out_specs=split,
+        check_vma=False,
     )
     # XLA stops at 256-bit vectors by default, which wastes a fifth of the time on wider CPUs.
     options = {"xla_cpu_prefer_vector_width": 512} if devices[0].platform == "cpu" else None
     return jax.jit(sharded, compiler_options=options)
 
 
-def _cores() -> int:
+def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _in_order(function: Callable[[int], Any], jobs: range, threads: int) -> Iterator[Any]:
-    """``map`` on a pool of threads, with a bounded number of jobs under way."""
+def in_order(function: Callable[[int], Any], tasks: range, threads: int) -> Iterator[Any]:
+    """``map`` on a pool of threads, with a bounded number of tasks under way."""
+    if not threads:
+        yield from map(function, tasks)
+        return
     pool = ThreadPoolExecutor(threads)
     pending: deque[Future[Any]] = deque()
     try:
-        for job in jobs:
-            pending.append(pool.submit(function, job))
-            if len(pending) > 2 * threads:
+        for task in tasks:
+            pending.append(pool.submit(function, task))
+            if len(pending) > 4 * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -12,7 +12,7 @@ from pydantic import Field
 from jaxeu.core.decomposition import decompose
 from jaxeu.core.laws import Categorical
 from jaxeu.core.two_region import two_region
-from jaxeu.experiments.base import Experiment, Positive
+from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.claims import (
     Claim,
     Results,
@@ -22,6 +22,7 @@ from jaxeu.experiments.claims import (
     needing_seeds,
     within,
 )
+from jaxeu.experiments.parameters import Positive
 from jaxeu.learners.ensemble import MLP, train_ensemble
 
 CONTEXT_BITS = 12
@@ -46,9 +47,8 @@ def learning_rate(step: Any) -> Array:
 
 
 class Collapse(Experiment):
-    """The mutual information among MLPs that are meta-trained on the two-region problem."""
+    """The mutual information among MLPs trained on the two-region problem (latent: its bit)."""
 
-    name = "collapse"
     revision = 1
     static = frozenset({"steps", "members"})
     outputs: ClassVar = {"estimate": ("step",), "truth": ()}

@@ -9,19 +9,19 @@ from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field
 
 from jaxeu.core.two_region import MAX_SIZE, two_region
-from jaxeu.experiments.base import Experiment, Rising
+from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.claims import Claim, Results, rounding, within
+from jaxeu.experiments.parameters import Rising
 
 Sizes = Annotated[tuple[Annotated[int, Field(ge=0, le=MAX_SIZE)], ...], Rising]
 
 
 class ExchangeRates(Experiment):
-    """The exact learning curve of the two-region problem, between the bounds of Corollary 2.
+    """The two-region problem's exact curve, and the bounds of Corollary 2 (latent: its bit).
 
     Nothing is random, so every seed gives the same row. At ``overlap=1`` every draw is a probe.
     """
 
-    name = "exchange_rates"
     revision = 1
     static = frozenset({"sizes"})
     outputs: ClassVar = dict.fromkeys(("epistemic", "aleatoric", "lower", "upper"), ("n",))

@@ -10,17 +10,17 @@ from pydantic import Field
 from jaxeu.core import gp_problems
 from jaxeu.core.falsification import hoeffding
 from jaxeu.core.quadrature import Grid
-from jaxeu.experiments.base import Contexts, ContextSizes, Experiment, Positive
+from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.claims import Claim, Results, agrees, positive, within
+from jaxeu.experiments.parameters import Contexts, ContextSizes, Positive
 
 
 class Falsification(Experiment):
-    """One test a seed, between the first and last of ``sizes``, under ``latent="component"``.
+    """One test a seed, between the first and last of the sizes, under latent="component".
 
     The two arms share their contexts, which the test's union bound allows.
     """
 
-    name = "falsification"
     revision = 1
     static = frozenset({"prior", "sizes", "quadrature"})
     outputs: ClassVar = {"statistic": (), "threshold": (), "reject": (), "epistemic": ("n",)}

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from jaxeu.core.linear import gradient_descent, gradient_flow
 from jaxeu.core.numerics import einsum
-from jaxeu.experiments.base import Experiment, Positive, Rising
+from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.claims import (
     PAPER_SEEDS,
     Claim,
@@ -21,6 +21,7 @@ from jaxeu.experiments.claims import (
     mean_and_error,
     within,
 )
+from jaxeu.experiments.parameters import Positive, Rising
 
 ROWS, WEIGHTS = 20, 60
 RATE = 0.05
@@ -28,12 +29,11 @@ PRIOR_SCALE = 1.0
 
 
 class Inflation(Experiment):
-    """The variance of a linear ensemble at one query, for each scale of its initial weights.
+    """A linear ensemble's variance at one query, by its initial scale (latent: the weights).
 
     Every seed trains on the same problem, which ``instance`` picks.
     """
 
-    name = "inflation"
     revision = 1
     static = frozenset({"members"})
     outputs: ClassVar = {"variance": ("scale",), "closed_form": ("scale",), "bayes": ()}

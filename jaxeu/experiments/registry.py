@@ -1,9 +1,11 @@
-"""The built-in experiments, by name."""
+"""Finds experiments by name: the built-in ones, and users' own."""
 
+import traceback
 from importlib import import_module
 from types import ModuleType
 
-from jaxeu.experiments.base import Experiment, nearest
+from jaxeu.experiments.base import Experiment
+from jaxeu.experiments.parameters import nearest
 
 # In the paper's order. Each is a module here, imported on demand because one loads flax.
 NAMES = ("exchange_rates", "strict_increase", "falsification", "collapse", "inflation")
@@ -16,5 +18,52 @@ def module(name: str) -> ModuleType:
     return import_module(f"jaxeu.experiments.{name}")
 
 
-def find(name: str) -> type[Experiment]:
-    return type(next(iter(module(name).RUNS.values())))
+def find(name: str | type[Experiment]) -> type[Experiment]:
+    """The class for a built-in name, for ``module:name``, or for the class itself."""
+    if isinstance(name, str) and ":" not in name:
+        return type(next(iter(module(name).RUNS.values())))
+    kind = _imported(name) if isinstance(name, str) else name
+    if not (isinstance(kind, type) and issubclass(kind, Experiment)):
+        raise ValueError(f"{name!r:.80} is not a subclass of jaxeu.Experiment; make it one")
+    _check_declarations(kind)
+    return kind
+
+
+def _imported(name: str) -> object:
+    path, _, attribute = name.partition(":")
+    try:
+        found = import_module(path)
+    except Exception as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
+        where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+        raise ValueError(
+            f"{path!r} cannot be imported: {type(error).__name__}: {error}{where}. "
+            'Write "module:Class", for a module that is installed or beside the sweep file'
+        ) from None
+    if not hasattr(found, attribute):
+        known = (each for each in vars(found) if not each.startswith("_"))
+        raise ValueError(f"{path} has no {attribute!r}. {nearest(attribute, known)}")
+    return getattr(found, attribute)
+
+
+def _check_declarations(kind: type[Experiment]) -> None:
+    outputs = getattr(kind, "outputs", None)
+    if not (
+        isinstance(outputs, dict)
+        and outputs
+        and all(isinstance(each, tuple | list) for each in outputs.values())
+    ):
+        raise ValueError(
+            f"{kind.__name__} must declare its outputs and their dimensions, "
+            'as in outputs = {"loss": ("step",), "score": ()}'
+        )
+    dimensions = {dimension for each in outputs.values() for dimension in each}
+    for name in dimensions & outputs.keys() | {"seed"} & {*outputs, *dimensions}:
+        raise ValueError(f"{kind.__name__}.outputs uses {name!r}, which is taken; rename it")
+    if isinstance(kind.static, str):
+        raise ValueError(f"{kind.__name__}.static must be a set: write {{{kind.static!r}}}")
+    for name in set(kind.static) - kind.model_fields.keys():
+        raise ValueError(
+            f"{kind.__name__}.static names {name!r}, which is not a parameter. "
+            + nearest(name, kind.model_fields)
+        )

@@ -11,7 +11,7 @@ from pydantic import Field
 from jaxeu.core.gp import Latent
 from jaxeu.core.gp_problems import amplitude
 from jaxeu.core.quadrature import Grid
-from jaxeu.experiments.base import Contexts, ContextSizes, Experiment, Positive
+from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.claims import (
     Claim,
     Results,
@@ -21,16 +21,16 @@ from jaxeu.experiments.claims import (
     rounding,
     within,
 )
+from jaxeu.experiments.parameters import Contexts, ContextSizes, Positive
 from jaxeu.experiments.schur_check import worst_errors
 
 
 class StrictIncrease(Experiment):
-    """The mean uncertainty at ``query`` under the amplitude prior, on nested contexts."""
+    """The mean uncertainty at the query under the amplitude prior, on nested contexts."""
 
-    name = "strict_increase"
     revision = 1
     static = frozenset({"sizes", "latent", "quadrature"})
-    outputs: ClassVar = {"epistemic": ("n",), "aleatoric": ("n",)}
+    outputs: ClassVar = {"epistemic": ("n",), "aleatoric": ("n",), "rise": ()}
 
     contexts: Contexts = 2000
     query: float = 4.0
@@ -59,6 +59,9 @@ class StrictIncrease(Experiment):
         )
         curve = problem.sample_curve(key, self.query, self.sizes, quadrature=self.quadrature)
         return {"epistemic": curve.epistemic, "aleatoric": curve.aleatoric}
+
+    def summarise(self, means: dict[str, Any]) -> dict[str, Any]:
+        return means | {"rise": means["epistemic"][:, -1] - means["epistemic"][:, 0]}
 
 
 RUNS = {

@@ -11,9 +11,15 @@ from jaxeu.experiments.claims import mean_and_error
 DPI = 130
 
 
-def panels(columns: int, title: str, rows: int = 1) -> tuple[Figure, list[Axes]]:
-    figure = Figure((max(6.4, 4.7 * columns), 0.3 + 3.6 * rows), DPI, layout="constrained")
-    figure.suptitle(title, parse_math=False)
+def panels(
+    columns: int, title: str, rows: int = 1, small_title: bool = False
+) -> tuple[Figure, list[Axes]]:
+    figure = Figure(
+        (max(6.4, 4.7 * columns), (0.9 if small_title else 0.3) + 3.6 * rows),
+        DPI,
+        layout="constrained",
+    )
+    figure.suptitle(title, parse_math=False, size=9 if small_title else None)
     axes = list(figure.subplots(rows, columns, squeeze=False).flat)
     for each in axes:
         each.spines[["top", "right"]].set_visible(False)

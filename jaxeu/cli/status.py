@@ -1,0 +1,44 @@
+"""Says how a store stands."""
+
+from pathlib import Path
+
+from jaxeu.cli.console import output
+from jaxeu.driver.slurm import live_jobs
+from jaxeu.driver.store import Store
+from jaxeu.driver.survey import Survey, shortened, survey
+
+
+def status(folder: Path) -> None:
+    store = Store(folder)
+    manifest = store.manifest()
+    now = manifest.definition
+    axes = "".join(f"{len(values)} {axis} × " for axis, values in manifest.grid.items())
+    output.print(f"{now.experiment}, {now.precision}: {axes}{manifest.seeds:,} seeds")
+    listing(
+        "Mixed with rows from before", [d for o in manifest.mixed_with for d in o.differences(now)]
+    )
+    state = survey(store, manifest, manifest.units())
+    failed = {unit.name for unit, _ in state.failed}
+    listing("Missing", shortened([unit for unit in state.missing if unit.name not in failed]))
+    listing("Damaged", shortened(state.damaged))
+    report(store, state)
+    jobs = live_jobs(store)
+    listing("Slurm jobs", shortened([f"{job} {state}" for job, state in jobs.items()]))
+    if state.missing and not jobs:
+        output.print("Unless the sweep is still running, run it again to finish it.")
+    output.print(f"Logs: {store.logs}" + ("" if store.logs.exists() else " (none yet)"))
+
+
+def report(store: Store, state: Survey) -> None:
+    """Every failure, the rows with NaN, and the tally."""
+    listing("Failed", [f"{u}: {why} ({store.failure_log(u)})" for u, why in state.failed])
+    listing(
+        f"NaN or infinity in {sum(count for _, count in state.spoiled):,} rows",
+        shortened([f"{unit}: {count}" for unit, count in state.spoiled]),
+    )
+    output.print(state.tally())
+
+
+def listing(title: str, lines: list[str]) -> None:
+    if lines:
+        output.print("\n  ".join([f"{title}:", *lines]))

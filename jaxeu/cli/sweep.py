@@ -1,0 +1,101 @@
+"""Runs a sweep file here, estimates it, or queues it on Slurm."""
+
+import re
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from jaxeu.cli.console import output, progress_bars
+from jaxeu.cli.status import listing, report
+from jaxeu.driver import slurm, sweep_file
+from jaxeu.driver.compute import environment
+from jaxeu.driver.estimate import estimate
+from jaxeu.driver.manifest import Manifest
+from jaxeu.driver.store import Store
+from jaxeu.driver.survey import Survey, shortened, survey
+from jaxeu.driver.sweep import fill, jobs_for, plan, search_in
+
+
+def sweep(
+    file: Path,
+    out: Path,
+    seeds: int | None,
+    shard: str | None,
+    on_slurm: bool,
+    dry_run: bool,
+    force: bool,
+) -> bool:
+    """Whether no unit failed."""
+    if shard and on_slurm:
+        raise ValueError("--slurm makes its own shards; drop --shard, and set shards in [slurm]")
+    index, count = _shard(shard or "0/1")
+    settings, store = sweep_file.read(file, seeds), Store(out)
+    folders = [file.resolve().parent, Path.cwd()]
+    search_in(folders)
+    wanted = plan(settings)
+    manifest = store.merged(wanted, force)
+    if on_slurm and not dry_run:
+        slurm.check_available(store)
+    state = survey(store, manifest, manifest.units()[index::count])
+    listing("Damaged, and to be computed again", state.damaged)
+    if dry_run:
+        _estimate(manifest, state, settings.slurm if on_slurm else None)
+        return True
+    manifest = store.adopt(wanted, force)
+    if not on_slurm or not state.missing:
+        return not finish(store, manifest, state, manifest.definition.experiment).failed
+
+    work = partial(_in_job, out.resolve(), folders)
+    jobs = slurm.submit(store, manifest, state.missing, settings.slurm, work)
+    listing(f"Queued for {len(state.missing):,} units", shortened(jobs))
+    if not jobs:
+        output.print("Every missing unit already has a job in the queue.")
+    output.print(f"Follow it with jaxeu status. Logs: {store.logs}")
+    return True
+
+
+def finish(store: Store, manifest: Manifest, state: Survey, title: str) -> Survey:
+    total = sum(job.size for job in jobs_for(manifest, state.missing))
+    if total:
+        output.print(f"Computing {len(state.missing):,} units on {environment()['device']}")
+    with progress_bars(shown=total > 0) as bars:
+        state = fill(
+            store, manifest, state, partial(bars.advance, bars.add_task(title, total=total))
+        )
+    report(store, state)
+    return state
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise ValueError(f"--shard is {text!r}; give I/N with I from 0 to N - 1, such as 0/4")
+    return int(match[1]), int(match[2])
+
+
+def _estimate(manifest: Manifest, state: Survey, cluster: sweep_file.Slurm | None) -> None:
+    listing("To compute", shortened(state.missing))
+    output.print(state.tally())
+    if state.missing:
+        cost = estimate(manifest, state.missing)
+        output.print(
+            f"About {timedelta(seconds=round(cost.seconds))} on this machine's "
+            f"{environment()['device']}, and {decimal(round(cost.bytes))} on disk"
+        )
+        if cluster:
+            output.print(f"Slurm would share that among up to {cluster.shards} jobs")
+
+
+def _in_job(out: Path, folders: list[Path], index: int, count: int) -> None:
+    """One process's shard on a cluster. It trusts the store, since the sweep file may change."""
+    search_in(folders)
+    store = Store(out)
+    manifest = store.manifest()
+    stored = manifest.model_dump(include={"seeds", "block", "grid"})
+    stored |= manifest.definition.model_dump(include={"experiment", "precision", "parameters"})
+    store.merged(plan(sweep_file.SweepFile(**stored)))  # refuses code edited since it was queued
+    state = survey(store, manifest, manifest.units()[index::count])
+    if failed := finish(store, manifest, state, f"shard {index}/{count}").failed:
+        raise RuntimeError(f"{len(failed)} units failed")

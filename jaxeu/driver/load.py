@@ -1,0 +1,45 @@
+"""A store → a labelled dataset."""
+
+import os
+import warnings
+
+import numpy as np
+import xarray as xr
+
+from jaxeu.driver.dataset import assemble, attributes
+from jaxeu.driver.manifest import label
+from jaxeu.driver.store import Store
+from jaxeu.driver.survey import Survey, shortened
+
+
+def load(folder: str | os.PathLike[str]) -> xr.Dataset:
+    """The results of a sweep: as from ``run``, with a leading dimension for each grid axis.
+
+    The experiment's code is not needed. If the sweep is unfinished, a warning says what is
+    missing, and those entries are NaN.
+    """
+    store = Store(folder)
+    manifest, state = store.manifest(), Survey()
+    parts, environments = [], []
+    for unit in manifest.units():
+        found = store.read(manifest, unit)
+        state.add(store, unit, found)
+        if found.rows is not None:
+            parts.append((unit.place, unit.seeds[0], found.rows))
+        if found.environment and found.environment not in environments:
+            environments.append(found.environment)
+    if state.missing:
+        damaged = f". Damaged: {', '.join(shortened(state.damaged))}" if state.damaged else ""
+        warnings.warn(
+            f"{store.folder} is unfinished: {state.tally()}. Run its sweep again to finish it. "
+            f"Missing, and NaN here: {'; '.join(shortened(state.missing))}{damaged}",
+            stacklevel=2,
+        )
+    now = manifest.definition
+    if changes := [change for old in manifest.mixed_with for change in old.differences(now)]:
+        message = f"{store.folder} mixes rows from before a forced change: {'; '.join(changes)}"
+        warnings.warn(message, stacklevel=2)
+    notes = attributes(now.experiment, now.revision, now.precision, now.parameters, environments)
+    axes = {axis: list(map(label, values)) for axis, values in manifest.grid.items()}
+    notes["description"] = manifest.description
+    return assemble(parts, manifest.outputs, axes, np.arange(manifest.seeds), notes)

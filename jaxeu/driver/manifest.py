@@ -1,0 +1,147 @@
+"""What a store holds: the definition of its numbers, and the grid and seeds that they cover."""
+
+import hashlib
+import json
+import math
+from itertools import product
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+FORMAT = 1
+
+MAX_SEEDS = 10**6
+MAX_ROWS = 10**7  # grid points × seeds
+MAX_UNITS = 10**5
+
+
+def digest(value: Any) -> str:
+    """Part of the format: it names the units' files, and ties them to their definition."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def label(value: Any) -> Any:
+    """A grid value as a coordinate: a list or a table becomes its JSON text."""
+    return value if isinstance(value, str | int | float) else json.dumps(value)
+
+
+class Unit(NamedTuple):
+    """One grid point × one block of seeds: one file."""
+
+    name: str
+    place: tuple[int, ...]  # along each grid axis
+    point: dict[str, Any]
+    seeds: range
+
+    def __str__(self) -> str:
+        values = "".join(f"{axis}={label(value)}, " for axis, value in self.point.items())
+        return f"{values}seeds {self.seeds[0]}-{self.seeds[-1]}"
+
+
+class Definition(BaseModel):
+    """All that decides a row's numbers, but for its grid point and its seed."""
+
+    model_config = ConfigDict(frozen=True)
+
+    experiment: str
+    revision: int
+    source: dict[str, str]  # a digest of each of a user's own files
+    precision: Literal["float32", "float64"]
+    parameters: dict[str, Any]  # defaults included
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(
+            [self.experiment, self.revision, self.source, self.precision, self.parameters]
+        )
+
+    def differences(self, new: "Definition") -> list[str]:
+        files = sorted({name for name, _ in self.source.items() ^ new.source.items()})
+        outer = (each.model_dump(exclude={"source", "parameters"}) for each in (self, new))
+        return [
+            *_changes(*outer),
+            *_changes(self.parameters, new.parameters),
+            *(f"the source of {name} has changed" for name in files),
+        ]
+
+
+def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    pairs = {
+        key: [json.dumps(d[key], sort_keys=True) if key in d else "unset" for d in (old, new)]
+        for key in old | new
+    }
+    return [f"{key} was {a} and is now {b}" for key, (a, b) in pairs.items() if a != b]
+
+
+class Manifest(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format: int = FORMAT
+    description: str
+    definition: Definition
+    outputs: dict[str, list[str]]
+    grid: dict[str, list[Any]]
+    seeds: int
+    block: int
+    mixed_with: list[Definition] = []  # earlier ones, whose rows the user chose to keep
+    environments: list[dict[str, str]] = []
+
+    @property
+    def fingerprints(self) -> set[str]:
+        return {each.fingerprint for each in (self.definition, *self.mixed_with)}
+
+    def units(self) -> list[Unit]:
+        """Point by point. A unit's name depends on its values, never on their order."""
+        units = []
+        for place in product(*(range(len(values)) for values in self.grid.values())):
+            point = {axis: self.grid[axis][i] for axis, i in zip(self.grid, place, strict=True)}
+            prefix = digest(point)
+            for first in range(0, self.seeds, self.block):
+                seeds = range(first, min(first + self.block, self.seeds))
+                units.append(Unit(f"{prefix}-{first:07}", place, point, seeds))
+        return units
+
+    def extended_to(self, new: "Manifest", force: bool) -> "Manifest":
+        """The manifest of this store once it takes on ``new``, or a ``ValueError`` if it cannot."""
+        changes = self.definition.differences(new.definition)
+        if obstacles := self._obstacles(new):
+            raise ValueError(
+                f"{'; '.join(obstacles + changes)}. A store can only gain seeds and grid values: "
+                "undo the change, or choose another --out"
+            )
+        if changes and not force:
+            raise ValueError(
+                f"{'; '.join(changes)}. Undo the change or choose another --out; "
+                "or pass --force to mix new rows with the old"
+            )
+        mixed = [d for d in (*self.mixed_with, self.definition) if d != new.definition]
+        return new.model_copy(update={"mixed_with": mixed, "environments": self.environments})
+
+    def _obstacles(self, new: "Manifest") -> list[str]:
+        """The differences under which old rows would be lost, or would not fit."""
+        layouts = [
+            {"[grid]": sorted(each.grid), "block": each.block, "outputs": each.outputs}
+            for each in (self, new)
+        ]
+        found = _changes(*layouts)
+        if new.seeds < self.seeds:
+            found.append(f"seeds was {self.seeds} and is now {new.seeds}")
+        for axis in self.grid.keys() & new.grid.keys():
+            kept = set(map(digest, new.grid[axis]))
+            if lost := [value for value in self.grid[axis] if digest(value) not in kept]:
+                found.append(f"{axis} no longer holds {json.dumps(lost):.80}")
+        return found
+
+
+def check_size(grid: dict[str, list[Any]], seeds: int, block: int) -> None:
+    points = math.prod(map(len, grid.values()))
+    if points * seeds > MAX_ROWS:
+        raise ValueError(
+            f"{points:,} grid points × {seeds:,} seeds is past the limit of {MAX_ROWS:,} rows; "
+            "split the grid into several sweeps"
+        )
+    if (units := points * -(-seeds // block)) > MAX_UNITS:
+        raise ValueError(
+            f"the grid and seeds make {units:,} units, past the limit of {MAX_UNITS:,}; "
+            "raise block, or split the grid into several sweeps"
+        )

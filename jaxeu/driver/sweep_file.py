@@ -1,0 +1,69 @@
+"""Reads and checks a sweep's TOML file."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from jaxeu.driver.manifest import MAX_SEEDS
+from jaxeu.experiments.parameters import validated
+
+BLOCK = 100
+
+OneLine = Annotated[str, Field(pattern=r"^[^\r\n]+$")]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
+
+
+class Slurm(_Table):
+    """What each job asks for."""
+
+    partition: OneLine | None = None
+    account: OneLine | None = None
+    shards: Annotated[int, Field(ge=1, le=1000)] = 1  # Slurm refuses longer arrays
+    gpus: Annotated[int, Field(ge=0, le=64)] = 0
+    cpus: Annotated[int, Field(ge=1)] | None = None
+    memory: Annotated[str, Field(pattern=r"^\d+[KMGT]B?$")] | None = None
+    time: Annotated[int, Field(ge=2)] = 60  # minutes
+    requeues: Annotated[int, Field(ge=0)] = 10
+    setup: list[str] = []
+    options: dict[Annotated[str, Field(pattern=r"^\w[\w-]*$")], OneLine | int | Literal[True]] = {}
+
+    @field_validator("time", mode="before")
+    @classmethod
+    def _minutes(cls, value: Any) -> Any:
+        if isinstance(value, int):
+            return value
+        if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", str(value))):
+            raise ValueError('give whole minutes, "HH:MM:SS" or "D-HH:MM:SS"')
+        days, hours, minutes, seconds = map(int, match.groups("0"))
+        return (days * 24 + hours) * 60 + minutes + (seconds > 0)
+
+
+class SweepFile(_Table):
+    experiment: str
+    seeds: Annotated[int, Field(ge=1, le=MAX_SEEDS)] = 10
+    block: Annotated[int, Field(ge=1, le=10**5)] = BLOCK
+    precision: Literal["float32", "float64"] | None = None
+    parameters: dict[str, Any] = {}
+    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    slurm: Slurm = Slurm()
+
+
+def read(path: Path, seeds: int | None = None) -> SweepFile:
+    """``seeds`` takes the place of the file's own."""
+    try:
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{path} is not valid TOML: {error}; correct that line") from None
+    if seeds is not None:
+        tables["seeds"] = seeds
+    if isinstance(tables.get("slurm"), dict):
+        tables["slurm"] = validated(Slurm, tables["slurm"], "[slurm] key")
+    return validated(SweepFile, tables, "top-level key")

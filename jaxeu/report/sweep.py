@@ -1,0 +1,149 @@
+"""Any sweep's output, as means over seeds: curves with ± 2 standard errors, or heat maps."""
+
+import json
+import math
+import textwrap
+from itertools import product
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib import colormaps, colors, rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jaxeu.report.drawing import panels
+
+MAX_CURVES = 10
+MAX_PANELS = 24
+MAX_TICKS = 10
+LOG_SPAN = 30  # positive numbers that span more than this ratio get a logarithmic axis
+
+
+def draw(results: xr.Dataset, name: str, along: str | None, heat_map: bool) -> Figure:
+    """One dimension runs across, the next makes curves or rows, and the rest make panels."""
+    values = results[name].astype(float)
+    values = values.where(np.isfinite(values))
+    values = values.squeeze([d for d in values.dims if d != "seed" and values.sizes[d] == 1])
+    free = [str(d) for d in values.dims if d != "seed"]
+    values = values.sortby([d for d in free if _numeric(values[d])])
+    free.sort(key=lambda d: (d != along, not _numeric(values[d]), -values.sizes[d]))
+    across, down, *others = (*free, None, None)[: max(2, len(free))]
+    places = list(product(*(range(values.sizes[d]) for d in others)))
+    if len(places) > MAX_PANELS:
+        raise ValueError(
+            f"{name} would need {len(places)} panels, and the limit is {MAX_PANELS}; "
+            f"fix a dimension, as in --select {others[-1]}={values[others[-1]].values[0]}"
+        )
+    count = values.count("seed")
+    mean = values.sum("seed") / count.where(count > 0)
+    error = 2 * np.sqrt(((values - mean) ** 2).sum("seed") / (count - 1).where(count > 1) / count)
+
+    with rc_context({"text.parse_math": False, "axes.formatter.use_mathtext": False}):
+        columns = min(len(places), 3 if len(places) != 4 else 2)
+        title = _title(results, values, width=max(80, 58 * columns))
+        figure, each = panels(columns, title, math.ceil(len(places) / columns), small_title=True)
+        for spare in each[len(places) :]:
+            spare.remove()
+        each = each[: len(places)]
+        as_map = down is not None and (heat_map or values.sizes[down] > MAX_CURVES)
+        norm = colors.LogNorm() if _logarithmic(mean) else colors.Normalize()
+        norm.autoscale(np.ma.masked_invalid(mean.values))
+        for axes, place in zip(each, places, strict=True):
+            where = dict(zip(others, place, strict=True))
+            axes.set_title(
+                ", ".join(f"{d} = {_text(values[d].values[i])}" for d, i in where.items()), size=10
+            )
+            if as_map:
+                mesh = _heat_map(axes, mean.isel(where).transpose(down, across), norm)
+            else:
+                _curves(axes, mean.isel(where), error.isel(where), across, down)
+                axes.set_ylabel(name + (", mean ± 2 s.e." if error.notnull().any() else ""))
+                _scale(axes, "y", mean)
+        if as_map:
+            worst = f" (2 s.e. ≤ {float(error.max()):.1g})" if error.notnull().any() else ""
+            figure.colorbar(mesh, ax=each, label=f"mean {name}{worst}", format="%.3g")
+        elif down:
+            labels = list(map(_text, values[down].values))
+            each[columns - 1].legend(
+                each[0].containers, labels, title=down, frameon=False, loc="center left",
+                bbox_to_anchor=(1, 0.5),
+            )  # fmt: skip
+    return figure
+
+
+def _title(results: xr.Dataset, values: xr.DataArray, width: int) -> str:
+    fixed = json.loads(results.attrs["parameters"])
+    fixed |= {name: labels.item() for name, labels in values.coords.items() if not labels.ndim}
+    settings = [f"{name}={_text(value)}" for name, value in fixed.items() if value is not None]
+    seeds = f"{results.sizes['seed']:,} seed" + "s" * (results.sizes["seed"] > 1)
+    lines = f"{results.experiment}. {results.description}", ", ".join([seeds, *settings])
+    return "\n".join(textwrap.fill(line, width, max_lines=3) for line in lines)
+
+
+def _curves(axes: Axes, mean: xr.DataArray, error: xr.DataArray, across: Any, down: Any) -> None:
+    numeric = across is not None and _numeric(mean[across])
+    labels = mean[across].values if across else np.array([""])
+    x = labels if numeric else np.arange(len(labels))
+    lines = mean.sizes[down] if down else 1
+    for i in range(lines):
+        y, spread = (np.atleast_1d(a.isel({down: i}) if down else a) for a in (mean, error))
+        ordered = down and _numeric(mean[down])
+        color = colormaps["viridis"](0.9 * i / max(1, lines - 1)) if ordered else f"C{i}"
+        known = ~np.isnan(y)
+        axes.errorbar(
+            x[known], y[known], np.nan_to_num(spread[known]), color=color, marker="o",
+            markersize=3, capsize=2, linestyle="-" if numeric else "",
+        )  # fmt: skip
+    axes.set_xlabel(across or "")
+    if numeric:
+        _scale(axes, "x", labels)
+    else:
+        _ticks(axes.xaxis, labels)
+        axes.margins(x=0.2)
+
+
+def _heat_map(axes: Axes, mean: xr.DataArray, norm: colors.Normalize) -> Any:
+    for axis, dimension in zip((axes.yaxis, axes.xaxis), mean.dims, strict=True):
+        axis.set_label_text(str(dimension))
+        _ticks(axis, mean[dimension].values)
+    return axes.imshow(mean, norm=norm, origin="lower", aspect="auto", interpolation="nearest")
+
+
+def _ticks(axis: Any, labels: np.ndarray) -> None:
+    places = np.arange(0, len(labels), -(-len(labels) // MAX_TICKS))
+    axis.set_ticks(places, list(map(_text, labels[places])))
+
+
+def _scale(axes: Axes, which: str, values: Any) -> None:
+    values = np.asarray(values, float)
+    positive = values[values > 0]
+    if _logarithmic(values):
+        axes.set(**{f"{which}scale": "log"})
+    elif which == "x" and values.min() == 0 and _logarithmic(positive) and _spreading(positive):
+        axes.set_xscale("symlog", linthresh=positive.min(), linscale=0.3)
+    else:
+        return
+    # The default labels are mathematics, which is off here so that users' text stays text.
+    getattr(axes, f"{which}axis").set_major_formatter("{x:g}")
+    getattr(axes, f"{which}axis").set_minor_formatter("")
+
+
+def _spreading(rising: np.ndarray) -> bool:
+    return bool(rising[-1] - rising[-2] > 2 * (rising[1] - rising[0]))
+
+
+def _logarithmic(values: Any) -> bool:
+    known = np.asarray(values, float)
+    known = known[~np.isnan(known)]
+    return bool(known.size and known.min() > 0 and known.max() > LOG_SPAN * known.min())
+
+
+def _numeric(labels: xr.DataArray) -> bool:
+    return labels.dtype.kind in "fiu"
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return textwrap.shorten(f"[{', '.join(map(_text, value))}]", 30, placeholder=" …]")
+    return f"{value:.4g}" if isinstance(value, float | np.floating) else f"{value!s:.40}"
