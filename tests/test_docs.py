@@ -4,6 +4,9 @@ import re
 from pathlib import Path
 
 import pytest
+from commands import jaxeu_process
+
+import jaxeu as eu
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -13,8 +16,9 @@ def examples(page):
     return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.S))
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
-def test_examples_print_what_they_say(page, capsys):
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
+def test_examples_print_what_they_say(page, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     code = examples(page)
     exec(compile(code, page.name, "exec"), {})
     assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", code)
@@ -24,3 +28,13 @@ def test_examples_print_what_they_say(page, capsys):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_sweep_of_your_own_experiment(tmp_path):
+    page = ROOT / "docs" / "own-experiments.md"
+    (settings,) = re.findall(r"```toml\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
+    (tmp_path / "coins.py").write_text(examples(page))
+    (tmp_path / "coins.toml").write_text(settings)
+    assert jaxeu_process("sweep", tmp_path / "coins.toml", "--out", tmp_path / "out").wait() == 0
+    epistemic = eu.load(tmp_path / "out").epistemic.mean("seed")
+    assert (epistemic.sel(n=20) < epistemic.sel(n=0)).all()

@@ -8,7 +8,7 @@ import xarray as xr
 from jaxeu.cli.console import output, short_warnings
 from jaxeu.driver.load import load
 from jaxeu.experiments.parameters import nearest
-from jaxeu.report.sweep import draw
+from jaxeu.report.sweep import save
 
 
 def plot(
@@ -35,7 +35,7 @@ def plot(
     out.mkdir(parents=True, exist_ok=True)
     for name in names:
         file = out / (re.sub(r"[^\w-]", lambda match: f"%{ord(match[0]):02X}", name) + ".png")
-        draw(results, name, along, heat_map).savefig(file)
+        save(results, name, along, heat_map, file)
         output.print(str(file))
 
 

@@ -58,15 +58,19 @@ def outcomes(
         waiting, alone = deque(group), False
         while waiting:
             together = jobs[waiting[0]].experiment.compiled and not alone
-            batch, alone = [jobs[i] for i in (waiting if together else [waiting[0]])], False
+            batch = [jobs[i] for i in (waiting if together else [waiting[0]])]
             try:
                 for job, means in zip(batch, averages(batch, axes, x64, advance), strict=True):
-                    rows = _rows(job, means, precision)
-                    yield waiting.popleft(), rows
+                    try:
+                        outcome: Rows | Exception = _rows(job, means, precision)
+                    except Exception as error:
+                        outcome = error
+                    yield waiting.popleft(), outcome
+                alone = False
             except Exception as error:
                 # A chunk holds several jobs, so only one that fails alone is to blame.
-                alone = len(batch) > 1
-                if not alone:
+                alone = True
+                if len(batch) == 1:
                     yield waiting.popleft(), _with_hint(error)
 
 

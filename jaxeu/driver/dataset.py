@@ -28,14 +28,14 @@ def assemble(
     for name, own in dimensions.items():
         shape = (*lead, *(len(labels[dimension]) for dimension in own))
         given = [rows.outputs[name] for *_, rows in parts]
-        dtype = np.result_type(*{values.dtype for values in given} or {np.float64})
+        dtype = np.result_type(*{values.dtype for values in given} or [np.dtype(float)])
         if sum(values.size for values in given) == np.prod(shape):
             whole = np.empty(shape, dtype)
         else:
             whole = np.full(shape, np.nan, dtype if dtype.kind == "f" else np.float64)
         for (place, first, rows), values in zip(parts, given, strict=True):
             columns = [[labels[d][label] for label in rows.coordinates[d].tolist()] for d in own]
-            whole[(*place, slice(first, first + len(values)), *np.ix_(*columns))] = values
+            whole[place][first : first + len(values), *np.ix_(*columns)] = values
         variables[name] = ((*axes, "seed", *own), whole)
     coordinates = {**axes, "seed": seeds, **{name: list(each) for name, each in labels.items()}}
     return xr.Dataset(variables, coordinates, attributes)

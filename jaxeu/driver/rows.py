@@ -56,7 +56,7 @@ def decode(file: Path, dimensions: Dimensions) -> tuple[Rows, dict[str, Any]]:
 def _nested(values: np.ndarray) -> pa.Array:
     array = pa.array(values.ravel())
     for size in reversed(values.shape[1:]):
-        array = pa.ListArray.from_arrays(np.arange(0, len(array) + 1, size, np.int32), array)
+        array = pa.ListArray.from_arrays(np.arange(0, len(array) + 1, size, dtype="i4"), array)
     return array
 
 

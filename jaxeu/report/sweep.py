@@ -4,6 +4,7 @@ import json
 import math
 import textwrap
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,11 @@ MAX_CURVES = 10
 MAX_PANELS = 24
 MAX_TICKS = 10
 LOG_SPAN = 30  # positive numbers that span more than this ratio get a logarithmic axis
+
+
+def save(results: xr.Dataset, name: str, along: str | None, heat_map: bool, file: Path) -> None:
+    with rc_context({"text.parse_math": False, "axes.formatter.use_mathtext": False}):
+        draw(results, name, along, heat_map).savefig(file)
 
 
 def draw(results: xr.Dataset, name: str, along: str | None, heat_map: bool) -> Figure:
@@ -37,38 +43,37 @@ def draw(results: xr.Dataset, name: str, along: str | None, heat_map: bool) -> F
         )
     count = values.count("seed")
     mean = values.sum("seed") / count.where(count > 0)
-    error = 2 * np.sqrt(((values - mean) ** 2).sum("seed") / (count - 1).where(count > 1) / count)
+    error = 2 * (((values - mean) ** 2).sum("seed") / (count - 1).where(count > 1) / count) ** 0.5
 
-    with rc_context({"text.parse_math": False, "axes.formatter.use_mathtext": False}):
-        columns = min(len(places), 3 if len(places) != 4 else 2)
-        title = _title(results, values, width=max(80, 58 * columns))
-        figure, each = panels(columns, title, math.ceil(len(places) / columns), small_title=True)
-        for spare in each[len(places) :]:
-            spare.remove()
-        each = each[: len(places)]
-        as_map = down is not None and (heat_map or values.sizes[down] > MAX_CURVES)
-        norm = colors.LogNorm() if _logarithmic(mean) else colors.Normalize()
-        norm.autoscale(np.ma.masked_invalid(mean.values))
-        for axes, place in zip(each, places, strict=True):
-            where = dict(zip(others, place, strict=True))
-            axes.set_title(
-                ", ".join(f"{d} = {_text(values[d].values[i])}" for d, i in where.items()), size=10
-            )
-            if as_map:
-                mesh = _heat_map(axes, mean.isel(where).transpose(down, across), norm)
-            else:
-                _curves(axes, mean.isel(where), error.isel(where), across, down)
-                axes.set_ylabel(name + (", mean ± 2 s.e." if error.notnull().any() else ""))
-                _scale(axes, "y", mean)
+    columns = min(len(places), 3 if len(places) != 4 else 2)
+    title = _title(results, values, width=max(80, 58 * columns))
+    figure, each = panels(columns, title, math.ceil(len(places) / columns), small_title=True)
+    for spare in each[len(places) :]:
+        spare.remove()
+    each = each[: len(places)]
+    as_map = down is not None and (heat_map or values.sizes[down] > MAX_CURVES)
+    norm = colors.LogNorm() if _logarithmic(mean) else colors.Normalize()
+    norm.autoscale(np.ma.masked_invalid(mean.values.ravel()))
+    for axes, place in zip(each, places, strict=True):
+        where = dict(zip(others, place, strict=True))
+        axes.set_title(
+            ", ".join(f"{d} = {_text(values[d].values[i])}" for d, i in where.items()), size=10
+        )
         if as_map:
-            worst = f" (2 s.e. ≤ {float(error.max()):.1g})" if error.notnull().any() else ""
-            figure.colorbar(mesh, ax=each, label=f"mean {name}{worst}", format="%.3g")
-        elif down:
-            labels = list(map(_text, values[down].values))
-            each[columns - 1].legend(
-                each[0].containers, labels, title=down, frameon=False, loc="center left",
-                bbox_to_anchor=(1, 0.5),
-            )  # fmt: skip
+            mesh = _heat_map(axes, mean.isel(where).transpose(down, across), norm)
+        else:
+            _curves(axes, mean.isel(where), error.isel(where), across, down)
+            axes.set_ylabel(name + (", mean ± 2 s.e." if error.notnull().any() else ""))
+            _scale(axes, "y", mean)
+    if as_map:
+        worst = f" (2 s.e. ≤ {float(error.max()):.1g})" if error.notnull().any() else ""
+        figure.colorbar(mesh, ax=each, label=f"mean {name}{worst}", format="%.3g")
+    elif down:
+        labels = list(map(_text, values[down].values))
+        each[columns - 1].legend(
+            each[0].containers, labels, title=down, frameon=False, loc="center left",
+            bbox_to_anchor=(1, 0.5),
+        )  # fmt: skip
     return figure
 
 
@@ -77,7 +82,7 @@ def _title(results: xr.Dataset, values: xr.DataArray, width: int) -> str:
     fixed |= {name: labels.item() for name, labels in values.coords.items() if not labels.ndim}
     settings = [f"{name}={_text(value)}" for name, value in fixed.items() if value is not None]
     seeds = f"{results.sizes['seed']:,} seed" + "s" * (results.sizes["seed"] > 1)
-    lines = f"{results.experiment}. {results.description}", ", ".join([seeds, *settings])
+    lines = "{experiment}. {description}".format(**results.attrs), ", ".join([seeds, *settings])
     return "\n".join(textwrap.fill(line, width, max_lines=3) for line in lines)
 
 

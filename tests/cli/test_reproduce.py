@@ -5,6 +5,7 @@ import pytest
 from matplotlib.image import imread
 from typer.testing import CliRunner
 
+import jaxeu as eu
 from jaxeu.cli.main import app
 from jaxeu.experiments import collapse, exchange_rates, falsification, registry, strict_increase
 
@@ -22,6 +23,10 @@ def test_one_experiment(tmp_path):
     assert first["holds"] is True
     assert first["measured"] == pytest.approx(first["paper"])
     assert first["claim"] in result.stdout
+    again = reproduce(out, "--only", "exchange_rates", "--seeds", "3", "--precision", "float32")
+    assert again.exit_code == 0
+    stored = eu.load(out / "runs" / "exchange_rates-noiseless_draws")
+    assert (stored.sizes["seed"], stored.epistemic.dtype) == (3, "float32")
 
 
 def test_shrunken_runs_draw_everything_and_fail_their_claims(tmp_path, monkeypatch):
@@ -52,7 +57,7 @@ def test_shrunken_runs_draw_everything_and_fail_their_claims(tmp_path, monkeypat
     [
         (["--only", "colapse"], "Did you mean 'collapse'"),
         (["--seeds", "1"], "at least 2"),
-        (["--seeds", "99999999"], "1,000,000"),
+        (["--seeds", "99999999"], "1000000"),
         (["--precision", "half"], "float32"),
     ],
 )

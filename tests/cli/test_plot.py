@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+from commands import jaxeu, sweep
+from matplotlib.image import imread
+from toys import draw
+
+import jaxeu as eu
+from jaxeu.report import sweep as pictures
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plot")
+    sweep(folder, grid="slope = [2, 1, 4]\nnote = ['$\\a^$', '_b']")
+    return folder / "out"
+
+
+def test_every_output_is_drawn_whatever_its_labels_hold(store):
+    assert jaxeu("plot", store).exit_code == 0
+    assert {file.stem for file in store.glob("plots/*")} == {"y", "table", "high", "count", "log"}
+    assert all(imread(file).std() > 0.02 for file in store.glob("plots/*"))
+
+
+def test_curves_are_means_with_two_standard_errors(store):
+    (axes,) = pictures.draw(eu.load(store).sel(x=10), "y", "slope", False).axes
+    starts = [draw(seed) for seed in range(5)]
+    line, _, (bars,) = axes.containers[0]
+    np.testing.assert_allclose(line.get_xydata(), [[s, np.mean(starts) + 10 * s] for s in (1, 2, 4)])
+    np.testing.assert_allclose(np.ptp(bars.get_segments()[0][:, 1]), 4 * np.std(starts) / 2)
+    assert [text.get_text() for text in axes.get_legend().texts] == ["$\\a^$", "_b"]
+
+
+def test_a_heat_map_has_its_axes_the_right_way_round(store):
+    axes, _ = pictures.draw(eu.load(store).sel(note="_b"), "y", "x", True).axes
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("x", "slope")
+    values = axes.images[0].get_array()
+    np.testing.assert_allclose(values - values[0, 0], np.outer([1, 2, 4], [0, 10, 20]), atol=1e-12)
+
+
+def test_an_unfinished_sweep_is_drawn_with_a_warning(tmp_path):
+    sweep(tmp_path, "--shard", "0/6", grid="slope = [1, 2]")
+    result = jaxeu("plot", tmp_path / "out", "--only", "y", "--select", "x=10")
+    assert (result.exit_code, "1 of 6 units done" in result.stderr) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--only", "tabel"], "Did you mean 'table'"),
+        (["--along", "slop"], "Did you mean 'slope'"),
+        (["--select", "slope=3"], "slope has no value '3'"),
+    ],
+)
+def test_bad_flags(store, flags, message):
+    assert message in jaxeu("plot", store, *flags).stderr

@@ -1,0 +1,66 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from commands import TESTS, jaxeu, sweep, unit_files
+from toys import draw
+
+import jaxeu as eu
+from jaxeu.driver.manifest import FORMAT
+from jaxeu.driver.store import Store
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_store_of_every_format_opens_whole(version):
+    """These folders were written by the release that brought each format. Never remake one."""
+    folder = TESTS / "stores" / f"format-{version}"
+    assert json.loads((folder / "manifest.json").read_text())["format"] == version
+    results = eu.load(folder)
+    assert results.table.dims == ("slope", "offsets", "seed", "x", "column")
+    y = results.y.sel(slope=2.5, offsets="[0.0, 7.0]", seed=2)
+    np.testing.assert_allclose(y - y[0], [0, 25, 50])
+    np.testing.assert_allclose(results.table.sel(column=1) - results.y, 7)
+    assert (results.high == (results.y.sel(x=0) > 0.5)).all()
+    assert "4 of 4 units done" in jaxeu("status", folder).stdout
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    (tmp_path / "manifest.json").write_text(json.dumps({"format": FORMAT + 1}))
+    with pytest.raises(ValueError, match="upgrade jaxeu"):
+        eu.load(tmp_path)
+
+
+def test_a_lost_manifest_costs_no_unit(tmp_path):
+    sweep(tmp_path)
+    before = unit_files(tmp_path / "out")
+    (tmp_path / "out/manifest.json").write_text("{")
+    assert "delete that file" in sweep(tmp_path).stderr
+    (tmp_path / "out/manifest.json").unlink()
+    assert "3 of 3 units done" in sweep(tmp_path).stdout
+    assert unit_files(tmp_path / "out") == before
+
+
+def test_a_slower_writer_with_fewer_seeds_replaces_nothing(tmp_path):
+    sweep(tmp_path, "--seeds", 1)
+    store = Store(tmp_path / "out")
+    old = store.manifest()
+    (unit,) = old.units()
+    found = store.read(old, unit)
+    sweep(tmp_path, "--seeds", 2)
+    store.write(old, unit, found.rows, found.environment)
+    assert eu.load(store.folder).y.sel(x=0).values.tolist() == [draw(0), draw(1)]
+
+
+def test_a_file_under_another_units_name_is_not_believed(tmp_path):
+    sweep(tmp_path)
+    first, second, _ = sorted(tmp_path.glob("out/units/*"))
+    shutil.copy(first, second)
+    with pytest.warns(UserWarning, match=f"Damaged: .*{second.name}"):
+        eu.load(tmp_path / "out")
+
+
+def test_a_folder_of_stores_points_to_one(tmp_path):
+    sweep(tmp_path)
+    with pytest.raises(ValueError, match=r"one inside it is .*out"):
+        eu.load(tmp_path)

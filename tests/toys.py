@@ -1,0 +1,73 @@
+"""Experiments as users write them, with answers that are known."""
+
+import os
+import time
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxeu as eu
+
+
+def draw(seed):
+    """The number that these experiments get from a seed."""
+    with jax.enable_x64(True):
+        key = jax.random.fold_in(jax.random.fold_in(jax.random.key(0), seed), 0)
+        return float(jax.random.uniform(key))
+
+
+class Line(eu.Experiment):
+    """A line through $a_ random^$ intercept."""
+
+    outputs: ClassVar = {"y": ("x",), "table": ("x", "column"), "high": (), "count": (), "log": ()}
+    static = frozenset({"points"})
+
+    slope: float = 1.0
+    points: int = 3
+    offsets: list[float] = [0.0, 1.0]  # noqa: RUF012
+    note: str = ""
+
+    def coordinates(self):
+        return {"x": [10 * i for i in range(self.points)]}
+
+    def simulate(self, key):
+        if self.note == "broken":
+            raise OSError("the [bold] instrument is broken")
+        start = jax.random.uniform(key)
+        y = start + self.slope * 10 * jnp.arange(self.points)
+        table = y[:, None] + jnp.asarray(self.offsets)
+        log = jnp.log(start + self.slope)
+        return {"y": y, "table": table, "high": start > 0.5, "count": self.points, "log": log}
+
+
+class Plain(eu.Experiment):
+    outputs: ClassVar = {"value": ()}
+    compiled = False
+
+    divisor: int = 1
+    pause: float = 0.0
+
+    def simulate(self, key):
+        time.sleep(self.pause)
+        if os.environ.get("FLAKY") == str(self.divisor):
+            raise RuntimeError("the disk hiccuped")
+        return {"value": float(jax.random.uniform(key)) / self.divisor}
+
+
+class Fussy(eu.Experiment):
+    """Raises while its compiled program runs."""
+
+    outputs: ClassVar = {"value": ()}
+
+    level: int = 0
+
+    def simulate(self, key):
+        def check(level):
+            if level == 2:
+                raise RuntimeError("not two")
+            return np.int32(level)
+
+        shape = jax.ShapeDtypeStruct((), np.int32)
+        return {"value": jax.pure_callback(check, shape, self.level, vmap_method="sequential")}
