@@ -102,8 +102,7 @@ def submit(
         | {name.replace("-", "_"): value for name, value in settings.options.items()},
     )
     try:
-        with submitit.helpers.clean_env():  # or an enclosing job's settings would leak in
-            jobs = executor.submit_array([_Task(work, n, settings.shards) for n in numbers])
+        jobs = executor.submit_array([_Task(work, n, settings.shards) for n in numbers])
     except submitit.core.utils.FailedJobError as error:
         raise ValueError(f"Slurm refused the jobs; check [slurm]. {str(error).strip()}") from None
     queued = {job.job_id: tags[number] for job, number in zip(jobs, numbers, strict=True)}

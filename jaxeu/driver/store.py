@@ -127,7 +127,8 @@ class Store:
 
     def record_failure(self, unit: Unit, error: Exception) -> None:
         """The log's first line is the short reason."""
-        reason = " ".join([str(error).partition("\n")[0], *getattr(error, "__notes__", [])[-1:]])
+        first_line = str(error).partition("\n")[0].removesuffix("Traceback (most recent call last):")
+        reason = " ".join([first_line, *getattr(error, "__notes__", [])[-1:]])
         text = f"{type(error).__name__}: {reason}\n\n{unit}\n"
         text += "".join(traceback.format_exception(error))
         with _draft(self.failure_log(unit), text.encode(errors="replace")) as draft:

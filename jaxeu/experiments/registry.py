@@ -41,7 +41,7 @@ def _imported(name: str) -> object:
             'Write "module:Class", for a module that is installed or beside the sweep file'
         ) from None
     if not hasattr(found, attribute):
-        known = (each for each in vars(found) if not each.startswith("_"))
+        known = (each for each, value in vars(found).items() if isinstance(value, type))
         raise ValueError(f"{path} has no {attribute!r}. {nearest(attribute, known)}")
     return getattr(found, attribute)
 

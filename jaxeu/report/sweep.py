@@ -17,8 +17,10 @@ from jaxeu.report.drawing import panels
 
 MAX_CURVES = 10
 MAX_PANELS = 24
-MAX_TICKS = 10
-LOG_SPAN = 30  # positive numbers that span more than this ratio get a logarithmic axis
+MAX_TICKS = 12
+# Positive numbers whose span lies between these get a logarithmic axis. On a wider one, values
+# that are as good as zero would squeeze the rest together.
+LOG_SPAN = 30, 1e16
 
 
 def save(results: xr.Dataset, name: str, along: str | None, heat_map: bool, file: Path) -> None:
@@ -51,6 +53,8 @@ def draw(results: xr.Dataset, name: str, along: str | None, heat_map: bool) -> F
     for spare in each[len(places) :]:
         spare.remove()
     each = each[: len(places)]
+    for axes in each[1:]:
+        axes.sharey(each[0])
     as_map = down is not None and (heat_map or values.sizes[down] > MAX_CURVES)
     norm = colors.LogNorm() if _logarithmic(mean) else colors.Normalize()
     norm.autoscale(np.ma.masked_invalid(mean.values.ravel()))
@@ -141,7 +145,8 @@ def _spreading(rising: np.ndarray) -> bool:
 def _logarithmic(values: Any) -> bool:
     known = np.asarray(values, float)
     known = known[~np.isnan(known)]
-    return bool(known.size and known.min() > 0 and known.max() > LOG_SPAN * known.min())
+    least, most = LOG_SPAN
+    return bool(known.size and 0 < least * known.min() < known.max() < most * known.min())
 
 
 def _numeric(labels: xr.DataArray) -> bool:
