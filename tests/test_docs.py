@@ -7,13 +7,17 @@ import pytest
 from commands import jaxeu_process
 
 import jaxeu as eu
+from jaxeu.driver.sweep import plan
+from jaxeu.driver.sweep_file import read
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def examples(page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.S))
+def examples(page, language="python"):
+    return "\n".join(
+        re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
+    )
 
 
 @pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
@@ -32,9 +36,14 @@ def test_links_lead_somewhere(page):
 
 def test_the_sweep_of_your_own_experiment(tmp_path):
     page = ROOT / "docs" / "own-experiments.md"
-    (settings,) = re.findall(r"```toml\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
     (tmp_path / "coins.py").write_text(examples(page))
-    (tmp_path / "coins.toml").write_text(settings)
+    (tmp_path / "coins.toml").write_text(examples(page, "toml"))
     assert jaxeu_process("sweep", tmp_path / "coins.toml", "--out", tmp_path / "out").wait() == 0
     epistemic = eu.load(tmp_path / "out").epistemic.mean("seed")
     assert (epistemic.sel(n=20) < epistemic.sel(n=0)).all()
+
+
+@pytest.mark.parametrize("name", ["sweeps.md", "clusters.md"])
+def test_the_sweep_files_are_valid(name, tmp_path):
+    (tmp_path / "sweep.toml").write_text(examples(ROOT / "docs" / name, "toml"))
+    assert plan(read(tmp_path / "sweep.toml")).seeds == 1000

@@ -55,7 +55,9 @@ def test_the_core_loads_only_jax_and_changes_no_setting():
         "eu.problems.amplitude(), eu.decompose(eu.Categorical(probs=[[1, 0], [0, 1]]))\n"
         "assert before.items() <= jax.config.values.items(); print(*sys.modules)"
     ).stdout.split()
-    others = set().union(*LAYERS.values()) - LAYERS["core"] - {"filelock", "scipy"}  # JAX loads them
+    others = (
+        set().union(*LAYERS.values()) - LAYERS["core"] - {"filelock", "scipy"}
+    )  # JAX loads them
     assert not others & set(loaded)
 
 

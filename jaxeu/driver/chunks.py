@@ -77,24 +77,29 @@ def averages(
     # Where replicates are never averaged, counts and truth values keep their type.
     averaged = type(jobs[0].experiment).replicates is not Experiment.replicates
 
+    # A task is several chunks, to spread Python's cost, but short beside a seed and beside the run.
+    span = width * max(1, min(16, replicates.min() // width, total // (32 * width)))
+
     def compute(first: int) -> tuple[int, np.ndarray, Arrays]:
-        lane, real = np.minimum(first + np.arange(width), total - 1), min(width, total - first)
+        real = min(span, total - first)
+        lane = np.minimum(first + np.arange(real + -real % width), total - 1)
         job = np.searchsorted(lanes, lane, "right") - 1
         row, replicate = np.divmod(lane - lanes[job], replicates[job])
         row += rows[job]
+        indices = (a.reshape(-1, width) for a in (job, seeds[row], replicate.astype(np.uint32)))
         with jax.enable_x64(x64):
-            results = call(job, seeds[row], replicate.astype(np.uint32))
-        if not isinstance(results, dict):
+            results = [jax.block_until_ready(each) for each in map(call, *indices)]
+        if not isinstance(results[0], dict):
             raise ValueError("simulate must return a dict, from each output's name to its value")
         starts = np.flatnonzero(np.diff(row[:real], prepend=-1))
-        sums = {name: np.asarray(values)[:real] for name, values in results.items()}
+        sums = {name: np.concatenate([r[name] for r in results])[:real] for name in results[0]}
         if averaged:
             sums = {name: np.add.reduceat(a, starts, dtype=np.float64) for name, a in sums.items()}
         return first + real, row[starts], sums
 
     current, done = 0, 0
     totals: Arrays = {}
-    for end, row, sums in in_order(compute, range(0, total, width), threads):
+    for end, row, sums in in_order(compute, range(0, total, span), threads):
         advance(end - done)
         done = end
         while current < len(jobs) and lanes[current] < end:
@@ -181,7 +186,7 @@ def in_order(function: Callable[[int], Any], tasks: range, threads: int) -> Iter
     try:
         for task in tasks:
             pending.append(pool.submit(function, task))
-            if len(pending) > 4 * threads:
+            if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -127,7 +127,9 @@ class Store:
 
     def record_failure(self, unit: Unit, error: Exception) -> None:
         """The log's first line is the short reason."""
-        first_line = str(error).partition("\n")[0].removesuffix("Traceback (most recent call last):")
+        first_line = (
+            str(error).partition("\n")[0].removesuffix("Traceback (most recent call last):")
+        )
         reason = " ".join([first_line, *getattr(error, "__notes__", [])[-1:]])
         text = f"{type(error).__name__}: {reason}\n\n{unit}\n"
         text += "".join(traceback.format_exception(error))

@@ -25,7 +25,9 @@ def test_curves_are_means_with_two_standard_errors(store):
     (axes,) = pictures.draw(eu.load(store).sel(x=10), "y", "slope", False).axes
     starts = [draw(seed) for seed in range(5)]
     line, _, (bars,) = axes.containers[0]
-    np.testing.assert_allclose(line.get_xydata(), [[s, np.mean(starts) + 10 * s] for s in (1, 2, 4)])
+    np.testing.assert_allclose(
+        line.get_xydata(), [[s, np.mean(starts) + 10 * s] for s in (1, 2, 4)]
+    )
     np.testing.assert_allclose(np.ptp(bars.get_segments()[0][:, 1]), 4 * np.std(starts) / 2)
     assert [text.get_text() for text in axes.get_legend().texts] == ["$\\a^$", "_b"]
 
