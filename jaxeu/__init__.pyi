@@ -17,6 +17,8 @@ from .core.linear import gradient_descent as gradient_descent
 from .core.linear import gradient_flow as gradient_flow
 from .core.quadrature import Grid as Grid
 from .core.schur import schur as schur
+from .core.value import value as value
+from .core.value import value_of_joint as value_of_joint
 from .driver.load import load as load
 from .driver.run import run as run
 from .experiments.base import Experiment as Experiment

@@ -71,3 +71,28 @@ def slopes(function, point, step=1e-6):
     moves = step * np.eye(point.size).reshape(-1, *point.shape)
     rises = [float(function(point + move)) - float(function(point - move)) for move in moves]
     return np.reshape(rises, point.shape) / (2 * step)
+
+
+def pair_value(weights, means, covariances):
+    """Gain and value under a mixture of bivariate normals over (Z, Y), when the latent is the
+    member: plain entropies, with the joint one on a dense grid in each member's own frame."""
+    weights, means, covariances = map(np.asarray, (weights, means, covariances))
+    marginal = [
+        normal_epistemic(means[:, i], covariances[:, i, i] ** 0.5, weights) for i in range(2)
+    ]
+    line = np.linspace(-7.5, 7.5, 1201)
+    white = np.stack(np.meshgrid(line, line), -1).reshape(-1, 2)
+    masses = np.exp(-(white**2).sum(1) / 2) * (line[1] - line[0]) ** 2 / (2 * np.pi)
+    factors = np.linalg.cholesky(covariances)
+    both = 0
+    for i, weight in enumerate(weights):
+        points = means[i] + white @ factors[i].T
+        logs = np.array(
+            [
+                -(((points - mean) @ np.linalg.inv(factor).T) ** 2).sum(1) / 2
+                - np.log(np.diag(factor)).sum()
+                for mean, factor in zip(means, factors, strict=True)
+            ]
+        )
+        both += weight * masses @ (logs[i] - np.logaddexp.reduce(logs + np.log(weights)[:, None]))
+    return marginal[0], marginal[0] + marginal[1] - both

@@ -170,3 +170,8 @@ def prefix_sizes(value: Any, rows: int, dtype: DTypeLike) -> tuple[Any, Any]:
     if sizes.ndim != 1:
         raise ValueError(f"sizes must be a list of integers, but has shape {sizes.shape}")
     return sizes, factor
+
+
+def per_query(result: jax.Array, queries: Numbers) -> jax.Array:
+    """Drop the queries' axis, the last, if the caller gave a single number."""
+    return result if array(queries, "queries").ndim else result[..., 0]

@@ -47,7 +47,8 @@ def decompose(
     """
     check_quadrature(quadrature)
     if not isinstance(law, Mixture):
-        law = Mixture(_members_first(law, axis), weights)
+        place = members_axis(law, axis, "law")
+        law = Mixture(jax.tree.map(lambda leaf: jnp.moveaxis(leaf, place, 0), law), weights)
     elif weights is not None or axis != 0:
         raise ValueError(
             "a Mixture carries its own weights and axis; pass its .components to choose others"
@@ -60,15 +61,16 @@ def check_quadrature(quadrature: object) -> None:
         raise ValueError(f"quadrature must be None or Grid(points, reach), but is {quadrature!r}")
 
 
-def _members_first(law: Law, axis: int) -> Law:
-    check_law(law, "law")
+def members_axis(law: Law, axis: int, name: str) -> int:
+    """``axis``, checked and counted from the left."""
+    check_law(law, name)
     shape = jax.tree.leaves(law)[0].shape
     if not -len(shape) <= axis < len(shape) or axis % len(shape) >= len(law.batch_shape):
         raise ValueError(
             f"axis={axis} is not an axis of members in a {type(law).__name__} of shape {shape}"
             + ("; the last axis holds the classes" if isinstance(law, Categorical) else "")
         )
-    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, axis, 0), law)
+    return axis % len(shape)
 
 
 @partial(jax.jit, static_argnums=1)
@@ -101,7 +103,10 @@ def split_normal(
 ) -> Uncertainty:
     """``decompose`` without its checks, for weights that may vary over the batch."""
     flat = (a.reshape(len(mean), -1) for a in jnp.broadcast_arrays(mean, std, weights))
-    epistemic = information(quadrature, *flat).reshape(mean.shape[1:])
+    if len(mean) == 1:  # nothing to disagree with; but NaN must still get through
+        epistemic = jnp.abs(0 * mean * std * weights)[0]
+    else:
+        epistemic = information(quadrature, *flat).reshape(mean.shape[1:])
     aleatoric = fold(jnp.add, weights * normal_entropy(std))
     return Uncertainty(aleatoric + epistemic, aleatoric, epistemic)
 

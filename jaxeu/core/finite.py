@@ -9,11 +9,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxeu.core import checks
-from jaxeu.core.checks import Numbers
+from jaxeu.core.checks import Numbers, per_query
 from jaxeu.core.decomposition import Uncertainty, decompose, split_categorical
 from jaxeu.core.laws import Categorical, Mixture
 from jaxeu.core.numerics import log_or
 from jaxeu.core.pytree import Pytree
+from jaxeu.core.value import Value, members_value
 
 
 class FiniteModel(Pytree):
@@ -51,8 +52,7 @@ class FiniteModel(Pytree):
 
     def predict(self, x: Numbers) -> Mixture:
         """The law of a new label at each input: ``[latents, queries, labels]``."""
-        law = Categorical._build(_values=self._at(x, "x"), _from_logits=False)
-        return Mixture._build(components=law, weights=self.weights)
+        return Mixture._build(components=self._law(x, "x"), weights=self.weights)
 
     def uncertainty(self, x: Numbers) -> Uncertainty:
         """The decomposition at each input, in nats: each part is ``[queries]``."""
@@ -68,6 +68,24 @@ class FiniteModel(Pytree):
         weights = jnp.exp(_normalised(self._log_weights[:, None] + running))
         probs = self._at(queries, "queries")[:, None]
         return split_categorical(probs, weights.reshape(weights.shape + (1,) * (probs.ndim - 3)))
+
+    def value(self, candidates: Numbers, targets: Numbers) -> Value:
+        """What a label at each candidate is worth to each target: ``[candidates, targets]``."""
+        pool = self._law(self._queries(candidates, "candidates"), "candidates")
+        aims = self._law(self._queries(targets, "targets"), "targets")
+        parts = members_value(pool, aims, self.weights, 0)
+        return Value(*(per_query(per_query(part.T, candidates).T, targets) for part in parts))
+
+    def _queries(self, value: Numbers, name: str, like: Any = None) -> Any:
+        """Checked inputs ``[n]``. They are floats, so that a wrong traced one can be NaN."""
+        given = checks.array(value, name)
+        if given.ndim > 1:
+            raise ValueError(f"{name} must be a list of inputs, but has shape {given.shape}")
+        _, factor = checks.indices(given, name, self.likelihood.shape[1], jnp.float32)
+        return (given * factor).reshape(-1)
+
+    def _law(self, x: Numbers, name: str) -> Categorical:
+        return Categorical._build(_values=self._at(x, name), _from_logits=False)
 
     def _at(self, x: Numbers, name: str) -> Array:
         inputs, factor = checks.indices(x, name, self.likelihood.shape[1], self.likelihood.dtype)

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxeu.core import checks
-from jaxeu.core.checks import Numbers
+from jaxeu.core.batching import in_slices
+from jaxeu.core.checks import Numbers, per_query
 from jaxeu.core.cholesky import amplification, trusted, whiten
 from jaxeu.core.decomposition import Uncertainty, check_quadrature, normal_entropy, split_normal
 from jaxeu.core.kernel_stack import KernelStack, points
@@ -19,6 +20,7 @@ from jaxeu.core.laws import Mixture, Normal
 from jaxeu.core.numerics import einsum, fold, log_or
 from jaxeu.core.pytree import Pytree
 from jaxeu.core.quadrature import Grid
+from jaxeu.core.value import PAIR_ENTRIES, Value, normal_value
 
 Latent = Literal["component", "function"]
 
@@ -50,6 +52,16 @@ class _Data(NamedTuple):
     counts: Float[Array, " n"]  # 1, or 0 if masked; a float, so that ``grad`` accepts a belief
     inverse: Float[Array, "components n n"]  # L⁻¹
     whitened: Whitened
+
+
+class Sites(NamedTuple):
+    """What each component believes about the function at some inputs."""
+
+    x: Float[Array, "q d"]
+    mean: Float[Array, "components q"]
+    variance: Float[Array, "components q"]
+    cross: Float[Array, "components n q"]  # L⁻¹ times the covariances with the data
+    amplified: Float[Array, " q"]
 
 
 class GPMixture(Pytree):
@@ -158,6 +170,17 @@ class GPMixture(Pytree):
         parts = belief._curve(queries, "queries", self._rows + sizes, quadrature)
         return Uncertainty(*((part.T * factor).T for part in parts))
 
+    def value(self, candidates: Numbers, targets: Numbers) -> Value:
+        """What a label at each candidate is worth to each target: ``[candidates, targets]``.
+
+        Under ``latent="function"`` a value equals EPIG, and is never negative. Under
+        ``"component"`` it can be: the label is then expected to raise the epistemic term.
+        """
+        aims = self._queries(targets, "targets")
+        pool = self._queries(candidates, "candidates", like=aims)
+        parts = trusted(*gp_value(self, pool, aims))
+        return Value(*(per_query(per_query(part.T, candidates).T, targets) for part in parts))
+
     def __repr__(self) -> str:
         sizes = f"{len(self._kernels)} components, {self._rows} rows"
         return f"<GPMixture: {sizes}, latent={self.latent!r}>"
@@ -181,10 +204,13 @@ class GPMixture(Pytree):
                 f"takes; use at most {most} rows, or fewer components"
             )
 
-    def _queries(self, value: Numbers, name: str) -> Any:
+    def _queries(self, value: Numbers, name: str, like: Any = None) -> Any:
+        """Checked inputs ``[n, d]``; of the same width and dtype as ``like``, if that is given."""
         # The factor's rounding is already made, so wider queries would add no accuracy.
-        dtype = self._dtype() if self._data else self._dtype(value)
-        return checks.finite(points(value, name, dtype, self._width), name, dtype)
+        dtype, width = self._dtype() if self._data else self._dtype(value), self._width
+        if like is not None:
+            dtype, width = like.dtype, like.shape[1]
+        return checks.finite(points(value, name, dtype, width), name, dtype)
 
     def _curve(self, x: Numbers, name: str, sizes: Array, quadrature: Grid | None) -> Uncertainty:
         check_quadrature(quadrature)
@@ -226,33 +252,39 @@ class GPMixture(Pytree):
     ) -> tuple[Uncertainty, Array]:
         """The uncertainty ``[sizes, queries]``, and how far each query magnifies rounding."""
         mean, variance, weights, amplified = self._moments(queries, data, cross, sizes)
+        return self._parts(mean, variance, weights, quadrature), amplified
+
+    def _parts(
+        self,
+        mean: Float[Array, "components cases queries"],
+        variance: Float[Array, "components #cases queries"],
+        weights: Float[Array, "components cases"],
+        quadrature: Grid | None = None,
+    ) -> Uncertainty:
+        """The uncertainty ``[cases, queries]``, from the function's moments."""
         weights, noise = weights[..., None], self._noises(mean.dtype)[:, None, None]
         parts = split_normal(mean, jnp.sqrt(variance + noise), weights, quadrature)
-        if self.latent == "function":
-            floor = fold(jnp.add, weights * normal_entropy(jnp.sqrt(noise)))
-            within = fold(jnp.add, weights * jnp.log1p(variance / noise) / 2)
-            parts = Uncertainty(
-                parts.total, jnp.broadcast_to(floor, within.shape), parts.epistemic + within
-            )
-        return parts, amplified
+        if self.latent == "component":
+            return parts
+        floor = fold(jnp.add, weights * normal_entropy(jnp.sqrt(noise)))
+        within = fold(jnp.add, weights * jnp.log1p(variance / noise) / 2)
+        return Uncertainty(
+            parts.total, jnp.broadcast_to(floor, within.shape), parts.epistemic + within
+        )
+
+    def _sites(self, x: Array) -> Sites:
+        data, cross = self._whiten(x)
+        mean, variance, _, amplified = self._moments(x, data, cross, jnp.array([self._rows]))
+        return Sites(x, mean[:, 0], variance[:, 0], cross, amplified)
+
+    def _covariance(self, a: Sites, b: Sites) -> Float[Array, "components a b"]:
+        return self._kernels.cross(a.x, b.x) - einsum("mna,mnb->mab", a.cross, b.cross)
 
     def _in_blocks(self, function: Callable[[Array], Any], queries: Array, sizes: int) -> Any:
         """``function(queries)``, a bounded number at a time; its results end in their axis."""
-        block = max(1, BLOCK_ENTRIES // (len(self._kernels) * max(self._rows, sizes, 1)))
-        blocks = -(-len(queries) // block)
-        if blocks <= 1:
-            return function(queries)
-        padded = jnp.pad(queries, ((0, -len(queries) % blocks), (0, 0)), "edge")
-        results = jax.lax.map(function, padded.reshape(blocks, -1, queries.shape[1]))
-        return jax.tree.map(
-            lambda a: jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], -1)[..., : len(queries)],
-            results,
-        )
-
-
-def per_query(result: Array, queries: Numbers) -> Array:
-    """Drop the queries' axis if the caller gave a single number."""
-    return result if checks.array(queries, "queries").ndim else result[..., 0]
+        most = BLOCK_ENTRIES // (len(self._kernels) * max(self._rows, sizes, 1))
+        results = in_slices(lambda some: jax.tree.map(jnp.transpose, function(some)), queries, most)
+        return jax.tree.map(jnp.transpose, results)
 
 
 @jax.jit
@@ -271,10 +303,9 @@ def _factorise(model: GPMixture, x: Array, y: Array, counts: Array) -> tuple[_Da
 @jax.jit
 def _predict(model: GPMixture, queries: Array) -> tuple[Normal, Array]:
     def block(queries: Array) -> tuple[Normal, Array]:
-        everything = jnp.array([model._rows])
-        mean, variance, _, amplified = model._moments(queries, *model._whiten(queries), everything)
-        std = jnp.sqrt(variance[:, 0] + model._noises(mean.dtype)[:, None])
-        return Normal._build(mean=mean[:, 0], std=std), amplified
+        sites = model._sites(queries)
+        std = jnp.sqrt(sites.variance + model._noises(queries.dtype)[:, None])
+        return Normal._build(mean=sites.mean, std=std), sites.amplified
 
     return model._in_blocks(block, queries, 1)
 
@@ -287,3 +318,28 @@ def _curve(
         return model._split(queries, *model._whiten(queries), sizes, quadrature)
 
     return model._in_blocks(block, queries, len(sizes))
+
+
+@jax.jit
+def gp_value(model: GPMixture, candidates: Array, targets: Array) -> tuple[Value, Array]:
+    aims = model._sites(targets)
+    noise, weights = model._noises(targets.dtype)[:, None], model.weights.astype(targets.dtype)
+    spread = aims.variance + noise
+
+    def block(candidates: Array) -> tuple[Array, Array, Array]:
+        pool = model._sites(candidates)
+        std = jnp.sqrt(pool.variance + noise)
+        pull = model._covariance(pool, aims) / std[..., None]
+        rest = jnp.maximum(aims.variance[:, None] - pull * pull, 0) + noise[..., None]
+        given = pull, jnp.sqrt(rest)
+        gain, worth = normal_value(pool.mean, std, aims.mean, jnp.sqrt(spread), given, weights)
+        if model.latent == "function":
+            gain += einsum("m,mc->c", weights, jnp.log1p(pool.variance / noise)) / 2
+            worth += einsum("m,mct->ct", weights, jnp.log1p(pull * pull / rest)) / 2
+            worth = jnp.maximum(worth, 0)
+        pair = (aims.amplified * spread[:, None] / rest).max((0, 2), initial=1)
+        return gain, worth, jnp.maximum(pool.amplified, pair)
+
+    most = PAIR_ENTRIES // (len(weights) * max(len(targets), model._rows, 1))
+    gain, worth, amplified = in_slices(block, candidates, most)
+    return Value.of(gain, worth), amplified

@@ -1,18 +1,18 @@
-"""The paper's three priors over Gaussian processes, with inputs uniform on an interval."""
+"""The paper's three priors over Gaussian processes and one more, with inputs uniform on an interval."""
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxeu.core import checks
-from jaxeu.core.checks import Numbers
+from jaxeu.core.checks import Numbers, per_query
 from jaxeu.core.cholesky import crowding, trusted, whiten
 from jaxeu.core.decomposition import Uncertainty, check_quadrature
-from jaxeu.core.gp import GPMixture, Latent, Whitened, per_query
+from jaxeu.core.gp import GPMixture, Latent, Whitened
 from jaxeu.core.kernel_stack import KernelStack, points
 from jaxeu.core.kernels import Covariance, Ramp, Scaled, SquaredExponential
 from jaxeu.core.numerics import einsum
@@ -170,3 +170,36 @@ def lengthscale(
     """Components that draws tell apart, but that predict alike far from the data."""
     kernels = [SquaredExponential(each) for each in _each(lengthscales, "lengthscales")]
     return GPProblem(kernels, noise_variance, radius, latent)
+
+
+class _TwoRamps(NamedTuple):
+    left: Ramp
+    right: Ramp
+
+    def __call__(self, x: Array) -> Array:
+        return jnp.where(x[0] < 0, self.left(x), self.right(x))
+
+
+def two_sided(
+    right: Numbers = (0.0, 0.5),
+    left: Numbers = (0.0, 3.0),
+    *,
+    noise_variance: Numbers = 0.04,
+    radius: Numbers = 3.0,
+    latent: Latent = "component",
+) -> GPProblem:
+    """``amplitude`` with a slope for each side of the support: a component for every pair.
+
+    The left side says most about the component, and nothing about a target on the right.
+
+    >>> worth = two_sided().value([-8.0, 5.0], 5.0)
+    >>> print(*(f"{abs(nats):.2f}" for nats in (*worth.gain, *worth.value)))
+    0.50 0.09 0.00 0.09
+    """
+    base = SquaredExponential()
+    kernels = [
+        Scaled(base, _TwoRamps(Ramp(leftwards, radius), Ramp(rightwards, radius)))
+        for rightwards in _each(right, "right")
+        for leftwards in _each(left, "left")
+    ]
+    return GPProblem(kernels, noise_variance, radius, latent, on_support=base)

@@ -59,7 +59,11 @@ def mutual_information(joint: Numbers) -> Float[Array, " *batch"]:
     >>> print(f"{mutual_information([[0.5, 0.0], [0.0, 0.5]]):.4f}")
     0.6931
     """
-    table = checks.probabilities(joint, "joint", (-2, -1))
+    return table_information(checks.probabilities(joint, "joint", (-2, -1)))
+
+
+def table_information(table: Float[Array, "*batch a b"]) -> Float[Array, " *batch"]:
+    """``mutual_information`` without its checks."""
     a, b = table.sum(-1, keepdims=True), table.sum(-2, keepdims=True)
     return divergence(table, a * b, log_or(table, 0) - log_or(a, 0) - log_or(b, 0)).sum((-2, -1))
 

@@ -35,7 +35,8 @@ EVEN_PHASE = 0.9  # the most that two members' log densities may part by in one 
 EVEN_NODES = 112  # panels are cheaper than more even nodes than this
 BLOCK = 2**15  # members × mixtures integrated at once
 
-_LEGENDRE_NODES, _LEGENDRE_WEIGHTS = np.polynomial.legendre.leggauss(ORDER)
+# Nodes on [−1, 0], and weights that sum to 1: each [ORDER, 1].
+LEGENDRE = ((np.array(np.polynomial.legendre.leggauss(ORDER)) - [[1], [0]]) / 2)[..., None]
 
 Members = Float[Array, "members mixtures"]
 
@@ -55,7 +56,7 @@ class Grid:
         checks.scalar(checks.positive(self.reach, "reach"), "reach")
 
 
-class _Panel(NamedTuple):
+class Panel(NamedTuple):
     """The stretch of the line that is ``width`` long and ends at ``anchor + right``."""
 
     anchor: Float[Array, " mixtures"]
@@ -78,25 +79,27 @@ def _even_step(centred: Members, std: Members) -> Float[Array, " mixtures"]:
     return narrowest * jnp.minimum(EVEN_STEP, EVEN_PHASE / spread)
 
 
-def _march(panel: _Panel, mean: Members, std: Members) -> _Panel:
+def march(
+    panel: Panel, mean: Members, std: Members, widest: float = PANEL_WIDTH, reach: float = REACH
+) -> Panel:
     """The widest next panel that every member not yet passed allows."""
     past = (panel.anchor - mean) + panel.right
-    ahead = past < REACH * std
-    allowed = jnp.where(ahead, jnp.maximum(PANEL_WIDTH * std, -REACH * std - past), jnp.inf)
+    ahead = past < reach * std
+    allowed = jnp.where(ahead, jnp.maximum(widest * std, -reach * std - past), jnp.inf)
     width = fold(jnp.minimum, allowed)
     anchor = fold(jnp.maximum, jnp.where(allowed == width, mean, -jnp.inf))
     # After a leap, rounding may have tied several members; from the new anchor they differ.
     left = (panel.anchor - anchor) + panel.right
-    ends = jnp.maximum(left + PANEL_WIDTH * std, (mean - anchor) - REACH * std)
+    ends = jnp.maximum(left + widest * std, (mean - anchor) - reach * std)
     right = fold(jnp.minimum, jnp.where(ahead, ends, jnp.inf))
-    return _choose(width < jnp.inf, _Panel(anchor, right, right - left), _finished(panel))
+    return _choose(width < jnp.inf, Panel(anchor, right, right - left), _finished(panel))
 
 
-def _finished(panel: _Panel) -> _Panel:
+def _finished(panel: Panel) -> Panel:
     return panel._replace(width=jnp.zeros_like(panel.width))
 
 
-def _choose(which: Bool[Array, " mixtures"], yes: _Panel, no: _Panel) -> _Panel:
+def _choose(which: Bool[Array, " mixtures"], yes: Panel, no: Panel) -> Panel:
     return jax.tree.map(partial(jnp.where, which), yes, no)
 
 
@@ -123,20 +126,20 @@ def _integrate(
     # No member can hold the march up for longer than it takes to reach and cross it.
     most_panels = len(mean) * (math.ceil(2 * REACH / PANEL_WIDTH) + 3)
 
-    def after(panel: _Panel, done: Array) -> _Panel:
-        evenly = _Panel(origin, start + (done + 1) * ORDER * step, ORDER * step)
+    def after(panel: Panel, done: Array) -> Panel:
+        evenly = Panel(origin, start + (done + 1) * ORDER * step, ORDER * step)
         going = valid & jnp.where(even, done * ORDER < points, done < most_panels)
-        return _choose(going, _choose(even, evenly, _march(panel, mean, std)), _finished(panel))
+        return _choose(going, _choose(even, evenly, march(panel, mean, std)), _finished(panel))
 
     unit = fold(jnp.minimum, std)
     log_height = vector_log(unit / std)[:, None]
     inverse_std = (1 / std)[:, None]
     ranks = np.arange(ORDER, dtype=dtype)[:, None]
-    legendre = (np.array([_LEGENDRE_NODES - 1, _LEGENDRE_WEIGHTS], dtype) / 2)[..., None]
+    legendre = LEGENDRE.astype(dtype)
     from_right = jnp.where(even, ranks / ORDER - 1, legendre[0])
     shares = jnp.where(even, 1 / ORDER, legendre[1]) / unit
 
-    def add_panel(state: tuple[Array, _Panel, Array]) -> tuple[Array, _Panel, Array]:
+    def add_panel(state: tuple[Array, Panel, Array]) -> tuple[Array, Panel, Array]:
         # The panel is made a turn ahead, or XLA would make it again for every node.
         done, panel, sums = state
         nodes = panel.right + panel.width * from_right
@@ -157,7 +160,7 @@ def _integrate(
         return done + 1, after(panel, done + 1), sums + masses * terms
 
     zero = jnp.zeros((), dtype)
-    first = after(_Panel(origin, start, span), zero)
+    first = after(Panel(origin, start, span), zero)
     sums = jnp.zeros((3 * len(mean) if with_slopes else 1, ORDER, len(origin)), dtype)
     *_, sums = jax.lax.while_loop(
         lambda state: (valid & (state[1].width != 0)).any(), add_panel, (zero, first, sums)
@@ -165,7 +168,7 @@ def _integrate(
     return sums.sum(1) * jnp.where(valid, 1 / math.sqrt(2 * math.pi), jnp.nan).astype(dtype)
 
 
-def _over_mixtures(integrate: Callable[..., Array]) -> Callable[..., Array]:
+def over_mixtures(integrate: Callable[..., Array]) -> Callable[..., Array]:
     """Run ``integrate`` on bounded blocks of the last axis, and let ``vmap`` lengthen that axis.
 
     A plain ``vmap`` would put its axis first, where a CPU cannot vectorise along it.
@@ -199,7 +202,7 @@ def information(
     grid: Grid | None, mean: Members, std: Members, weights: Members
 ) -> Float[Array, " mixtures"]:
     """Σ w KL(member ‖ mixture) in nats, for weights that sum to 1."""
-    return _over_mixtures(partial(_integrate, grid, False))(mean, std, weights)[0]
+    return over_mixtures(partial(_integrate, grid, False))(mean, std, weights)[0]
 
 
 @information.defjvp
@@ -209,6 +212,6 @@ def _information_jvp(
     # Reverse mode cannot go back through a while loop, so the loop integrates the slopes too.
     weights = primals[2]
     d_mean, d_std, d_weights = tangents
-    kl, by_mean, by_std = jnp.split(_over_mixtures(partial(_integrate, grid, True))(*primals), 3)
+    kl, by_mean, by_std = jnp.split(over_mixtures(partial(_integrate, grid, True))(*primals), 3)
     change = weights * (by_mean * d_mean + by_std * d_std) + kl * d_weights
     return (weights * kl).sum(0), change.sum(0)

@@ -28,3 +28,47 @@ def test_nan_under_a_trace_rejects_nothing():
     test = jax.jit(eu.falsify)(np.r_[np.nan, np.full(999, 0.6)], np.zeros(1000))
     assert np.isnan(test.statistic)
     assert not test.reject
+
+
+def bet(early, late):
+    return eu.falsify(early, late, bound=1, method="betting")
+
+
+def test_betting_needs_few_contexts_on_the_output_scale_prior():
+    problem = eu.problems.output_scale()
+
+    def contexts_used(key):
+        keys = jax.random.split(key, 400)
+        terms = jax.vmap(lambda key: problem.sample_curve(key, 8.0, [2, 24]).epistemic)(keys)
+        return eu.falsify(*terms.T, method="betting").contexts_used
+
+    used = jax.lax.map(contexts_used, jax.random.split(jax.random.key(0), 101))
+    assert np.median(used) <= 120
+    assert used.max() < 400
+
+
+@pytest.mark.parametrize("rare", [0.5, 0.1, 0.02, 0.002])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_betting_keeps_its_level_when_checked_after_every_context(rare, sign):
+    """The falls have mean zero. The hardest are many small falls, against a rare, whole rise."""
+    trials = 4000
+    draws = np.random.default_rng(0).random((trials, 3000), np.float32)
+    falls = sign * np.where(draws < rare, -1, np.float32(rare / (1 - rare)))
+    share = jax.vmap(bet)(np.maximum(falls, 0), np.maximum(-falls, 0)).reject.mean()
+    assert share <= 0.05 + 3 * np.sqrt(0.05 * 0.95 / trials)
+
+
+def test_a_rejection_stands_whatever_comes_later():
+    early = np.r_[np.ones(9), np.zeros(50)]
+    test = bet(early, 1 - early)
+    assert (test.reject, test.contexts_used) == (True, 5)
+    assert test.statistic == pytest.approx(5 * np.log(1.9))
+    assert "Rejected after 5" in str(test)
+    assert "Not rejected after 4 contexts. That certifies nothing" in str(bet([1] * 4, [0] * 4))
+
+
+def test_betting_refuses_unpaired_terms_and_traced_nan():
+    with pytest.raises(ValueError, match="early has 2 and late has 1"):
+        bet([0, 0], [0])
+    test = jax.jit(bet)(np.r_[np.ones(20), np.nan], np.zeros(21))
+    assert (test.reject, np.isnan(test.statistic), test.contexts_used) == (False, True, 21)

@@ -1,0 +1,155 @@
+"""What one observation is worth to one target (Theorem 4), from a joint table or from members."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxeu.core import checks
+from jaxeu.core.batching import in_slices
+from jaxeu.core.checks import Numbers
+from jaxeu.core.decomposition import members_axis, split_categorical, split_normal
+from jaxeu.core.information import table_information
+from jaxeu.core.laws import Categorical, Law, Mixture
+from jaxeu.core.numerics import divergence, einsum, log_or
+from jaxeu.core.pair_quadrature import Pairs, fall
+
+TABLE_ENTRIES = 2**21  # of the joint tables held at once
+PAIR_ENTRIES = 2**20  # members × candidates × targets held at once
+
+
+class Value(NamedTuple):
+    """In nats, for a latent J, an observation Z and a target's label Y."""
+
+    gain: Array  # I(J; Z): BALD's score
+    redundancy: Array  # I(J; Z | Y)
+    value: Array  # their difference: the expected fall in the epistemic term at the target
+
+    @classmethod
+    def of(cls, gain: Float[Array, " candidates"], value: Array) -> "Value":
+        # The redundancy is never negative, but rounding could make it seem so.
+        value = jnp.where(value > gain[:, None], gain[:, None], value)
+        gain = gain[:, None] + 0 * value
+        return cls(gain, gain - value, value)
+
+
+def value_of_joint(joint: Numbers) -> Value:
+    """The worth of an observation, from probabilities ``joint[..., latent, observation, target]``.
+
+    A sensor that reports the latent XOR the target creates epistemic uncertainty:
+
+    >>> xor = [[[0.25, 0], [0, 0.25]], [[0, 0.25], [0.25, 0]]]
+    >>> print(f"{value_of_joint(xor).value:.4f}")
+    -0.6931
+    """
+    table = checks.probabilities(joint, "joint", (-3, -2, -1))
+    gain = table_information(table.sum(-1))
+    chances = table.sum((-3, -2))
+    given = jnp.moveaxis(table, -1, -3) / jnp.where(chances == 0, 1, chances)[..., None, None]
+    redundancy = (chances * table_information(given)).sum(-1)
+    return Value(gain, redundancy, gain - redundancy)
+
+
+def value(candidates: Law, targets: Law, weights: Numbers | None = None, axis: int = 0) -> Value:
+    """What a label at each candidate is worth to each target: every part is ``[candidates, targets]``.
+
+    The members are taken as the posterior over the latent, and labels as independent given a
+    member. ``gain`` is then BALD, and ``value`` is EPIG, which is never negative.
+
+    Args:
+        candidates: the members' laws at the candidates, of batch shape ``[members, inputs]``.
+        targets: the same members' laws, in the same order, at the targets.
+        weights: one a member, normalised for you; equal by default.
+        axis: the members' axis in both, counted as in ``decompose``.
+
+    >>> law = Categorical(probs=[[[0.9, 0.1]], [[0.1, 0.9]]])
+    >>> print(*(f"{part[0, 0]:.4f}" for part in value(law, law)))
+    0.3681 0.1463 0.2218
+    """
+    for name, law in ("candidates", candidates), ("targets", targets):
+        if isinstance(law, Mixture):
+            raise ValueError(
+                f"{name} is a Mixture, which has lost the covariance between inputs; "
+                "use belief.value(candidates, targets)"
+            )
+        place = members_axis(law, axis, name)
+        if len(law.batch_shape) != 2 or not law.batch_shape[place]:
+            raise ValueError(
+                f"{name} needs the batch shape [members, inputs], but has {law.batch_shape}"
+            )
+    if type(candidates) is not type(targets):
+        raise ValueError("candidates and targets must be both Categorical or both Normal")
+    members, others = candidates.batch_shape[place], targets.batch_shape[place]
+    if members != others:
+        raise ValueError(
+            f"candidates has {members} members on axis {axis}, and targets has {others}; "
+            "give the same members, in the same order"
+        )
+    dtype = checks.float_dtype(*jax.tree.leaves((candidates, targets)))
+    return members_value(candidates, targets, checks.weights(weights, members, dtype), place)
+
+
+@partial(jax.jit, static_argnums=3)
+def members_value(candidates: Law, targets: Law, weights: Array, axis: int) -> Value:
+    """``value`` without its checks. The pool is read a slice at a time, and never copied whole."""
+
+    def members_first(law: Law) -> Law:
+        return jax.tree.map(lambda leaf: leaf.swapaxes(0, axis).astype(weights.dtype), law)
+
+    aims = members_first(targets)
+
+    def block(pool: Law) -> tuple[Array, Array]:
+        pool = members_first(pool)
+        if isinstance(pool, Categorical) and isinstance(aims, Categorical):
+            gain = split_categorical(pool.probs, weights[:, None]).epistemic
+            return gain, shared_information(pool.probs, aims.probs, weights)
+        assert not isinstance(pool, Categorical) and not isinstance(aims, Categorical)
+        gain, worth = normal_value(pool.mean, pool.std, aims.mean, aims.std, None, weights)
+        return gain, jnp.maximum(worth, 0)
+
+    if isinstance(candidates, Categorical) and isinstance(aims, Categorical):
+        classes = candidates.logits.shape[-1]
+        size = TABLE_ENTRIES // (classes * max(len(weights), aims.logits[0].size))
+    else:
+        size = PAIR_ENTRIES // max(1, len(weights) * aims.batch_shape[1])
+    return Value.of(*in_slices(block, candidates, size, 1 - axis))
+
+
+def shared_information(
+    pool: Float[Array, "members candidates a"],
+    aims: Float[Array, "members targets b"],
+    weights: Float[Array, " members"],
+) -> Float[Array, "candidates targets"]:
+    """I(Z; Y) for labels that are independent given the member."""
+    # Classes go before inputs, so that the sums run over whole rows.
+    pool, aims = pool.swapaxes(1, 2), aims.swapaxes(1, 2)
+    joint = einsum("mac,mbt->acbt", weights[:, None, None] * pool, aims)
+    z, y = einsum("m,mac->ac", weights, pool)[..., None, None], einsum("m,mbt->bt", weights, aims)
+    return divergence(joint, z * y, log_or(joint, 0) - log_or(z, 0) - log_or(y, 0)).sum((0, 2))
+
+
+def normal_value(
+    mean: Float[Array, "members candidates"],
+    std: Float[Array, "members candidates"],
+    target_mean: Float[Array, "members targets"],
+    target_std: Float[Array, "members targets"],
+    given: tuple[Array, Array] | None,
+    weights: Float[Array, " members"],
+) -> tuple[Float[Array, " candidates"], Float[Array, "candidates targets"]]:
+    """Gain and value, when the latent is the member.
+
+    ``given`` holds ``pull`` and ``rest`` as in ``Pairs``, unless the labels are independent.
+    """
+    gain = split_normal(mean, std, weights[:, None], None).epistemic
+    before = split_normal(target_mean, target_std, weights[:, None], None).epistemic
+    centred = (target_mean - jax.lax.stop_gradient(target_mean.min(0)))[:, None]
+    pull, rest = given or (jnp.zeros_like(centred), target_std[:, None])
+    fields = mean[..., None], std[..., None], centred, pull, rest, weights[:, None, None]
+    shape = mean.shape[1], target_mean.shape[1]
+    if len(weights) == 1 or 0 in shape:
+        return gain, 0 * gain[:, None] * before
+    pairs = Pairs(*(a.reshape(len(weights), -1) for a in jnp.broadcast_arrays(*fields)))
+    worth = fall(given is not None, jnp.broadcast_to(before, shape).ravel(), pairs)
+    return gain, worth.reshape(shape)
