@@ -15,8 +15,12 @@ from .core.laws import Mixture as Mixture
 from .core.laws import Normal as Normal
 from .core.linear import gradient_descent as gradient_descent
 from .core.linear import gradient_flow as gradient_flow
+from .core.mechanisms import Draws as Draws
+from .core.mechanisms import Probes as Probes
 from .core.quadrature import Grid as Grid
 from .core.schur import schur as schur
+from .core.selection import choose as choose
+from .core.trichotomy import trichotomy as trichotomy
 from .core.value import value as value
 from .core.value import value_of_joint as value_of_joint
 from .driver.load import load as load
@@ -24,3 +28,4 @@ from .driver.run import run as run
 from .experiments.base import Experiment as Experiment
 from .learners.ensemble import MLP as MLP
 from .learners.ensemble import train_ensemble as train_ensemble
+from .report.stack import plot_trichotomy as plot_trichotomy

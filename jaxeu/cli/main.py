@@ -31,7 +31,7 @@ def reproduce(
         typer.Option(
             metavar="NAME",
             help="Run just this experiment; may be repeated. One of exchange_rates, "
-            "strict_increase, falsification, collapse, inflation.",
+            "strict_increase, falsification, collapse, inflation, trichotomy, acquisition.",
         ),
     ] = None,
     seeds: Annotated[int, typer.Option(metavar="N", help="Seeds for each run.")] = 10,

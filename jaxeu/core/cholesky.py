@@ -91,9 +91,17 @@ def amplification(gram: Float[Array, "*batch n n"], inverse: Float[Array, "*batc
     carries their ratio times the error. The errors of correlated rows also add up.
     """
     variances = jnp.diagonal(gram, axis1=-2, axis2=-1)
-    scales = jax.lax.rsqrt(variances)
-    neighbours = scales * jnp.sum(jnp.abs(gram) * scales[..., None], axis=-2)
-    each = variances * jnp.sum(inverse * inverse, axis=-2) * crowding(neighbours)
+    return _crowded(gram, variances * jnp.sum(inverse * inverse, axis=-2))
+
+
+def worst_amplification(factor: Array, gram: Array, ratios: Float[Array, "*batch n"]) -> Array:
+    """A bound on ``amplification`` that needs no inverse, from each variance over the noise."""
+    return _crowded(gram, ratios + 0 * jnp.diagonal(factor, axis1=-2, axis2=-1))
+
+
+def _crowded(gram: Array, ratios: Array) -> Array:
+    scales = jax.lax.rsqrt(jnp.diagonal(gram, axis1=-2, axis2=-1))
+    each = ratios * crowding(scales * jnp.sum(jnp.abs(gram) * scales[..., None], axis=-2))
     return jnp.where(jnp.isnan(each), jnp.inf, each).max(initial=1)
 
 

@@ -63,6 +63,9 @@ class Sites(NamedTuple):
     cross: Float[Array, "components n q"]  # L⁻¹ times the covariances with the data
     amplified: Float[Array, " q"]
 
+    def take(self, which: Array) -> "Sites":
+        return Sites(self.x[which], *(each[..., which] for each in self[1:]))
+
 
 class GPMixture(Pytree):
     """A belief over zero-mean Gaussian processes, observed with Gaussian noise.
@@ -252,25 +255,14 @@ class GPMixture(Pytree):
     ) -> tuple[Uncertainty, Array]:
         """The uncertainty ``[sizes, queries]``, and how far each query magnifies rounding."""
         mean, variance, weights, amplified = self._moments(queries, data, cross, sizes)
-        return self._parts(mean, variance, weights, quadrature), amplified
-
-    def _parts(
-        self,
-        mean: Float[Array, "components cases queries"],
-        variance: Float[Array, "components #cases queries"],
-        weights: Float[Array, "components cases"],
-        quadrature: Grid | None = None,
-    ) -> Uncertainty:
-        """The uncertainty ``[cases, queries]``, from the function's moments."""
         weights, noise = weights[..., None], self._noises(mean.dtype)[:, None, None]
         parts = split_normal(mean, jnp.sqrt(variance + noise), weights, quadrature)
         if self.latent == "component":
-            return parts
+            return parts, amplified
         floor = fold(jnp.add, weights * normal_entropy(jnp.sqrt(noise)))
         within = fold(jnp.add, weights * jnp.log1p(variance / noise) / 2)
-        return Uncertainty(
-            parts.total, jnp.broadcast_to(floor, within.shape), parts.epistemic + within
-        )
+        floor = jnp.broadcast_to(floor, within.shape)
+        return Uncertainty(parts.total, floor, parts.epistemic + within), amplified
 
     def _sites(self, x: Array) -> Sites:
         data, cross = self._whiten(x)

@@ -1,8 +1,8 @@
-"""The paper's three priors over Gaussian processes and one more, with inputs uniform on an interval."""
+"""Ready-made priors over Gaussian processes, with inputs uniform on an interval."""
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -172,12 +172,8 @@ def lengthscale(
     return GPProblem(kernels, noise_variance, radius, latent)
 
 
-class _TwoRamps(NamedTuple):
-    left: Ramp
-    right: Ramp
-
-    def __call__(self, x: Array) -> Array:
-        return jnp.where(x[0] < 0, self.left(x), self.right(x))
+def _by_side(left: Ramp, right: Ramp, x: Array) -> Array:
+    return jnp.where(x[0] < 0, left(x), right(x))
 
 
 def two_sided(
@@ -198,7 +194,9 @@ def two_sided(
     """
     base = SquaredExponential()
     kernels = [
-        Scaled(base, _TwoRamps(Ramp(leftwards, radius), Ramp(rightwards, radius)))
+        Scaled(
+            base, jax.tree_util.Partial(_by_side, Ramp(leftwards, radius), Ramp(rightwards, radius))
+        )
         for rightwards in _each(right, "right")
         for leftwards in _each(left, "left")
     ]

@@ -75,3 +75,10 @@ def divergence(p: Array, m: Array, log_ratio: Array) -> Array:
     u = t * t
     direct = jnp.maximum(p * log_ratio - (p - m), 0)
     return jnp.where(near, total * u * (1 + (1 + t) * t * _atanh_tail(u, 6)), direct)
+
+
+def evenly_chosen(key: Array, chances: Float[Array, " n"], count: int) -> Array:
+    """``count`` indices, each as often as its chance says, to within one."""
+    ends = jnp.cumsum(chances)
+    places = (jnp.arange(count) + jax.random.uniform(key, (), chances.dtype, 0.01, 0.99)) / count
+    return jnp.searchsorted(ends, places * ends[-1])

@@ -71,7 +71,7 @@ def _panel_sum(panel: Panel, before: Array, pairs: Pairs) -> tuple[Array, Array]
     mass = fold(jnp.add, masses)
     empty = mass < jnp.finfo(mass.dtype).tiny ** 0.5
     posterior = jnp.where(empty, weights, masses / jnp.where(empty, 1, mass))
-    # A member with no weight left is moved aside, where it would only slow the quadrature.
+    # Far past its reach a member has no weight, and is held near, where it costs no more nodes.
     given = target_mean + pull * jnp.clip(u, -2 * REACH, 2 * REACH), rest, posterior
     flat = (a.reshape(len(mean), -1) for a in jnp.broadcast_arrays(*given))
     after = information(None, *flat).reshape(mass.shape)
@@ -82,7 +82,7 @@ def _panel_sum(panel: Panel, before: Array, pairs: Pairs) -> tuple[Array, Array]
 def _integrate(correlated: bool, with_slopes: bool, before: Array, *fields: Members) -> Array:
     """The fall as one row, followed by its slope in each row of ``Pairs`` if asked."""
     pairs = Pairs(*fields)
-    valid = fold(jnp.add, sum(fields) * 0) == 0
+    valid = fold(jnp.add, jnp.concatenate(fields) * 0) == 0
     centres, widths = _features(pairs, correlated)
     most_panels = len(centres) * (math.ceil(2 * REACH / PANEL_WIDTH) + 3)
 

@@ -1,7 +1,7 @@
 """What one observation is worth to one target (Theorem 4), from a joint table or from members."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -53,7 +53,7 @@ def value_of_joint(joint: Numbers) -> Value:
 
 
 def value(candidates: Law, targets: Law, weights: Numbers | None = None, axis: int = 0) -> Value:
-    """What a label at each candidate is worth to each target: every part is ``[candidates, targets]``.
+    """What a label at each candidate is worth to each target: ``[candidates, targets]``.
 
     The members are taken as the posterior over the latent, and labels as independent given a
     member. ``gain`` is then BALD, and ``value`` is EPIG, which is never negative.
@@ -95,21 +95,20 @@ def value(candidates: Law, targets: Law, weights: Numbers | None = None, axis: i
 def members_value(candidates: Law, targets: Law, weights: Array, axis: int) -> Value:
     """``value`` without its checks. The pool is read a slice at a time, and never copied whole."""
 
-    def members_first(law: Law) -> Law:
+    def members_first(law: Law) -> Any:
         return jax.tree.map(lambda leaf: leaf.swapaxes(0, axis).astype(weights.dtype), law)
 
     aims = members_first(targets)
 
-    def block(pool: Law) -> tuple[Array, Array]:
-        pool = members_first(pool)
-        if isinstance(pool, Categorical) and isinstance(aims, Categorical):
+    def block(inputs: Law) -> tuple[Array, Array]:
+        pool = members_first(inputs)
+        if isinstance(pool, Categorical):
             gain = split_categorical(pool.probs, weights[:, None]).epistemic
             return gain, shared_information(pool.probs, aims.probs, weights)
-        assert not isinstance(pool, Categorical) and not isinstance(aims, Categorical)
         gain, worth = normal_value(pool.mean, pool.std, aims.mean, aims.std, None, weights)
         return gain, jnp.maximum(worth, 0)
 
-    if isinstance(candidates, Categorical) and isinstance(aims, Categorical):
+    if isinstance(candidates, Categorical):
         classes = candidates.logits.shape[-1]
         size = TABLE_ENTRIES // (classes * max(len(weights), aims.logits[0].size))
     else:
@@ -142,8 +141,8 @@ def normal_value(
 
     ``given`` holds ``pull`` and ``rest`` as in ``Pairs``, unless the labels are independent.
     """
-    gain = split_normal(mean, std, weights[:, None], None).epistemic
-    before = split_normal(target_mean, target_std, weights[:, None], None).epistemic
+    together = jnp.hstack([mean, target_mean]), jnp.hstack([std, target_std]), weights[:, None]
+    gain, before = jnp.split(split_normal(*together, None).epistemic, [mean.shape[1]])
     centred = (target_mean - jax.lax.stop_gradient(target_mean.min(0)))[:, None]
     pull, rest = given or (jnp.zeros_like(centred), target_std[:, None])
     fields = mean[..., None], std[..., None], centred, pull, rest, weights[:, None, None]

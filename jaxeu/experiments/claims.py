@@ -69,6 +69,12 @@ def agrees(claim: str, paper: float, plus_minus: float, digit: float, per_seed: 
     return replace(within(claim, paper, mean, tolerance), standard_error=float(error))
 
 
+def between(claim: str, paper: str, per_seed: Any, low: float, high: float) -> Claim:
+    """A mean over seeds lies in a stated range."""
+    mean, error = map(float, mean_and_error(per_seed))
+    return Claim(claim, paper, mean, low <= mean <= high, f"from {low:g} to {high:g}", error)
+
+
 def p_value(per_seed: Any) -> Any:
     """One-sided t-test across seeds, against a mean of zero or less."""
     mean, error = mean_and_error(per_seed)

@@ -7,8 +7,16 @@ from types import ModuleType
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.parameters import nearest
 
-# In the paper's order. Each is a module here, imported on demand because one loads flax.
-NAMES = ("exchange_rates", "strict_increase", "falsification", "collapse", "inflation")
+# The paper's, and then ours. Each is a module here, imported on demand because one loads flax.
+NAMES = (
+    "exchange_rates",
+    "strict_increase",
+    "falsification",
+    "collapse",
+    "inflation",
+    "trichotomy",
+    "acquisition",
+)
 
 
 def module(name: str) -> ModuleType:

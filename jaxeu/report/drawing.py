@@ -30,3 +30,9 @@ def curve(axes: Axes, x: Any, per_seed: xr.DataArray, **style: Any) -> None:
     """The mean over seeds, ± 2 standard errors."""
     mean, error = mean_and_error(per_seed)
     axes.errorbar(x, mean, 2 * error, marker="o", markersize=4, capsize=3, **style)
+
+
+def add_legend(figure: Figure) -> None:
+    """The first panel's entries, in a row below all the panels."""
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, frameon=False, loc="outside lower center", ncols=len(labels))

@@ -1,5 +1,6 @@
 """The paper's figures. Each takes an experiment's runs, by their labels."""
 
+import json
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,7 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxeu.experiments.claims import Results, p_value
-from jaxeu.report.drawing import curve, panels
+from jaxeu.report.drawing import add_legend, curve, panels
+from jaxeu.report.stack import clipped, draw_stack
 
 EPISTEMIC = "epistemic term (nats)"
 
@@ -103,6 +105,49 @@ def exchange_rates(runs: Results) -> Figure:
     return figure
 
 
+def trichotomy(runs: Results) -> Figure:
+    titles = {
+        "noiseless": "Two regions (latent: the bit)",
+        "overlap": "With noise 0.1 and overlap 0.01",
+        "component": 'Output scale, query 8, latent="component"',
+        "function": 'The same, latent="function"',
+    }
+    figure, axes = panels(2, "More data, or different data?", rows=len(titles))
+    figure.set_figheight(10)
+    for (label, title), left, right in zip(titles.items(), axes[::2], axes[1::2], strict=True):
+        run = runs[label].mean("seed")
+        curves = clipped(run.same.values, run.different.values, run.both.values)
+        draw_stack(left, right, run.n.values, *curves, run.same.values)
+        left.set_title(title, loc="left")
+    add_legend(figure)
+    return figure
+
+
+def acquisition(runs: Results) -> Figure:
+    titles = {
+        "two_sided": "Two sides, target 5",
+        "unreachable": "No probe within 1.5 of it",
+        "one_sided": "One side, target 8",
+        "function": "Two sides, target 5",
+    }
+    names = {"bald": "BALD", "variance": "largest variance", "same": "more of the same"}
+    figure, axes = panels(len(titles), "Choosing the next label, in a closed loop", rows=2)
+    figure.set_figwidth(14)
+    for (label, title), top, bottom in zip(titles.items(), axes[:4], axes[4:], strict=True):
+        run = runs[label]
+        for number, strategy in enumerate(run.strategy.values):
+            own, steps = run.sel(strategy=strategy), run.step + 0.04 * (number - 1.5)
+            curve(top, steps, own.epistemic, label=names.get(strategy, strategy))
+            curve(bottom, steps, own.log_loss - own.log_loss.sel(step=0))
+        latent = json.loads(run.attrs["parameters"])["latent"]
+        top.set(title=f'{title}\nlatent="{latent}"', ylim=(0, None), xticks=run.step)
+        bottom.set(xlabel="labels acquired", xticks=run.step)
+    axes[0].set_ylabel(EPISTEMIC)
+    axes[4].set_ylabel("change in log loss (nats)")
+    add_legend(figure)
+    return figure
+
+
 class Plate(NamedTuple):
     file: str
     draw: Callable[[Results], Figure]
@@ -141,5 +186,18 @@ PLATES = {
         inflation,
         "Gradient descent leaves alone the part of the initial weights that the data cannot see. "
         "The ensemble is right only where its initial scale happens to be the prior's.",
+    ),
+    "trichotomy": Plate(
+        "trichotomy.png",
+        trichotomy,
+        "Each row spends its draws, on the left, and then its probes. The same prior and the same "
+        "draws give opposite verdicts under the two meanings of the latent.",
+    ),
+    "acquisition": Plate(
+        "acquisition.png",
+        acquisition,
+        "BALD and the largest variance go to the far left, which says much about the component and "
+        "nothing about the target. Where the most uncertain place is the target, they agree with "
+        "value at first.",
     ),
 }

@@ -1,0 +1,154 @@
+"""What a GP mixture expects to believe after labels that it has not yet seen."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import ndtri
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxeu.core.batching import in_slices
+from jaxeu.core.cholesky import whiten, worst_amplification
+from jaxeu.core.decomposition import split_normal
+from jaxeu.core.gp import GPMixture, Sites, Whitened
+from jaxeu.core.numerics import einsum, evenly_chosen, log_or
+from jaxeu.core.value import PAIR_ENTRIES
+
+MAX_NEW_ROWS = 4096  # every replicate factorises them
+
+
+def check_rows(belief: GPMixture, rows: int) -> None:
+    if rows > MAX_NEW_ROWS:
+        raise ValueError(f"the budgets add up to {rows:,}, but a GP's limit is {MAX_NEW_ROWS:,}")
+    belief._check_size(rows)
+
+
+def footprint(belief: GPMixture, rows: int, targets: int) -> int:
+    return len(belief._kernels) * (belief._rows + rows) * (rows + targets)
+
+
+def _labels_at(belief: GPMixture, new: Sites) -> Float[Array, "components n n"]:
+    """The covariance of new labels."""
+    noise = belief._noises(new.x.dtype)[:, None, None]
+    return belief._covariance(new, new) + noise * jnp.eye(len(new.x), dtype=new.x.dtype)
+
+
+def rollout(
+    belief: GPMixture, key: PRNGKeyArray, x: Array, targets: Array, sizes: Array
+) -> tuple[Float[Array, "sizes targets"], Array]:
+    """The epistemic term along one future: labels at ``x``, drawn from the belief.
+
+    It extends the belief's Cholesky factor, and also says how far that magnifies rounding.
+    """
+    new, aims = belief._sites(x), belief._sites(targets)
+    grams = _labels_at(belief, new)
+    y = new.mean[0]  # with one component, the term does not depend on the labels
+    if len(grams) > 1:
+        for_truth, for_labels = jax.random.split(key)
+        truth = jax.random.choice(for_truth, len(grams), p=belief.weights)
+        factor, _ = whiten(grams[truth], jnp.zeros((len(x), 0), x.dtype))
+        white = jax.random.normal(for_labels, y.shape, x.dtype)
+        y = new.mean[truth] + einsum("ij,j->i", factor, white)
+    columns = jnp.concatenate([(y - new.mean)[..., None], belief._covariance(new, aims)], 2)
+    factors, solved = jax.vmap(whiten)(grams, columns)
+    data, cross = jax.tree.map(
+        lambda old, added: jnp.concatenate([old, added], 1),
+        belief._whiten(targets),
+        (Whitened.of(factors, solved[..., 0]), solved[..., 1:]),
+    )
+    parts, amplified = belief._split(targets, data, cross, belief._rows + sizes, None)
+    noise = belief._noises(x.dtype)[:, None]
+    worst = worst_amplification(factors, grams, 1 + belief._kernels.diagonal(x) / noise)
+    return parts.epistemic, jnp.maximum(worst, amplified.max())
+
+
+class Futures(NamedTuple):
+    """Many futures that share their inputs, seen at the candidates and then the targets."""
+
+    belief: GPMixture
+    sites: Sites
+    truth: Int[Array, " futures"]
+    log_weights: Float[Array, "components futures"]
+    mean: Float[Array, "components futures sites"]
+    explained: Float[Array, "components labels sites"]  # covariance is less its Gram matrix
+
+    @classmethod
+    def after(
+        cls, belief: GPMixture, key: PRNGKeyArray, drawn: Array, x: Array, count: int, room: int
+    ) -> "Futures":
+        """``count`` futures that have seen labels at ``drawn``, and have ``room`` for more."""
+        for_truth, for_labels = jax.random.split(key)
+        sites, seen = belief._sites(x), belief._sites(drawn)
+        weights = belief.weights.astype(x.dtype)
+        truth = evenly_chosen(for_truth, weights, count if len(weights) > 1 else 1)
+        identity = jnp.eye(len(drawn), dtype=x.dtype)
+        factors, inverse = jax.vmap(whiten, (0, None))(_labels_at(belief, seen), identity)
+        white = jax.random.normal(for_labels, (len(truth), len(drawn)), x.dtype)
+        y = seen.mean[truth] + einsum("mij,fj->mfi", factors, white)[truth, jnp.arange(len(truth))]
+        residual = einsum("mij,mfj->mfi", inverse, y - seen.mean[:, None])
+        evidence = jax.vmap(Whitened.of, (None, 1), 1)(factors, residual).log_evidence.sum(2)
+        explained = einsum("mij,mjq->miq", inverse, belief._covariance(seen, sites))
+        return cls(
+            belief,
+            sites,
+            truth,
+            log_or(weights, -jnp.inf)[:, None] + evidence,
+            sites.mean[:, None] + einsum("mfi,miq->mfq", residual, explained),
+            jnp.pad(explained, ((0, 0), (room, 0), (0, 0))),
+        )
+
+    def values(self, key: PRNGKeyArray, importance: Array) -> Array:
+        """Each candidate's value to the weighted targets, averaged over the futures."""
+        candidates = len(self.sites.x) - len(importance)
+        aims, weights = jnp.arange(candidates, len(self.sites.x)), self._weights(0)
+        noise = self.belief._noises(self.mean.dtype)[:, None]
+        spread = self._variance(aims) + noise
+
+        def disagreement(mean: Array, spread: Array, weights: Array) -> Array:
+            parts = split_normal(mean, jnp.sqrt(spread)[:, None], weights[..., None], None)
+            return parts.epistemic.mean(0)
+
+        before = disagreement(self.mean[..., aims], spread, weights)
+
+        def one(candidate: Array) -> Array:
+            pull, surprise, evidence = self._label(key, candidate, aims)
+            rest = jnp.maximum(spread - pull * pull, noise)
+            mean = self.mean[..., aims] + surprise[..., None] * pull[:, None]
+            worth = before - disagreement(mean, rest, self._weights(evidence))
+            if self.belief.latent == "function":  # this part needs no sampling
+                worth += einsum("m,mt->t", weights.mean(1), jnp.log1p(pull * pull / rest)) / 2
+            return (worth * importance).sum()
+
+        most = PAIR_ENTRIES // (len(noise) * len(self.truth) * len(importance))
+        return in_slices(jax.vmap(one), jnp.arange(candidates), most)
+
+    def observe(self, key: PRNGKeyArray, step: Array, candidate: Array) -> "Futures":
+        pull, surprise, evidence = self._label(key, candidate, jnp.arange(len(self.sites.x)))
+        return self._replace(
+            log_weights=jax.nn.log_softmax(self.log_weights + evidence, 0),
+            mean=self.mean + surprise[..., None] * pull[:, None],
+            explained=self.explained.at[:, step].set(pull),
+        )
+
+    def _weights(self, evidence: Array | float) -> Array:
+        return jax.nn.softmax(self.log_weights + evidence, 0)
+
+    def _variance(self, which: Array) -> Array:
+        explained = self.explained[..., which]
+        return jnp.maximum(self.sites.variance[:, which] - (explained * explained).sum(1), 0)
+
+    def _label(self, key: PRNGKeyArray, candidate: Array, others: Array) -> tuple[Array, ...]:
+        """A label at the candidate in each future. For each component: how far one std of it
+        moves the ``others``, how many stds it is, and its log likelihood."""
+        here = candidate[None]
+        std = jnp.sqrt(self._variance(here) + self.belief._noises(self.mean.dtype)[:, None])
+        covariance = self.belief._covariance(self.sites.take(here), self.sites.take(others))[:, 0]
+        covariance -= einsum(
+            "mi,miq->mq", self.explained[..., candidate], self.explained[..., others]
+        )
+        # Evenly spaced quantiles, in a random order, leave less noise than random draws.
+        futures = jnp.arange(len(self.truth))
+        white = ndtri((jax.random.permutation(key, futures) + 0.5).astype(std.dtype) / len(futures))
+        mean = self.mean[..., candidate]
+        surprise = (mean[self.truth, futures] + std[self.truth, 0] * white - mean) / std
+        return covariance / std, surprise, -jnp.log(std) - surprise * surprise / 2

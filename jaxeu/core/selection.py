@@ -1,0 +1,113 @@
+"""Chooses a batch of inputs to label, one at a time, by their value."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxeu.core import checks, finite_futures, gp_futures
+from jaxeu.core.checks import Numbers
+from jaxeu.core.finite import FiniteModel
+from jaxeu.core.gp import GPMixture
+from jaxeu.core.mechanisms import MAX_PROBES, checked_budget, some
+from jaxeu.core.numerics import einsum
+
+Belief = GPMixture | FiniteModel
+
+FUTURES = 256
+# After draws that settle nearly everything, the candidates tie. Their value now then decides.
+VALUE_NOW_SHARE = 1e-3
+
+
+class Batch(NamedTuple):
+    indices: Int[Array, " budget"]  # into the candidates, in the order chosen
+    values: Float[Array, " budget"]  # what each is expected to add to the earlier ones, in nats
+
+
+def choose(
+    key: PRNGKeyArray,
+    belief: Belief,
+    candidates: Numbers,
+    targets: Numbers,
+    budget: int,
+    *,
+    weights: Numbers | None = None,
+    replicates: int = FUTURES,
+) -> Batch:
+    """A greedy batch: each pick is worth most to the targets, given labels at the earlier picks.
+
+    Those labels are unknown, so the value is averaged over them. That is exact for the first
+    pick, for a single GP, and while a finite model's outcomes number at most ``replicates``;
+    otherwise it takes that many samples. A candidate repeats only if a repeat is worth most.
+
+    ``weights`` says how much each target matters; they are equal by default.
+
+    >>> from jaxeu import GPMixture, kernels
+    >>> model = GPMixture([kernels.SquaredExponential()], 0.04, latent="function")
+    >>> choose(jax.random.key(0), model, [0, 0.1, 5, 9], [0, 5], 2, weights=[2, 1]).indices.tolist()
+    [0, 2]
+    """
+    pool, aims, importance = checked_inputs(belief, candidates, targets, weights)
+    now = einsum("ct,t->c", belief.value(pool, aims).value, importance)
+    count = checks.count(replicates, "replicates", least=1)
+    budget = checked_budget(budget, MAX_PROBES)
+    return greedy(key, belief, pool[:0], pool, aims, importance, now, budget, count)
+
+
+def checked_inputs(
+    belief: Belief, candidates: Numbers, targets: Numbers, weights: Numbers | None
+) -> tuple[Any, Any, Any]:
+    if not isinstance(belief, Belief):
+        raise ValueError(
+            f"belief must be a GPMixture or a FiniteModel, but is a {type(belief).__name__}; "
+            "FiniteModel(probs[members, inputs, classes]) makes one from an ensemble"
+        )
+    aims = some(belief._queries(targets, "targets"), "targets")
+    pool = some(belief._queries(candidates, "candidates", like=aims), "candidates")
+    dtype = aims.dtype if isinstance(belief, GPMixture) else belief.likelihood.dtype
+    return pool, aims, checks.weights(weights, len(aims), dtype)
+
+
+@partial(jax.jit, static_argnums=(7, 8))
+def greedy(
+    key: PRNGKeyArray,
+    belief: Belief,
+    drawn: Array,
+    pool: Array,
+    aims: Array,
+    importance: Array,
+    now: Float[Array, " candidates"],
+    budget: int,
+    count: int,
+) -> Batch:
+    """``choose``, on top of unknown labels at ``drawn``. ``now`` is the value without those."""
+    if not budget:
+        return Batch(jnp.zeros(0, int), now[:0])
+    belief, drawn, pool, aims, importance, now = jax.lax.stop_gradient(
+        (belief, drawn, pool, aims, importance, now)
+    )
+    for_start, for_steps = jax.random.split(key)
+    start: Any
+    if isinstance(belief, GPMixture):
+        sites = jnp.concatenate([pool, aims])
+        start = gp_futures.Futures.after(belief, for_start, drawn, sites, count, budget)
+    else:
+        start = finite_futures.Futures.after(belief, for_start, drawn, pool, aims, count)
+
+    def pick(state: tuple[Any, Array], step: Array) -> tuple[tuple[Any, Array], Batch]:
+        futures, times = state
+        for_values, for_label = jax.random.split(jax.random.fold_in(for_steps, step))
+        sampled = partial(futures.values, for_values, importance)
+        if len(drawn):
+            values = sampled()
+            scores = values + VALUE_NOW_SHARE * now / (1 + times)
+        else:
+            values = jax.lax.cond(step == 0, lambda: now, sampled)
+            scores = values - times * 8 * jnp.finfo(now.dtype).eps  # a tie goes to a new place
+        best = scores.argmax()
+        state = futures.observe(for_label, step, best), times.at[best].add(1)
+        return state, Batch(best, values[best])
+
+    return jax.lax.scan(pick, (start, jnp.zeros_like(now)), jnp.arange(budget))[1]
