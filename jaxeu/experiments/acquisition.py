@@ -125,10 +125,11 @@ def claims(results: Results) -> list[Claim]:
             )
             for rival in STRATEGIES[1:]
         ),
+        # Only the first probe's lead follows from the theory. By the fourth, BALD has drawn level.
         positive(
-            "Target out of reach: value leaves less than bald",
+            "Target out of reach: value leads bald after one probe",
             "not run",
-            lead("unreachable", "bald"),
+            lead("unreachable", "bald", step=1),
         ),
         between(
             "One-sided: value's lead over bald after one probe, as a share",

@@ -23,7 +23,7 @@ PARTS = "aleatoric", "sample_reducible", "mechanism_reducible", "remaining"
 class TrichotomyAtBudgets(Experiment):
     """The trichotomy of a problem with no data yet (two_region's latent: its bit).
 
-    ``noise`` and ``overlap`` belong to the two-region problem; ``query`` and ``latent`` to the rest.
+    ``noise`` and ``overlap`` belong to two_region; ``query`` and ``latent`` to the rest.
     """
 
     static = frozenset({"draws", "probes", "rollouts"})

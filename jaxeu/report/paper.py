@@ -197,7 +197,8 @@ PLATES = {
         "acquisition.png",
         acquisition,
         "BALD and the largest variance go to the far left, which says much about the component and "
-        "nothing about the target. Where the most uncertain place is the target, they agree with "
-        "value at first.",
+        "nothing about the target. With the target out of reach, value uses up the useful places "
+        "in two probes, and BALD draws level by four. Where the target is the most uncertain place, "
+        "all three do as well.",
     ),
 }

@@ -7,7 +7,15 @@ from typer.testing import CliRunner
 
 import jaxeu as eu
 from jaxeu.cli.main import app
-from jaxeu.experiments import collapse, exchange_rates, falsification, registry, strict_increase
+from jaxeu.experiments import (
+    acquisition,
+    collapse,
+    exchange_rates,
+    falsification,
+    registry,
+    strict_increase,
+    trichotomy,
+)
 
 
 def reproduce(out, *arguments):
@@ -35,6 +43,8 @@ def test_shrunken_runs_draw_everything_and_fail_their_claims(tmp_path, monkeypat
         falsification: {"contexts": 5, "prior": "amplitude", "sizes": (2, 12, 32)},
         collapse: {"steps": 20, "members": 2},
         exchange_rates: {},
+        trichotomy: {"problem": "two_region", "latent": "component", "draws": 2, "probes": 1},
+        acquisition: {"contexts": 1, "steps": 1, "latent": "component"},
     }
     for module, changes in shrunken.items():
         runs = {label: run.model_copy(update=changes) for label, run in module.RUNS.items()}
@@ -45,10 +55,10 @@ def test_shrunken_runs_draw_everything_and_fail_their_claims(tmp_path, monkeypat
     claims = json.loads((tmp_path / "claims.json").read_text())
     assert {claim["holds"] for claim in claims} == {True, False, None}
     figures = list(tmp_path.glob("*.png"))
-    assert len(figures) == 5
+    assert len(figures) == 7
     assert all(imread(figure).std() > 0.05 for figure in figures)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 5
+    assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 7
     assert page.count('<tr class="NO">') == sum(claim["holds"] is False for claim in claims)
 
 

@@ -60,3 +60,11 @@ def test_lowers_for_accelerators_in_full_float32(name):
     assert products
     assert all("HIGHEST" in product for product in products)
     assert "f64" not in text
+
+
+def test_the_first_acquisition_is_worth_what_the_theory_says():
+    run = eu.run("acquisition", seeds=20, steps=1, contexts=10, latent="function")
+    for output in run.epistemic, run.log_loss:  # under this latent, both fall by the value
+        falls = -output.diff("step").squeeze("step")
+        gap = falls.mean("seed") - [1.71077940249, 0, 0, 0]
+        assert (abs(gap) <= 4 * falls.std("seed") / 20**0.5 + 0.003).all()
