@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxeu.core import checks, enumeration, finite_futures, gp_futures
 from jaxeu.core.checks import Numbers, per_query
 from jaxeu.core.cholesky import trusted
+from jaxeu.core.decomposition import Uncertainty
 from jaxeu.core.finite import FiniteModel
 from jaxeu.core.gp import GPMixture
 from jaxeu.core.mechanisms import Draws, Probes
@@ -97,24 +98,41 @@ def trichotomy(
 
     by_draws, both = _curves(keys[2], belief, aims, same, probes, count)
     _, alone = _curves(keys[3], belief, aims, None, probes, count)
-    ends = [curve.epistemic[-1] for curve in (by_draws, alone, both)]
-    errors = [curve.error[-1] for curve in (by_draws, alone, both)]
-    after_draws = jnp.minimum(now.epistemic, ends[0])
-    finals = jnp.stack([after_draws, *ends[1:]])
-    remaining = finals.min(0) + 0 * value_now.sum()  # NaN if the probes were chosen blindly
-    last_error = jnp.choose(finals.argmin(0), errors, mode="clip")
+    split = _split(
+        now, worth, batch.indices, by_draws, alone, both, getattr(belief, "latent", "hypothesis")
+    )
+    # Budgets and indices are integers, and have no axis of targets.
+    return jax.tree.map(lambda a: a if a.dtype.kind == "i" else per_query(a, targets), split)
 
-    def shaped(*arrays: Array) -> Any:
-        return (per_query(each, targets) for each in arrays)
 
+@partial(jax.jit, static_argnums=6)
+def _split(
+    now: Uncertainty,
+    worth: Array,
+    probes: Array,
+    same: Curve,
+    alone: Curve,
+    both: Curve,
+    latent: str,
+) -> Trichotomy:
+    after_draws = jnp.minimum(now.epistemic, same.epistemic[-1])
+    ends = jnp.stack([after_draws, alone.epistemic[-1], both.epistemic[-1]])
+    remaining = ends.min(0) + 0 * worth.sum()  # NaN if the probes were chosen blindly
+    errors = [curve.error[-1] for curve in (same, alone, both)]
+    last_error = jnp.choose(ends.argmin(0), errors, mode="clip")
     return Trichotomy(
-        *shaped(now.aleatoric, now.epistemic - after_draws, after_draws - remaining, remaining),
-        Errors(*shaped(errors[0], jnp.hypot(errors[0], last_error), last_error)),
-        *shaped(_draws_to_reach(now.epistemic - worth.max(0), by_draws)),
-        batch.indices,
-        *(Curve(curve.budgets, *shaped(*curve[1:])) for curve in (by_draws, alone, both)),
-        getattr(belief, "latent", "hypothesis"),
-    )  # type: ignore[call-arg]
+        aleatoric=now.aleatoric,
+        sample_reducible=now.epistemic - after_draws,
+        mechanism_reducible=after_draws - remaining,
+        remaining=remaining,
+        error=Errors(errors[0], jnp.hypot(errors[0], last_error), last_error),
+        exchange_rate=_draws_to_reach(now.epistemic - worth.max(0), same),
+        probes=probes,
+        same=same,
+        different=alone,
+        both=both,
+        latent=latent,
+    )
 
 
 def draw_budgets(most: int) -> tuple[int, ...]:

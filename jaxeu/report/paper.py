@@ -198,7 +198,7 @@ PLATES = {
         acquisition,
         "BALD and the largest variance go to the far left, which says much about the component and "
         "nothing about the target. With the target out of reach, value uses up the useful places "
-        "in two probes, and BALD draws level by four. Where the target is the most uncertain place, "
+        "in two probes, and BALD draws level by four. Where the target is least certain, "
         "all three do as well.",
     ),
 }
