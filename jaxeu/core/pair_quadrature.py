@@ -6,6 +6,7 @@ conditional means cross: the information dips sharply there, so it counts as one
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from jaxtyping import Array, Float
 from jaxeu.core.numerics import fold
 from jaxeu.core.quadrature import (
     LEGENDRE,
+    ORDER,
     Members,
     Panel,
     information,
@@ -26,6 +28,8 @@ from jaxeu.core.quadrature import (
 
 REACH = 6.0  # in stds
 PANEL_WIDTH = 1.7
+PANELS_EACH = math.ceil(2 * REACH / PANEL_WIDTH) + 3  # the most that one member can need
+PAGE = 4  # panels that are tabulated together
 DIP_WIDTH = 1.25  # a dip's std, in units of √(s₀² + s₁²) / |Δslope|
 NEGLIGIBLE = 1e-10  # a weight whose dips are not worth resolving
 
@@ -39,6 +43,47 @@ class Pairs(NamedTuple):
     pull: Members
     rest: Members
     weights: Members
+
+
+def _before(mean: Members, std: Members) -> Panel:
+    """A panel that ends where the first one starts."""
+    origin = fold(jnp.minimum, mean)
+    start = fold(jnp.minimum, (mean - origin) - REACH * std)
+    return Panel(origin, start, start)
+
+
+def _nodes(panel: Panel, mean: Members, std: Members) -> tuple[Array, Array]:
+    """The nodes in each member's stds, and its mass at them: ``[members, nodes, mixtures]``."""
+    positions, shares = LEGENDRE.astype(mean.dtype)
+    offsets = (panel.anchor - mean)[:, None] + (panel.right + panel.width * positions)
+    u = jnp.clip(offsets / std[:, None], -40, 40)
+    return u, jnp.exp(-u * u / 2) * (panel.width * shares / std[:, None] / math.sqrt(2 * math.pi))
+
+
+def sum_over_pages(
+    function: Callable[[Float[Array, "members mixtures nodes"]], Array],
+    mean: Members,
+    std: Members,
+    zero: Array,
+) -> Array:
+    """Treat the nodes along the line as classes, and sum ``function`` of their probabilities,
+    a page of them at a time."""
+
+    def turn(panel: Panel, _: None) -> tuple[Panel, Array]:
+        return march(panel, mean, std, PANEL_WIDTH, REACH), _nodes(panel, mean, std)[1]
+
+    def add_page(state: tuple[Array, Panel, Array]) -> tuple[Array, Panel, Array]:
+        done, panel, total = state
+        panel, masses = jax.lax.scan(turn, panel, length=PAGE)
+        page = masses.transpose(1, 3, 0, 2).reshape(*mean.shape, PAGE * ORDER)
+        return done + PAGE, panel, total + function(page)
+
+    first, _ = turn(_before(mean, std), None)
+    return jax.lax.while_loop(
+        lambda state: (state[0] < len(mean) * PANELS_EACH) & (state[1].width > 0).any(),
+        add_page,
+        (jnp.zeros((), int), first, zero),
+    )[2]
 
 
 def _features(pairs: Pairs, correlated: bool) -> tuple[Array, Array]:
@@ -64,18 +109,17 @@ def _features(pairs: Pairs, correlated: bool) -> tuple[Array, Array]:
 
 def _panel_sum(panel: Panel, before: Array, pairs: Pairs) -> tuple[Array, Array]:
     """The panel's share of ∫ p(z) (before − I(component; Y | z)) dz: summed, and by mixture."""
-    positions, shares = LEGENDRE.astype(before.dtype)
-    mean, std, target_mean, pull, rest, weights = (field[:, None] for field in pairs)
-    u = jnp.clip(((panel.anchor - mean) + (panel.right + panel.width * positions)) / std, -40, 40)
-    masses = weights * jnp.exp(-u * u / 2) * (panel.width * shares / std)
+    u, masses = _nodes(panel, pairs.mean, pairs.std)
+    _, _, target_mean, pull, rest, weights = (field[:, None] for field in pairs)
+    masses = weights * masses
     mass = fold(jnp.add, masses)
     empty = mass < jnp.finfo(mass.dtype).tiny ** 0.5
     posterior = jnp.where(empty, weights, masses / jnp.where(empty, 1, mass))
     # Far past its reach a member has no weight, and is held near, where it costs no more nodes.
     given = target_mean + pull * jnp.clip(u, -2 * REACH, 2 * REACH), rest, posterior
-    flat = (a.reshape(len(mean), -1) for a in jnp.broadcast_arrays(*given))
+    flat = (a.reshape(len(u), -1) for a in jnp.broadcast_arrays(*given))
     after = information(None, *flat).reshape(mass.shape)
-    each = (mass * (before - after)).sum(0) / math.sqrt(2 * math.pi)
+    each = (mass * (before - after)).sum(0)
     return each.sum(), each
 
 
@@ -84,7 +128,6 @@ def _integrate(correlated: bool, with_slopes: bool, before: Array, *fields: Memb
     pairs = Pairs(*fields)
     valid = fold(jnp.add, jnp.concatenate(fields) * 0) == 0
     centres, widths = _features(pairs, correlated)
-    most_panels = len(centres) * (math.ceil(2 * REACH / PANEL_WIDTH) + 3)
 
     def after(panel: Panel) -> Panel:
         going = fold(jnp.logical_or, (panel.anchor - pairs.mean) + panel.right < REACH * pairs.std)
@@ -101,13 +144,12 @@ def _integrate(correlated: bool, with_slopes: bool, before: Array, *fields: Memb
             terms = share(pairs)[1][None]
         return done + 1, after(panel), sums + terms
 
-    origin = fold(jnp.minimum, pairs.mean)
-    start = fold(jnp.minimum, (pairs.mean - origin) - REACH * pairs.std)
-    sums = jnp.zeros((1 + with_slopes * len(fields) * len(pairs.mean), len(origin)), origin.dtype)
+    start = _before(pairs.mean, pairs.std)
+    sums = jnp.zeros((1 + with_slopes * len(fields) * len(pairs.mean), len(valid)), before.dtype)
     *_, sums = jax.lax.while_loop(
-        lambda state: (state[0] < most_panels) & (state[1].width != 0).any(),
+        lambda state: (state[0] < len(centres) * PANELS_EACH) & (state[1].width != 0).any(),
         add_panel,
-        (jnp.zeros((), int), after(Panel(origin, start, start)), sums),
+        (jnp.zeros((), int), after(start), sums),
     )
     return sums * jnp.where(valid, 1, jnp.nan).astype(sums.dtype)
 

@@ -14,7 +14,8 @@ from jaxeu.core.decomposition import members_axis, split_categorical, split_norm
 from jaxeu.core.information import table_information
 from jaxeu.core.laws import Categorical, Law, Mixture
 from jaxeu.core.numerics import divergence, einsum, log_or
-from jaxeu.core.pair_quadrature import Pairs, fall
+from jaxeu.core.pair_quadrature import PAGE, Pairs, fall, sum_over_pages
+from jaxeu.core.quadrature import ORDER
 
 TABLE_ENTRIES = 2**21  # of the joint tables held at once
 PAIR_ENTRIES = 2**20  # members × candidates × targets held at once
@@ -105,14 +106,14 @@ def members_value(candidates: Law, targets: Law, weights: Array, axis: int) -> V
         if isinstance(pool, Categorical):
             gain = split_categorical(pool.probs, weights[:, None]).epistemic
             return gain, shared_information(pool.probs, aims.probs, weights)
-        gain, worth = normal_value(pool.mean, pool.std, aims.mean, aims.std, None, weights)
-        return gain, jnp.maximum(worth, 0)
+        gain = split_normal(pool.mean, pool.std, weights[:, None], None).epistemic
+        return gain, _shared_by_normals(pool.mean, pool.std, aims.mean, aims.std, weights)
 
-    if isinstance(candidates, Categorical):
-        classes = candidates.logits.shape[-1]
-        size = TABLE_ENTRIES // (classes * max(len(weights), aims.logits[0].size))
-    else:
-        size = PAIR_ENTRIES // max(1, len(weights) * aims.batch_shape[1])
+    ours, theirs = (
+        law.logits.shape[-1] if isinstance(law, Categorical) else PAGE * ORDER
+        for law in (candidates, aims)
+    )
+    size = TABLE_ENTRIES // (ours * max(len(weights), theirs * aims.batch_shape[1]))
     return Value.of(*in_slices(block, candidates, size, 1 - axis))
 
 
@@ -127,6 +128,28 @@ def shared_information(
     joint = einsum("mac,mbt->acbt", weights[:, None, None] * pool, aims)
     z, y = einsum("m,mac->ac", weights, pool)[..., None, None], einsum("m,mbt->bt", weights, aims)
     return divergence(joint, z * y, log_or(joint, 0) - log_or(z, 0) - log_or(y, 0)).sum((0, 2))
+
+
+@jax.custom_jvp
+def _shared_by_normals(
+    mean: Array, std: Array, target_mean: Array, target_std: Array, weights: Array
+) -> Array:
+    """``shared_information``, with quadrature nodes for classes."""
+    zero = jnp.abs(0 * (mean + std).sum(0)[:, None] * (target_mean + target_std).sum(0))
+
+    def with_targets(page: Array) -> Array:
+        table = partial(shared_information, page, weights=weights)
+        return sum_over_pages(table, target_mean, target_std, zero)
+
+    return sum_over_pages(with_targets, mean, std, zero)
+
+
+@_shared_by_normals.defjvp
+def _shared_by_normals_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> Any:
+    # Reverse mode cannot go back through those loops. The slower, general rule has slopes.
+    return jax.jvp(
+        lambda *a: normal_value(a[0], a[1], a[2], a[3], None, a[4])[1], primals, tangents
+    )
 
 
 def normal_value(

@@ -93,10 +93,10 @@ def test_value_under_vmap_and_in_slices(x64, monkeypatch):
     whole = belief.value(pool, [4.0, 5.0])
     assert_allclose(jax.vmap(lambda x: belief.value(x, [4.0, 5.0]))(pool), whole, atol=1e-14)
     law = eu.Categorical(logits=np.random.default_rng(0).normal(size=(3, 11, 4)))
-    with jax.disable_jit():
-        whole = eu.value(law, law)
-        monkeypatch.setattr(members, "TABLE_ENTRIES", 4 * 44 * 3)
-        assert_allclose(eu.value(law, law), whole, atol=1e-14)
+    whole = eu.value(law, law)
+    monkeypatch.setattr(members, "TABLE_ENTRIES", 4 * 44 * 3)
+    members.members_value.clear_cache()
+    assert_allclose(eu.value(law, law), whole, atol=1e-14)
 
 
 def entropies(joint):
@@ -146,6 +146,16 @@ def test_normal_members(x64):
     worth = eu.value(*(eu.Normal(means[:, [i]], stds[:, [i]]) for i in range(2)), weights)
     expected = pair_value(weights, means, stds[..., None] ** 2 * np.eye(2))
     assert_allclose(np.ravel(worth[::2]), expected, atol=2e-7)
+
+
+def test_gradients_through_normal_members(x64):
+    @jax.jit
+    def worth(point):
+        laws = (eu.Normal(point[i][:, None], 1 + point[i + 1][:, None] ** 2) for i in (0, 2))
+        return eu.value(*laws, jnp.exp(point[4])).value[0, 0]
+
+    point = np.random.default_rng(0).normal(size=(5, 3))
+    assert_allclose(jax.grad(worth)(point), slopes(worth, point, 1e-4), 1e-4, 1e-6)
 
 
 def test_members_far_apart_in_float32():
