@@ -2,11 +2,13 @@
 
 import os
 import time
-from typing import ClassVar
+from functools import cached_property
+from typing import Annotated, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from pydantic import AfterValidator, Field
 
 import jaxeu as eu
 
@@ -71,3 +73,24 @@ class Fussy(eu.Experiment):
 
         shape = jax.ShapeDtypeStruct((), np.int32)
         return {"value": jax.pure_callback(check, shape, self.level, vmap_method="sequential")}
+
+
+class Awkward(eu.Experiment):
+    """Pydantic's features, which a parameter may not survive."""
+
+    outputs: ClassVar = {"value": ()}
+
+    side: float = 1.0
+    double: float = Field(default_factory=lambda given: 2 * given["side"])
+    percent: Annotated[float, AfterValidator(lambda value: value / 100)] = 0.0
+    whole: int = 0
+
+    @cached_property
+    def area(self):
+        return self.side**2
+
+    def replicates(self):
+        return 1 + 0 // int(self.area)
+
+    def simulate(self, key):
+        return {"value": self.area + self.whole}

@@ -28,7 +28,7 @@ def progress_bars(shown: bool = True) -> progress.Progress:
 def short_warnings() -> Iterator[None]:
     """Warnings without the file and line that raised them."""
     with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
+        warnings.filterwarnings("always", module="jaxeu")
         yield
     for warning in caught:
         errors.print(f"warning: {warning.message}")

@@ -1,5 +1,6 @@
 """Draws a store's outputs."""
 
+import json
 import re
 from pathlib import Path
 
@@ -50,6 +51,7 @@ def _chosen(results: xr.Dataset, choice: str) -> xr.Dataset:
     _check_dimension(results, name)
     labels = results[name].values.tolist()
     for position, label in enumerate(labels):
-        if text in (str(label), f"{label:g}" if isinstance(label, float) else None):
+        spellings = str(label), json.dumps(label), f"{label:g}" if isinstance(label, float) else ""
+        if text.replace(" ", "") in (each.replace(" ", "") for each in spellings if each):
             return results.isel({name: position})
     raise ValueError(f"{name} has no value {text!r}. {nearest(text, map(str, labels))}")

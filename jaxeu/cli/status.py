@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from jaxeu.cli.console import output
-from jaxeu.driver.slurm import live_jobs
+from jaxeu.driver.slurm import live_jobs, was_queued
 from jaxeu.driver.store import Store
-from jaxeu.driver.survey import Survey, shortened, survey
+from jaxeu.driver.survey import STRAYS, Survey, shortened, survey
 
 
 def status(folder: Path) -> None:
@@ -21,10 +21,13 @@ def status(folder: Path) -> None:
     failed = {unit.name for unit, _ in state.failed}
     listing("Missing", shortened([unit for unit in state.missing if unit.name not in failed]))
     listing("Damaged", shortened(state.damaged))
+    listing(STRAYS, shortened(store.strays(manifest)))
     report(store, state)
     jobs = live_jobs(store)
     listing("Slurm jobs", shortened([f"{job} {state}" for job, state in jobs.items()]))
-    if state.missing and not jobs:
+    if state.missing and not jobs and was_queued(store):
+        output.print("No Slurm job is alive. See why in the logs, and run the sweep again.")
+    elif state.missing and not jobs:
         output.print("Unless the sweep is still running, run it again to finish it.")
     output.print(f"Logs: {store.logs}" + ("" if store.logs.exists() else " (none yet)"))
 
@@ -33,7 +36,7 @@ def report(store: Store, state: Survey) -> None:
     """Every failure, the rows with NaN, and the tally."""
     listing("Failed", [f"{u}: {why} ({store.failure_log(u)})" for u, why in state.failed])
     listing(
-        f"NaN or infinity in {sum(count for _, count in state.spoiled):,} rows",
+        state.nan_rows(),
         shortened([f"{unit}: {count}" for unit, count in state.spoiled]),
     )
     output.print(state.tally())

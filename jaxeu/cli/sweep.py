@@ -14,8 +14,8 @@ from jaxeu.driver.compute import environment
 from jaxeu.driver.estimate import estimate
 from jaxeu.driver.manifest import Manifest
 from jaxeu.driver.store import Store
-from jaxeu.driver.survey import Survey, shortened, survey
-from jaxeu.driver.sweep import fill, jobs_for, plan, search_in
+from jaxeu.driver.survey import STRAYS, Survey, shortened, survey
+from jaxeu.driver.sweep import fill, jobs_for, plan
 
 
 def sweep(
@@ -33,12 +33,12 @@ def sweep(
     index, count = _shard(shard or "0/1")
     settings, store = sweep_file.read(file, seeds), Store(out)
     folders = [file.resolve().parent, Path.cwd()]
-    search_in(folders)
-    wanted = plan(settings)
+    wanted = plan(settings, folders)
     manifest = store.merged(wanted, force)
     if on_slurm and not dry_run:
         slurm.check_available(store)
     state = survey(store, manifest, manifest.units()[index::count])
+    listing(STRAYS, shortened(store.strays(manifest)))
     listing("Damaged, and to be computed again", state.damaged)
     if dry_run:
         _estimate(manifest, state, settings.slurm if on_slurm else None)
@@ -90,12 +90,13 @@ def _estimate(manifest: Manifest, state: Survey, cluster: sweep_file.Slurm | Non
 
 def _in_job(out: Path, folders: list[Path], index: int, count: int) -> None:
     """One process's shard on a cluster. It trusts the store, since the sweep file may change."""
-    search_in(folders)
     store = Store(out)
     manifest = store.manifest()
     stored = manifest.model_dump(include={"seeds", "block", "grid"})
     stored |= manifest.definition.model_dump(include={"experiment", "precision", "parameters"})
-    store.merged(plan(sweep_file.SweepFile(**stored)))  # refuses code edited since it was queued
+    store.merged(
+        plan(sweep_file.SweepFile(**stored), folders)
+    )  # refuses code edited since it was queued
     state = survey(store, manifest, manifest.units()[index::count])
     if failed := finish(store, manifest, state, f"shard {index}/{count}").failed:
         raise RuntimeError(f"{len(failed)} units failed")

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 from jax.sharding import AxisType, PartitionSpec
 
 from jaxeu.experiments.base import Experiment
+from jaxeu.experiments.parameters import parameters_of
 
 # The numbers that one device works on at once: about a core's cache, or a slice of a card's memory.
 CPU_BUDGET = 2**18
@@ -50,15 +52,26 @@ def traced_parameters(experiment: Experiment) -> Arrays:
         entries = value if isinstance(value, list | tuple) else [value]
         return all(type(entry) in (int, float) for entry in entries)
 
-    names = [name for name, value in experiment if name not in experiment.static and numeric(value)]
-    return {name: np.asarray(getattr(experiment, name)) for name in names if experiment.compiled}
+    return {
+        name: np.asarray(value)
+        for name, value in parameters_of(experiment).items()
+        if experiment.compiled and name not in experiment.static and numeric(value)
+    }
 
 
-def program_of(experiment: Experiment) -> tuple[Experiment, tuple[Any, ...]]:
+@dataclass(frozen=True)
+class Program:
     """Equal for experiments that one compilation serves."""
-    traced = traced_parameters(experiment)
-    shapes = tuple((value.shape, value.dtype) for value in traced.values())
-    return experiment.model_copy(update=dict.fromkeys(traced)), shapes
+
+    kind: type[Experiment]
+    signature: str
+    static: dict[str, Any] = field(compare=False)
+
+    @classmethod
+    def of(cls, experiment: Experiment) -> "Program":
+        shapes = {name: (a.shape, a.dtype) for name, a in traced_parameters(experiment).items()}
+        static = {name: v for name, v in parameters_of(experiment).items() if name not in shapes}
+        return cls(type(experiment), repr((static, shapes)), static)
 
 
 def averages(
@@ -74,9 +87,9 @@ def averages(
     seeds = np.concatenate([np.asarray(job.seeds, np.uint32) for job in jobs])
     replicates, total = np.array([job.replicates for job in jobs]), int(lanes[-1])
     call, width, threads = kernel(jobs, axes, x64)
-    # Where replicates are never averaged, counts and truth values keep their type.
-    averaged = type(jobs[0].experiment).replicates is not Experiment.replicates
-
+    # Compiled results that are never averaged keep their type. Python's may vary from call to call.
+    kind = type(jobs[0].experiment)
+    averaged = kind.replicates is not Experiment.replicates or not kind.compiled
     # A task is several chunks, to spread Python's cost, but short beside a seed and beside the run.
     span = width * max(1, min(16, replicates.min() // width, total // (32 * width)))
 
@@ -93,6 +106,8 @@ def averages(
             raise ValueError("simulate must return a dict, from each output's name to its value")
         starts = np.flatnonzero(np.diff(row[:real], prepend=-1))
         sums = {name: np.concatenate([r[name] for r in results])[:real] for name in results[0]}
+        for name in (name for name, values in sums.items() if values.dtype.kind not in "fiubV"):
+            raise ValueError(f"the result {name!r} must hold real numbers")
         if averaged:
             sums = {name: np.add.reduceat(a, starts, dtype=np.float64) for name, a in sums.items()}
         return first + real, row[starts], sums
@@ -105,9 +120,13 @@ def averages(
         while current < len(jobs) and lanes[current] < end:
             low, high = rows[current : current + 2]
             own = slice(*np.searchsorted(row, [low, high]))
+            totals = totals or {
+                name: np.zeros((high - low, *a.shape[1:]), a.dtype) for name, a in sums.items()
+            }
+            first, now = ({name: a.shape[1:] for name, a in d.items()} for d in (totals, sums))
+            if first != now:
+                raise ValueError(f"simulate gave shapes {first} and then {now}; keep them fixed")
             for name, values in sums.items():
-                if name not in totals:
-                    totals[name] = np.zeros((high - low, *values.shape[1:]), values.dtype)
                 totals[name][row[own] - low] += values[own]
             if lanes[current + 1] > end:
                 break
@@ -141,12 +160,16 @@ def kernel(jobs: Sequence[Job], axes: Collection[str], x64: bool) -> Kernel:
         if shared.pop(name, None) is not None
     }
 
+    for name, values in (shared | varying).items():
+        if values.dtype.kind != "f" and abs(values).max() >= 2 ** (63 if x64 else 31):
+            raise ValueError(f"{name} is too large an integer for this precision; make it static")
+
     def arguments(job: np.ndarray, seed: np.ndarray, replicate: np.ndarray) -> tuple[Any, ...]:
         return shared, {name: values[job] for name, values in varying.items()}, seed, replicate
 
     with jax.enable_x64(x64):
         blank = arguments(*np.zeros((3, width), np.uint32))
-        compiled = _chunk(program_of(experiment)[0], devices).lower(*blank).compile()
+        compiled = _chunk(Program.of(experiment), devices).lower(*blank).compile()
     # XLA spreads small operations poorly over cores, so each core takes chunks of its own.
     # One more thread covers the time that the others spend in Python.
     threads = min(MAX_THREADS, cores() // len(devices) + 1) if on_cpu else 2
@@ -154,9 +177,11 @@ def kernel(jobs: Sequence[Job], axes: Collection[str], x64: bool) -> Kernel:
 
 
 @lru_cache(maxsize=32)
-def _chunk(static: Experiment, devices: tuple[Any, ...]) -> jax.stages.Wrapped:
+def _chunk(program: Program, devices: tuple[Any, ...]) -> jax.stages.Wrapped:
     def lane(shared: Arrays, own: Arrays, seed: jax.Array, replicate: jax.Array) -> Any:
-        return static.model_copy(update=shared | own).simulate(key_for(seed, replicate))
+        # Built afresh, so that nothing derived from one grid point's values outlives it.
+        experiment = program.kind.model_construct(None, **program.static | shared | own)
+        return experiment.simulate(key_for(seed, replicate))
 
     mesh = jax.make_mesh((len(devices),), ("lanes",), (AxisType.Auto,), devices=devices)
     whole, split = PartitionSpec(), PartitionSpec("lanes")

@@ -9,7 +9,7 @@ from typing import Literal
 import jax
 import numpy as np
 
-from jaxeu.driver.chunks import Advance, Arrays, Job, averages, key_for, program_of
+from jaxeu.driver.chunks import Advance, Arrays, Job, Program, averages, key_for
 from jaxeu.driver.rows import Rows
 from jaxeu.experiments.base import Experiment
 
@@ -45,7 +45,7 @@ def by_program(jobs: Sequence[Job]) -> list[list[int]]:
     """The jobs' positions, grouped by the compilation that serves them."""
     groups: dict[object, list[int]] = {}
     for position, job in enumerate(jobs):
-        groups.setdefault(program_of(job.experiment), []).append(position)
+        groups.setdefault(Program.of(job.experiment), []).append(position)
     return list(groups.values())
 
 
@@ -72,6 +72,10 @@ def outcomes(
                 alone = True
                 if len(batch) == 1:
                     yield waiting.popleft(), _with_hint(error)
+            except SystemExit as request:
+                if request.code:
+                    raise
+                yield waiting.popleft(), RuntimeError("the experiment called sys.exit")
 
 
 def _with_hint(error: Exception) -> Exception:
@@ -93,6 +97,8 @@ def _rows(job: Job, means: Arrays, precision: Precision) -> Rows:
                 f"{sorted(experiment.outputs)}; make them agree"
             )
         labels = {name: np.asarray(each) for name, each in experiment.coordinates().items()}
+        for name in labels.keys() - set().union(*experiment.outputs.values()):
+            raise ValueError(f"coordinates() labels {name!r}, but no output has that dimension")
         coordinates, outputs = {}, {}
         for name, dimensions in experiment.outputs.items():
             values = given[name]
@@ -122,5 +128,5 @@ def _check_output(
             f"sizes are {sizes}; make simulate, outputs and coordinates agree"
         )
     for dimension, each in labels.items():
-        if len(np.unique(np.asarray(each))) != sizes[dimension]:
-            raise ValueError(f"the coordinates of {dimension!r} repeat; make them differ")
+        if each is None or each.shape != np.unique(each).shape:
+            raise ValueError(f"the coordinates of {dimension!r} must be distinct numbers or texts")

@@ -9,7 +9,7 @@ import xarray as xr
 from jaxeu.driver.dataset import assemble, attributes
 from jaxeu.driver.manifest import label
 from jaxeu.driver.store import Store
-from jaxeu.driver.survey import Survey, shortened
+from jaxeu.driver.survey import STRAYS, Survey, shortened
 
 
 def load(folder: str | os.PathLike[str]) -> xr.Dataset:
@@ -35,6 +35,10 @@ def load(folder: str | os.PathLike[str]) -> xr.Dataset:
             f"Missing, and NaN here: {'; '.join(shortened(state.missing))}{damaged}",
             stacklevel=2,
         )
+    if state.spoiled:
+        warnings.warn(f"{store.folder} has {state.nan_rows()}", RuntimeWarning, stacklevel=2)
+    if strays := store.strays(manifest):
+        warnings.warn(f"{STRAYS}: {', '.join(shortened(strays))}", stacklevel=2)
     now = manifest.definition
     if changes := [change for old in manifest.mixed_with for change in old.differences(now)]:
         message = f"{store.folder} mixes rows from before a forced change: {'; '.join(changes)}"

@@ -41,7 +41,7 @@ class Unit(NamedTuple):
 class Definition(BaseModel):
     """All that decides a row's numbers, but for its grid point and its seed."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
 
     experiment: str
     revision: int
@@ -74,7 +74,7 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
 
 
 class Manifest(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
 
     format: int = FORMAT
     description: str

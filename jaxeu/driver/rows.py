@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from jaxeu.driver.manifest import digest
+
 Dimensions = Mapping[str, Sequence[str]]  # of each output, after "seed"
 
 
@@ -22,6 +24,19 @@ class Rows(NamedTuple):
         each = (~np.isfinite(a).reshape(len(a), -1).all(1) for a in self.outputs.values())
         return np.any(list(each), axis=0)
 
+    def continuing(self, earlier: "Rows") -> "Rows":
+        """These rows, with ``earlier`` in the place of the first ones."""
+        if not all(np.array_equal(a, self.coordinates[d]) for d, a in earlier.coordinates.items()):
+            raise ValueError(
+                "a part-filled block has other coordinates than its new rows, and would be lost; "
+                "choose another --out"
+            )
+        outputs = {
+            name: np.concatenate([old, self.outputs[name][len(old) :]])
+            for name, old in earlier.outputs.items()
+        }
+        return self._replace(outputs=outputs)
+
 
 def encode(rows: Rows, labels: Mapping[str, Any], stamp: Mapping[str, Any]) -> bytes:
     """A row for each seed. ``labels`` and coordinates repeat down it; dimensions nest as lists."""
@@ -31,7 +46,7 @@ def encode(rows: Rows, labels: Mapping[str, Any], stamp: Mapping[str, Any]) -> b
     columns |= {name: _nested(np.tile(a, (count, 1))) for name, a in rows.coordinates.items()}
     columns |= {name: _nested(values) for name, values in rows.outputs.items()}
     sink = pa.BufferOutputStream()
-    table = pa.table(columns, metadata={"jaxeu": json.dumps(stamp)})
+    table = pa.table(columns, metadata={"jaxeu": json.dumps(stamp), "check": digest(stamp)})
     pq.write_table(table, sink, write_page_checksum=True, write_statistics=False)
     return sink.getvalue().to_pybytes()
 
@@ -42,6 +57,8 @@ def decode(file: Path, dimensions: Dimensions) -> tuple[Rows, dict[str, Any]]:
     try:
         table = pq.ParquetFile(content, page_checksum_verification=True).read(use_threads=False)
         stamp = json.loads((table.schema.metadata or {})[b"jaxeu"])
+        if table.schema.metadata[b"check"] != digest(stamp).encode():
+            raise ValueError("the stamp is damaged")
         names = {dimension for each in dimensions.values() for dimension in each}
         coordinates = {name: np.array(table[name][0].as_py()) for name in sorted(names)}
         outputs = {

@@ -11,7 +11,7 @@ from jaxeu.driver.compute import Precision, environment, job_for, outcomes, reso
 from jaxeu.driver.dataset import assemble, attributes
 from jaxeu.driver.manifest import MAX_SEEDS
 from jaxeu.experiments.base import Experiment
-from jaxeu.experiments.parameters import validated
+from jaxeu.experiments.parameters import as_json, validated
 from jaxeu.experiments.registry import find
 
 
@@ -47,7 +47,7 @@ def run(
     if spoiled := rows.spoiled().sum():
         message = f"{title} gave NaN or infinity for {spoiled} of {len(rows.seeds)} seeds"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
-    settings = experiment.model_dump(mode="json")
+    settings = as_json(experiment)
     notes = attributes(title, experiment.revision, precision, settings, [environment()])
     return assemble([((), 0, rows)], experiment.outputs, {}, rows.seeds, notes)
 

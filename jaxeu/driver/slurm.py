@@ -123,6 +123,10 @@ def live_jobs(store: Store) -> dict[str, str]:
     return {job: state for job, state in map(str.split, answer.stdout.splitlines()) if job in ours}
 
 
+def was_queued(store: Store) -> bool:
+    return _record_file(store).exists()
+
+
 def _record_file(store: Store) -> Path:
     return store.logs / "jobs.jsonl"
 

@@ -2,33 +2,36 @@
 
 import ast
 import sys
-import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.util import decode_source, resolve_name
+from itertools import product
 from pathlib import Path
 
 from jaxeu.driver.manifest import digest
 
 
-def digests(module: str) -> dict[str, str]:
-    """One for the module's file, and for each file that it imports from its own folder tree.
+def digests(modules: Sequence[str], folders: Sequence[Path]) -> dict[str, str]:
+    """One for each module's file, and for each that it imports from beside it or from ``folders``.
 
     Imports are read from the text, so the answer does not depend on what has run.
     """
-    file = Path(sys.modules[module].__file__ or "")
-    root = file.parents[module.count(".") + (file.stem == "__init__")]
-    # Beside an installed package lie all the other libraries.
-    installed = root == Path(sysconfig.get_path("purelib")) or root.name.endswith("-packages")
+    roots = list(folders)
+    for module in modules:
+        file = Path(sys.modules[module].__file__ or "")
+        roots.append(file.parents[module.count(".") + (file.stem == "__init__")])
+    own = {module.partition(".")[0] for module in modules}
     found: dict[str, str] = {}
-    waiting = [module]
+    waiting = list(modules)
     while waiting:
         name = waiting.pop()
-        top = name.partition(".")[0]
-        if top == "jaxeu" or (installed and top != module.partition(".")[0]):
+        top, parent, stem = name.partition(".")[0], name.rpartition(".")[0], name.replace(".", "/")
+        if top in ("jaxeu", ""):
             continue
-        stem = name.replace(".", "/")
-        for path, package in (f"{stem}.py", name.rpartition(".")[0]), (f"{stem}/__init__.py", name):
-            if path not in found and (root / path).is_file():
+        waiting.append(parent)
+        files = (f"{stem}.py", parent), (f"{stem}/__init__.py", name)
+        for root, (path, package) in product(roots, files):
+            library = root.name.endswith("-packages") and top not in own
+            if not library and path not in found and (root / path).is_file():
                 text = decode_source((root / path).read_bytes())
                 found[path] = digest(text)
                 waiting.extend(_imports(text, package))

@@ -93,6 +93,12 @@ class Store:
                 self.file(unit).unlink(missing_ok=True)
             self._manifest.unlink()
 
+    def strays(self, manifest: Manifest) -> list[Path]:
+        """Files among the units that ``manifest`` does not list."""
+        return sorted(
+            set(self._units.glob("[!.]*.parquet")) - set(map(self.file, manifest.units()))
+        )
+
     def read(self, manifest: Manifest, unit: Unit) -> Found:
         try:
             rows, stamp = decode(self.file(unit), manifest.outputs)
@@ -100,12 +106,12 @@ class Store:
             return Found()
         except ValueError:
             return Found(damaged=True)
-        if stamp.get("definition") not in manifest.fingerprints:
+        if stamp["definition"] not in manifest.fingerprints or len(rows.seeds) > manifest.block:
             raise ValueError(
                 f"{self.file(unit)} was computed with other settings or code than "
                 f"{self._manifest} records; move that sweep's files out of this store"
             )
-        if stamp.get("unit") != unit.name:
+        if stamp["unit"] != unit.name:
             return Found(damaged=True)
         # A writer with more seeds may have been here since the manifest was read.
         count = len(unit.seeds)
@@ -120,6 +126,9 @@ class Store:
             "environment": environment,
         }
         labels = {axis: label(value) for axis, value in unit.point.items()}
+        # After a forced change, the seeds that a part-filled block has would come out otherwise.
+        if manifest.mixed_with and (earlier := self.read(manifest, unit).rows):
+            rows = rows.continuing(earlier)
         with _draft(self.file(unit), encode(rows, labels, stamp)) as draft, self._lock():
             if not self.read(manifest, unit).covers(unit):
                 draft.replace(self.file(unit))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from jaxeu.driver.manifest import Manifest, Unit
 from jaxeu.driver.store import Found, Store
 
+STRAYS = "Not in the manifest, so left out (run the sweep that has them, or move them away)"
 SHOWN = 10  # entries of a long list that a message spells out
 
 
@@ -28,6 +29,9 @@ class Survey:
             self.damaged.append(str(store.file(unit)))
         if reason := store.failure(unit):
             self.failed.append((unit, reason))
+
+    def nan_rows(self) -> str:
+        return f"NaN or infinity in {sum(count for _, count in self.spoiled):,} rows"
 
     def tally(self) -> str:
         done, missing, failed = len(self.done), len(self.missing), len(self.failed)

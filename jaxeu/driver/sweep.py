@@ -1,7 +1,7 @@
 """A sweep's settings → a manifest → its missing units, computed and stored."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -9,22 +9,18 @@ from typing import Any
 from jaxeu.driver import source
 from jaxeu.driver.chunks import Advance, Job
 from jaxeu.driver.compute import environment, job_for, outcomes, resolve_precision
-from jaxeu.driver.manifest import Definition, Manifest, Unit, check_size, digest
+from jaxeu.driver.manifest import Definition, Manifest, Unit, check_size, digest, label
 from jaxeu.driver.store import Found, Store
 from jaxeu.driver.survey import Survey
 from jaxeu.driver.sweep_file import SweepFile
 from jaxeu.experiments.base import Experiment
-from jaxeu.experiments.parameters import validated
+from jaxeu.experiments.parameters import as_json, parameters_of, validated
 from jaxeu.experiments.registry import find
 
 
-def search_in(folders: Sequence[Path]) -> None:
-    """Let ``module:Class`` be found in these folders first."""
+def plan(sweep: SweepFile, folders: Sequence[Path] = ()) -> Manifest:
+    """Check every grid point, before any work. ``module:Class`` is sought in ``folders`` first."""
     sys.path[:0] = map(str, folders)
-
-
-def plan(sweep: SweepFile) -> Manifest:
-    """Check every grid point, before any work."""
     check_size(sweep.grid, sweep.seeds, sweep.block)
     kind = find(sweep.experiment)
     outputs = {name: list(dimensions) for name, dimensions in kind.outputs.items()}
@@ -34,23 +30,15 @@ def plan(sweep: SweepFile) -> Manifest:
         if axis in {"seed", *outputs}.union(*outputs.values()) and axis in kind.model_fields:
             raise ValueError(f"{axis} also names an output or a dimension; rename the parameter")
 
-    # Values are stored as the experiment reads them, so that 4 and 4.0 are one point.
-    grid: dict[str, list[Any]] = {axis: list(values) for axis, values in sweep.grid.items()}
-    for place in product(*(range(len(values)) for values in grid.values())):
-        places = dict(zip(grid, place, strict=True))
-        point = {axis: sweep.grid[axis][i] for axis, i in places.items()}
-        settings = validated(kind, sweep.parameters | point).model_dump(mode="json")
-        for axis, i in places.items():
-            grid[axis][i] = settings.pop(axis)
-    for axis, values in grid.items():
-        if len(set(map(digest, values))) < len(values):
-            raise ValueError(f"the grid axis {axis} holds a value twice; remove the repeat")
+    for key in (sweep.parameters.keys() & SweepFile.model_fields.keys()) - kind.model_fields.keys():
+        raise ValueError(f"{key} is under [parameters]; move it above the first [table]")
+    grid, settings = _stored(kind, sweep)
 
     module, own, _ = sweep.experiment.partition(":")
     definition = Definition(
         experiment=sweep.experiment,
         revision=kind.revision,
-        source=source.digests(module) | source.digests(kind.__module__) if own else {},
+        source=source.digests([module, kind.__module__], folders) if own else {},
         precision=resolve_precision(sweep.precision),
         parameters=settings,
     )
@@ -62,6 +50,40 @@ def plan(sweep: SweepFile) -> Manifest:
         seeds=sweep.seeds,
         block=sweep.block,
     )
+
+
+def _stored(kind: type[Experiment], sweep: SweepFile) -> tuple[dict[str, list], dict[str, Any]]:
+    """The grid and the fixed parameters as the experiment reads them, so that 4 and 4.0 are one."""
+    grid = {axis: list(values) for axis, values in sweep.grid.items()}
+    fixed: dict[str, Any] | None = None
+    for place in product(*(range(len(values)) for values in grid.values())):
+        places = dict(zip(grid, place, strict=True))
+        given = {axis: sweep.grid[axis][i] for axis, i in places.items()}
+        try:
+            experiment = validated(kind, sweep.parameters | given)
+            job_for(experiment, ())
+        except ValueError:
+            raise
+        except Exception as error:
+            raise ValueError(f"{kind.__name__} raised {error!r} at the point {given}") from None
+        settings = as_json(experiment)
+        point = {axis: settings.pop(axis, None) for axis in grid}
+        fixed = settings if fixed is None else fixed
+        again = parameters_of(validated(kind, fixed | point))
+        for name, value in parameters_of(experiment).items():
+            if isinstance(value, Set) or repr(value) != repr(again[name]):
+                raise ValueError(
+                    f"{name}={value!r:.60} would not be the same when read back from a store. "
+                    "Use plain values, not sets; derive or convert them in simulate"
+                )
+        for axis, i in places.items():
+            grid[axis][i] = point[axis]
+    for axis, values in grid.items():
+        if len(set(map(digest, values))) < len(values):
+            raise ValueError(f"the grid axis {axis} holds a value twice; remove the repeat")
+        if len({type(label(value)) for value in values}) > 1:
+            raise ValueError(f"the grid axis {axis} mixes types of value; give it one type")
+    return grid, fixed or {}
 
 
 def jobs_for(manifest: Manifest, units: Sequence[Unit]) -> list[Job]:

@@ -70,6 +70,3 @@ class Experiment(BaseModel):
             if isinstance(given, str | bool) and type(taken) in (int, float):
                 raise ValueError("give a number, without quotes")
         return result
-
-    def __hash__(self) -> int:
-        return hash(repr(self))  # a parameter may be a list

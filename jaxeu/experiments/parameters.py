@@ -46,3 +46,12 @@ def validated(kind: type[Model], values: Mapping[str, Any], noun: str = "paramet
     if inner and isinstance(values[key], dict):
         raise ValueError(f"{key}.{inner[0]}={fault['input']!r:.80} is not allowed: {reason}")
     raise ValueError(f"{key}={values[key]!r:.80} is not allowed: {reason}")
+
+
+def parameters_of(model: BaseModel) -> dict[str, Any]:
+    return {name: getattr(model, name) for name in type(model).model_fields}
+
+
+def as_json(model: BaseModel) -> dict[str, Any]:
+    """The parameters in JSON's types; one that has no such form becomes its ``repr``."""
+    return model.model_dump(mode="json", round_trip=True, fallback=repr)

@@ -46,7 +46,7 @@ def _imported(name: str) -> object:
         where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
         raise ValueError(
             f"{path!r} cannot be imported: {type(error).__name__}: {error}{where}. "
-            'Write "module:Class", for a module that is installed or beside the sweep file'
+            'Write "module:Class", with no ".py", for a module installed or beside the sweep file'
         ) from None
     if not hasattr(found, attribute):
         known = (each for each, value in vars(found).items() if isinstance(value, type))
@@ -68,6 +68,10 @@ def _check_declarations(kind: type[Experiment]) -> None:
     dimensions = {dimension for each in outputs.values() for dimension in each}
     for name in dimensions & outputs.keys() | {"seed"} & {*outputs, *dimensions}:
         raise ValueError(f"{kind.__name__}.outputs uses {name!r}, which is taken; rename it")
+    for name in (name for name, own in outputs.items() if len(set(own)) < len(own)):
+        raise ValueError(f"the output {name!r} has one dimension twice; give each its own name")
+    for name in (name for name, declared in kind.model_fields.items() if declared.validation_alias):
+        raise ValueError(f"the parameter {name!r} has an alias; drop it, and use the one name")
     if isinstance(kind.static, str):
         raise ValueError(f"{kind.__name__}.static must be a set: write {{{kind.static!r}}}")
     for name in set(kind.static) - kind.model_fields.keys():

@@ -85,7 +85,11 @@ def _title(results: xr.Dataset, values: xr.DataArray, width: int) -> str:
     fixed = json.loads(results.attrs["parameters"])
     fixed |= {name: labels.item() for name, labels in values.coords.items() if not labels.ndim}
     settings = [f"{name}={_text(value)}" for name, value in fixed.items() if value is not None]
-    seeds = f"{results.sizes['seed']:,} seed" + "s" * (results.sizes["seed"] > 1)
+    most, counts = results.sizes["seed"], values.count("seed")
+    fewest = int(counts.where(counts > 0, most).min())
+    seeds = f"{most:,} seed" + "s" * (most > 1)
+    if fewest < most:
+        seeds += f" (as few as {fewest:,} a point, without the missing and the NaN)"
     lines = "{experiment}. {description}".format(**results.attrs), ", ".join([seeds, *settings])
     return "\n".join(textwrap.fill(line, width, max_lines=3) for line in lines)
 
@@ -99,9 +103,9 @@ def _curves(axes: Axes, mean: xr.DataArray, error: xr.DataArray, across: Any, do
         y, spread = (np.atleast_1d(a.isel({down: i}) if down else a) for a in (mean, error))
         ordered = down and _numeric(mean[down])
         color = colormaps["viridis"](0.9 * i / max(1, lines - 1)) if ordered else f"C{i}"
-        known = ~np.isnan(y)
+        known, aside = ~np.isnan(y), 0 if numeric else 0.05 * (i - (lines - 1) / 2)
         axes.errorbar(
-            x[known], y[known], np.nan_to_num(spread[known]), color=color, marker="o",
+            x[known] + aside, y[known], np.nan_to_num(spread[known]), color=color, marker="o",
             markersize=3, capsize=2, linestyle="-" if numeric else "",
         )  # fmt: skip
     axes.set_xlabel(across or "")
@@ -156,4 +160,4 @@ def _numeric(labels: xr.DataArray) -> bool:
 def _text(value: Any) -> str:
     if isinstance(value, list):
         return textwrap.shorten(f"[{', '.join(map(_text, value))}]", 30, placeholder=" …]")
-    return f"{value:.4g}" if isinstance(value, float | np.floating) else f"{value!s:.40}"
+    return f"{value:g}" if isinstance(value, float | np.floating) else f"{value!s:.40}"

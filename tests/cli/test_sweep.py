@@ -50,6 +50,23 @@ def test_axes_that_change_shapes_are_joined(tmp_path):
     assert_allclose(table.sel(points=1, offsets="[0.0, 7.0]"), [[0, 7], *[[np.nan] * 2] * 2])
 
 
+def test_nothing_cached_at_one_point_reaches_another(tmp_path):
+    sweep(tmp_path, experiment="toys:Awkward", parameters="double = 1", grid="side = [1, 2, 3]")
+    assert eu.load(tmp_path / "out").value.sel(seed=0).values.tolist() == [1, 4, 9]
+    with pytest.raises(ValueError, match="whole is too large"):
+        eu.run("toys:Awkward", precision="float32", whole=10**10)
+
+
+def test_files_that_the_manifest_does_not_list_are_reported(tmp_path):
+    sweep(tmp_path, grid="slope = [1]")
+    sweep(tmp_path, out="other", grid="slope = [2]")
+    shutil.copytree(tmp_path / "other", tmp_path / "out", dirs_exist_ok=True)
+    with pytest.warns(UserWarning, match="Not in the manifest"):
+        eu.load(tmp_path / "out")
+    assert "Computing" not in sweep(tmp_path, grid="slope = [1, 2]").stdout
+    assert_lines(tmp_path / "out", [1, 2], 5)
+
+
 def test_more_seeds_and_values_compute_only_what_is_new(tmp_path):
     sweep(tmp_path, grid=SLOPES)
     before = unit_files(tmp_path / "out")
@@ -84,20 +101,23 @@ def test_any_other_change_is_refused_by_name(tmp_path, change, message):
 
 def test_edited_code_is_refused_until_the_user_insists(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
-    (tmp_path / "my_level.py").write_text("LEVEL = 1.0\n")
+    (tmp_path / "work/my_level").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "work")
+    Path("my_level/__init__.py").write_text("LEVEL = 1.0\n")
+    Path("my_level/more.py").touch()
     (tmp_path / "my_flat.py").write_text(
-        "import jaxeu\nfrom my_level import LEVEL\n"
+        "import jaxeu, my_level.more\n"
         "class Flat(jaxeu.Experiment):\n"
         "    outputs = {'y': ()}\n"
-        "    def simulate(self, key): return {'y': LEVEL}\n"
+        "    def simulate(self, key): return {'y': my_level.LEVEL}\n"
     )
-    sweep(tmp_path, "--seeds", 2, experiment="my_flat:Flat")
-    (tmp_path / "my_level.py").write_text("LEVEL = 20.0\n")
-    del sys.modules["my_flat"], sys.modules["my_level"]
-    assert "source of my_level.py" in sweep(tmp_path, experiment="my_flat:Flat").stderr
+    sweep(tmp_path, "--seeds", 3, experiment="my_flat:Flat")
+    Path("my_level/__init__.py").write_text("LEVEL = 20.0\n")
+    del sys.modules["my_flat"], sys.modules["my_level"], sys.modules["my_level.more"]
+    assert "source of my_level/__init__.py" in sweep(tmp_path, experiment="my_flat:Flat").stderr
     assert sweep(tmp_path, "--force", experiment="my_flat:Flat").exit_code == 0
-    with pytest.warns(UserWarning, match="mixes rows.*my_level.py"):
-        assert eu.load(tmp_path / "out").y.values.tolist() == [1, 1, 20, 20, 20]
+    with pytest.warns(UserWarning, match="mixes rows.*my_level"):
+        assert eu.load(tmp_path / "out").y.values.tolist() == [1, 1, 1, 20, 20]
 
 
 def test_shards_merge_by_copying_and_agree_with_four_devices(tmp_path):
@@ -136,13 +156,14 @@ def test_an_unfinished_sweep_says_what_is_missing(tmp_path):
     assert "Missing:\n  slope=1.0, seeds 2-3\n" in jaxeu("status", tmp_path / "out").stdout
 
 
-@pytest.mark.parametrize("harm", ["truncate", "empty", "flip"])
+@pytest.mark.parametrize("harm", ["truncate", "empty", "flip", "stamp"])
 def test_a_damaged_file_is_named_and_computed_again(tmp_path, harm):
     sweep(tmp_path, grid=SLOPES)
     file = min(tmp_path.glob("out/units/*"))
     content = file.read_bytes()
     flipped = content.replace(np.float64(draw(0)).tobytes()[1:5], b"oops")
-    file.write_bytes({"truncate": content[:-20], "empty": b"", "flip": flipped}[harm])
+    harmed = {"truncate": content[:-20], "empty": b"", "flip": flipped}
+    file.write_bytes(harmed.get(harm, content.replace(b"environment", b"envirOnment")))
     with pytest.warns(UserWarning, match=file.name):
         eu.load(tmp_path / "out")
     assert file.name in jaxeu("status", tmp_path / "out").stdout
@@ -192,6 +213,7 @@ def test_nan_rows_are_kept_and_counted(tmp_path):
     assert result.exit_code == 0
     for text in result.stdout, jaxeu("status", tmp_path / "out").stdout:
         assert f"NaN or infinity in {count} rows" in text
+    assert f"in {count} rows" in jaxeu("plot", tmp_path / "out", "--only", "log").stderr
 
 
 def test_a_full_disk_loses_nothing(tmp_path, monkeypatch):
@@ -262,6 +284,10 @@ def test_a_dry_run_estimates_and_writes_nothing(tmp_path):
         ({"experiment": "toy:Line"}, "No module named 'toy'"),
         ({"experiment": "toys:Lime"}, "Did you mean 'Line'"),
         ({"experiment": "toys:draw"}, "not a subclass"),
+        ({"parameters": "seeds = 4"}, "move it above"),
+        ({"experiment": "toys:Awkward", "grid": "side = [1, 2]"}, "double=4.0 would not be"),
+        ({"experiment": "toys:Awkward", "parameters": "percent = 50"}, "percent=0.5 would not be"),
+        ({"experiment": "toys:Awkward", "grid": "side = [0]"}, "ZeroDivisionError"),
         ({"slurm": "partion = 'a'"}, "Did you mean 'partition'"),
         ({"slurm": "time = '1:30'"}, "HH:MM:SS"),
         ({"slurm": "shards = 5000"}, "shards=5000"),

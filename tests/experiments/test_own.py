@@ -1,3 +1,5 @@
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -31,6 +33,7 @@ def test_replicates_are_averaged_and_then_summarised(compiled):
         ({"seed": 1.0}, {"outputs": {"seed": ()}}, "'seed', which is taken"),
         ({"y": 1.0}, {"outputs": {"y": ()}, "static": {"sise"}}, "Did you mean 'size'"),
         ({"z": 1.0}, {"outputs": {"y": ()}}, r"results are \['z'\]"),
+        ({"y": 1.0}, {"outputs": {"y": ()}, "coordinates": lambda self: {"m": [1]}}, "labels 'm'"),
         (1.0, {"outputs": {"y": ()}}, "must return a dict"),
         ({"y": np.ones(2)}, {"outputs": {"y": ()}}, r"shape \(2,\)"),
         ({"y": 1.0}, {"outputs": {"y": ("n",)}}, r"shape \(\)"),
@@ -51,3 +54,19 @@ def test_a_traced_shape_suggests_static():
     kind = experiment(lambda self, key: {"y": jnp.ones(self.size)}, outputs={"y": ("n",)})
     with pytest.raises(TypeError, match="must be named in static"):
         eu.run(kind)
+
+
+def plain(*results):
+    answers = iter(results)
+    return experiment(lambda self, key: next(answers)(), outputs={"y": ("n",)}, compiled=False)
+
+
+def test_plain_python_may_change_its_type_but_not_its_shape():
+    assert eu.run(plain(lambda: {"y": [0]}, lambda: {"y": [0.5]}), 2).y.values.tolist() == [
+        [0],
+        [0.5],
+    ]
+    with pytest.raises(ValueError, match="keep them fixed"):
+        eu.run(plain(lambda: {"y": [1, 2]}, lambda: {"y": [9]}), 2)
+    with pytest.raises(RuntimeError, match=r"sys\.exit"):
+        eu.run(plain(sys.exit))
