@@ -3,13 +3,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: reproduce test lint benchmarks
+.PHONY: reproduce test test-slow lint benchmarks
 
 reproduce: $(VENV)/has-jaxeu
 	$(BIN)/jaxeu reproduce $(ARGS)
 
 test: $(VENV)/has-test
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow' $(ARGS)
+
+test-slow: $(VENV)/has-test
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check

@@ -105,6 +105,15 @@ def count(value: Any, name: str, least: int = 0) -> int:
     return operator.index(value)
 
 
+def key(value: Any) -> Any:
+    typed = isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+    if np.shape(value) != (() if typed else (2,)) or not hasattr(value, "dtype"):
+        raise ValueError(
+            f"key must be one JAX key, such as jax.random.key(0), but is {value!r:.60}"
+        )
+    return value
+
+
 def counts(values: Any, name: str) -> tuple[int, ...]:
     """A list of Python integers that set shapes."""
     if not np.iterable(values):

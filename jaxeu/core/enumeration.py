@@ -100,12 +100,19 @@ def _symbols(belief: FiniteModel, same: Draws) -> Float[Any, "latents symbols"]:
 
 def _counts(total: int, kinds: int) -> np.ndarray:
     """Every way to split ``total`` among ``kinds``, a row each."""
-    rows, left = np.zeros((1, 0), np.int32), np.array([total])
+    if not total:
+        return np.zeros((1, kinds), np.int32)
+    levels, left = [], np.array([total], np.int32)
     for _ in range(kinds - 1):
-        parent = np.repeat(np.arange(len(left)), left + 1)
-        taken = np.arange(len(parent)) - (np.cumsum(left + 1) - (left + 1))[parent]
-        rows, left = np.column_stack([rows[parent], taken]), left[parent] - taken
-    return np.column_stack([rows, left])
+        parent = np.repeat(np.arange(len(left), dtype=np.int32), left + 1)
+        taken = (np.arange(len(parent)) - (np.cumsum(left + 1) - (left + 1))[parent]).astype("i4")
+        levels.append((parent, taken))
+        left = left[parent] - taken
+    columns, row = [left], np.arange(len(left))
+    for parent, taken in reversed(levels):
+        columns.append(taken[row])
+        row = parent[row]
+    return np.array(columns).T
 
 
 @partial(jax.jit, static_argnums=4)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxeu.core import checks
@@ -29,6 +30,8 @@ class Falsification:
     def __str__(self) -> str:
         if checks.is_traced(self.reject) or jnp.ndim(self.reject):
             return repr(self)
+        if jnp.isnan(self.statistic):
+            return "No verdict: a term was NaN or outside [0, bound], or a setting was wrong."
         if self.reject:
             return (
                 f"Rejected after {self.contexts_used} contexts: more of the same data lower the "
@@ -83,8 +86,10 @@ def falsify(
                 f"betting pairs the terms, but early has {len(first)} and late has {len(second)}; "
                 "give one of each for every context"
             )
-        return _betting(jnp.clip((first - second) / limit, -1, 1), level)
-    statistic = jnp.mean(second) - jnp.mean(first) + 0 * level  # NaN if a traced alpha is wrong
+        return _betting(((first - second) / limit).clip(-1, 1), level)
+    statistic = (
+        jnp.asarray(second.mean() - first.mean()) + 0 * level
+    )  # NaN if a traced alpha is wrong
     return hoeffding(statistic, len(first), len(second), limit, level)
 
 
@@ -110,19 +115,20 @@ def hoeffding(statistic: Any, early: int, late: int, bound: Any, alpha: Any) -> 
     return Falsification(statistic < threshold, statistic, threshold, jnp.asarray(max(early, late)))
 
 
-@jax.jit
 def _betting(falls: Float[Array, " contexts"], alpha: Any) -> Falsification:
     """If falls in [−1, 1] have no positive mean, the wealth is a supermartingale, and by Ville's
     inequality it ever reaches 1/alpha with chance at most alpha."""
+    # NumPy where it can be, or a call after each new context would compile for each new length.
+    xp: Any = jnp if checks.is_traced(falls) or checks.is_traced(alpha) else np
 
     def earlier(terms: Array) -> Array:
-        return jnp.pad(jnp.cumsum(terms)[:-1], (1, 0))
+        return xp.pad(xp.cumsum(terms)[:-1], (1, 0))
 
     # Near the stake that would have grown the wealth fastest so far. It must not see its own fall.
     stakes = (earlier(falls) + BOLDNESS * MOST_STAKED) / (earlier(falls * falls) + BOLDNESS)
-    wealth = jnp.cumsum(jnp.log1p(jnp.clip(stakes, 0, MOST_STAKED) * falls))
-    threshold = -jnp.log(alpha)
+    wealth = xp.cumsum(xp.log1p(stakes.clip(0, MOST_STAKED) * falls))
+    threshold = -xp.log(alpha)
     wealth += 0 * wealth[-1] * threshold  # a wrong input spoils the whole test
     reached = wealth >= threshold
-    last = jnp.where(reached.any(), reached.argmax(), len(falls) - 1)
-    return Falsification(reached.any(), wealth[last], threshold, last + 1)
+    last = xp.where(reached.any(), reached.argmax(), len(falls) - 1)
+    return Falsification(*map(jnp.asarray, (reached.any(), wealth[last], threshold, last + 1)))

@@ -76,11 +76,13 @@ class FiniteModel(Pytree):
         parts = members_value(pool, aims, self.weights, 0)
         return Value(*(per_query(per_query(part.T, candidates).T, targets) for part in parts))
 
-    def _queries(self, value: Numbers, name: str, like: Any = None) -> Any:
+    def _queries(self, value: Numbers, name: str, like: Any = None, beside: Any = None) -> Any:
         """Checked inputs ``[n]``. They are floats, so that a wrong traced one can be NaN."""
         given = checks.array(value, name)
         if given.ndim > 1:
             raise ValueError(f"{name} must be a list of inputs, but has shape {given.shape}")
+        if given.dtype == bool and name in ("candidates", "targets"):
+            raise ValueError(f"{name} looks like a mask; give its indices, from flatnonzero")
         _, factor = checks.indices(given, name, self.likelihood.shape[1], jnp.float32)
         return (given * factor).reshape(-1)
 

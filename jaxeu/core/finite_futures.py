@@ -1,5 +1,6 @@
 """What a finite model expects to believe after labels that it has not yet seen."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -8,7 +9,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxeu.core.finite import FiniteModel
 from jaxeu.core.laws import Categorical
-from jaxeu.core.numerics import einsum, evenly_chosen
+from jaxeu.core.numerics import einsum, evenly_chosen, scored
 from jaxeu.core.value import members_value
 
 
@@ -17,18 +18,22 @@ def footprint(belief: FiniteModel, rows: int, targets: int) -> int:
     return (latents + labels) * rows + latents * labels * targets * min(rows, 64)
 
 
-def _labels(belief: FiniteModel, key: PRNGKeyArray, x: Array) -> Array:
+def _labels(belief: FiniteModel, key: PRNGKeyArray, x: Array) -> tuple[Array, Array]:
+    """Labels at ``x`` from one hypothesis, and the log chance of drawing both."""
     for_truth, for_labels = jax.random.split(key)
     truth = jax.random.choice(for_truth, len(belief.weights), p=belief.weights)
-    return jax.random.categorical(for_labels, belief._law(x, "x").logits[truth])
+    logits = belief._law(x, "x").logits[truth]
+    y = jax.random.categorical(for_labels, logits)
+    return y, jnp.log(belief.weights[truth]) + logits[jnp.arange(len(y)), y].sum()
 
 
 def rollout(
     belief: FiniteModel, key: PRNGKeyArray, x: Array, targets: Array, sizes: Array
 ) -> tuple[Float[Array, "sizes targets"], Array]:
     """The epistemic term along one future: labels at ``x``, drawn from the belief."""
-    curve = belief.learning_curve(x, _labels(belief, key, x), targets, sizes).epistemic
-    return curve, jnp.ones((), curve.dtype)
+    y, log_chance = _labels(belief, key, x)
+    curve = belief.learning_curve(x, y, targets, sizes).epistemic
+    return scored(curve, log_chance), jnp.ones((), curve.dtype)
 
 
 class Futures(NamedTuple):
@@ -45,17 +50,21 @@ class Futures(NamedTuple):
         cls,
         belief: FiniteModel,
         key: PRNGKeyArray,
-        drawn: Array,
+        draw: Callable[[PRNGKeyArray], Array],
         pool: Array,
         aims: Array,
         count: int,
+        _room: int,
     ) -> "Futures":
-        """Room for ``count`` futures that have seen labels at ``drawn``."""
-        weights = jax.lax.map(
-            lambda key: belief.condition(drawn, _labels(belief, key, drawn)).weights,
-            jax.random.split(key, count),
-        )
-        used = count if len(drawn) else 1
+        """Room for ``count`` futures, each of which has seen labels at its own draws."""
+
+        def posterior(key: PRNGKeyArray) -> Array:
+            for_inputs, for_labels = jax.random.split(key)
+            x = draw(for_inputs)
+            return belief.condition(x, _labels(belief, for_labels, x)[0]).weights
+
+        weights = jax.lax.map(posterior, jax.random.split(key, count))
+        used = count if len(draw(key)) else 1
         chances = (jnp.arange(count) < used).astype(weights.dtype) / used
         laws = belief._at(pool, "candidates"), belief._at(aims, "targets")
         return cls(*laws, weights, chances, jnp.array(used))

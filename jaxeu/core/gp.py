@@ -179,7 +179,7 @@ class GPMixture(Pytree):
         Under ``latent="function"`` a value equals EPIG, and is never negative. Under
         ``"component"`` it can be: the label is then expected to raise the epistemic term.
         """
-        aims = self._queries(targets, "targets")
+        aims = self._queries(targets, "targets", beside=candidates)
         pool = self._queries(candidates, "candidates", like=aims)
         parts = trusted(*gp_value(self, pool, aims))
         return Value(*(per_query(per_query(part.T, candidates).T, targets) for part in parts))
@@ -207,10 +207,10 @@ class GPMixture(Pytree):
                 f"takes; use at most {most} rows, or fewer components"
             )
 
-    def _queries(self, value: Numbers, name: str, like: Any = None) -> Any:
-        """Checked inputs ``[n, d]``; of the same width and dtype as ``like``, if that is given."""
+    def _queries(self, value: Numbers, name: str, like: Any = None, beside: Any = None) -> Any:
+        """Checked inputs ``[n, d]``, typed ``like`` others, or as widely as those ``beside``."""
         # The factor's rounding is already made, so wider queries would add no accuracy.
-        dtype, width = self._dtype() if self._data else self._dtype(value), self._width
+        dtype, width = self._dtype() if self._data else self._dtype(value, beside), self._width
         if like is not None:
             dtype, width = like.dtype, like.shape[1]
         return checks.finite(points(value, name, dtype, width), name, dtype)

@@ -1,5 +1,6 @@
 """What a GP mixture expects to believe after labels that it has not yet seen."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -10,17 +11,23 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxeu.core.batching import in_slices
 from jaxeu.core.cholesky import whiten, worst_amplification
 from jaxeu.core.decomposition import split_normal
-from jaxeu.core.gp import GPMixture, Sites, Whitened
-from jaxeu.core.numerics import einsum, evenly_chosen, log_or
+from jaxeu.core.gp import MAX_GRAM_ENTRIES, GPMixture, Sites, Whitened
+from jaxeu.core.numerics import einsum, evenly_chosen, log_or, scored
 from jaxeu.core.value import PAIR_ENTRIES
 
 MAX_NEW_ROWS = 4096  # every replicate factorises them
 
 
-def check_rows(belief: GPMixture, rows: int) -> None:
+def check_size(belief: GPMixture, rows: int, sites: int) -> None:
     if rows > MAX_NEW_ROWS:
         raise ValueError(f"the budgets add up to {rows:,}, but a GP's limit is {MAX_NEW_ROWS:,}")
     belief._check_size(rows)
+    most = MAX_GRAM_ENTRIES // (len(belief._kernels) * max(1, belief._rows + rows))
+    if sites > most:
+        raise ValueError(
+            f"{sites:,} candidates and targets are too many for this belief and budget; "
+            f"use at most {most:,}"
+        )
 
 
 def footprint(belief: GPMixture, rows: int, targets: int) -> int:
@@ -42,13 +49,16 @@ def rollout(
     """
     new, aims = belief._sites(x), belief._sites(targets)
     grams = _labels_at(belief, new)
-    y = new.mean[0]  # with one component, the term does not depend on the labels
+    y, chance = (
+        new.mean[0],
+        jnp.ones(()),
+    )  # with one component, the term does not depend on the labels
     if len(grams) > 1:
         for_truth, for_labels = jax.random.split(key)
         truth = jax.random.choice(for_truth, len(grams), p=belief.weights)
         factor, _ = whiten(grams[truth], jnp.zeros((len(x), 0), x.dtype))
         white = jax.random.normal(for_labels, y.shape, x.dtype)
-        y = new.mean[truth] + einsum("ij,j->i", factor, white)
+        y, chance = new.mean[truth] + einsum("ij,j->i", factor, white), belief.weights[truth]
     columns = jnp.concatenate([(y - new.mean)[..., None], belief._covariance(new, aims)], 2)
     factors, solved = jax.vmap(whiten)(grams, columns)
     data, cross = jax.tree.map(
@@ -59,7 +69,7 @@ def rollout(
     parts, amplified = belief._split(targets, data, cross, belief._rows + sizes, None)
     noise = belief._noises(x.dtype)[:, None]
     worst = worst_amplification(factors, grams, 1 + belief._kernels.diagonal(x) / noise)
-    return parts.epistemic, jnp.maximum(worst, amplified.max())
+    return scored(parts.epistemic, jnp.log(chance)), jnp.maximum(worst, amplified.max())
 
 
 class Futures(NamedTuple):
@@ -69,15 +79,23 @@ class Futures(NamedTuple):
     sites: Sites
     truth: Int[Array, " futures"]
     log_weights: Float[Array, "components futures"]
-    mean: Float[Array, "components futures sites"]
+    residual: Float[Array, "components futures labels"]  # each label, whitened
     explained: Float[Array, "components labels sites"]  # covariance is less its Gram matrix
 
     @classmethod
     def after(
-        cls, belief: GPMixture, key: PRNGKeyArray, drawn: Array, x: Array, count: int, room: int
+        cls,
+        belief: GPMixture,
+        key: PRNGKeyArray,
+        draw: Callable[[PRNGKeyArray], Array],
+        pool: Array,
+        aims: Array,
+        count: int,
+        room: int,
     ) -> "Futures":
-        """``count`` futures that have seen labels at ``drawn``, and have ``room`` for more."""
-        for_truth, for_labels = jax.random.split(key)
+        """``count`` futures that have seen labels at one set of draws, with ``room`` for more."""
+        for_inputs, for_truth, for_labels = jax.random.split(key, 3)
+        x, drawn = jnp.concatenate([pool, aims]), draw(for_inputs)
         sites, seen = belief._sites(x), belief._sites(drawn)
         weights = belief.weights.astype(x.dtype)
         truth = evenly_chosen(for_truth, weights, count if len(weights) > 1 else 1)
@@ -93,7 +111,7 @@ class Futures(NamedTuple):
             sites,
             truth,
             log_or(weights, -jnp.inf)[:, None] + evidence,
-            sites.mean[:, None] + einsum("mfi,miq->mfq", residual, explained),
+            jnp.pad(residual, ((0, 0), (0, 0), (room, 0))),
             jnp.pad(explained, ((0, 0), (room, 0), (0, 0))),
         )
 
@@ -101,19 +119,20 @@ class Futures(NamedTuple):
         """Each candidate's value to the weighted targets, averaged over the futures."""
         candidates = len(self.sites.x) - len(importance)
         aims, weights = jnp.arange(candidates, len(self.sites.x)), self._weights(0)
-        noise = self.belief._noises(self.mean.dtype)[:, None]
+        noise = self.belief._noises(self.residual.dtype)[:, None]
         spread = self._variance(aims) + noise
 
         def disagreement(mean: Array, spread: Array, weights: Array) -> Array:
             parts = split_normal(mean, jnp.sqrt(spread)[:, None], weights[..., None], None)
             return parts.epistemic.mean(0)
 
-        before = disagreement(self.mean[..., aims], spread, weights)
+        means = self._mean(aims)
+        before = disagreement(means, spread, weights)
 
         def one(candidate: Array) -> Array:
             pull, surprise, evidence = self._label(key, candidate, aims)
             rest = jnp.maximum(spread - pull * pull, noise)
-            mean = self.mean[..., aims] + surprise[..., None] * pull[:, None]
+            mean = means + surprise[..., None] * pull[:, None]
             worth = before - disagreement(mean, rest, self._weights(evidence))
             if self.belief.latent == "function":  # this part needs no sampling
                 worth += einsum("m,mt->t", weights.mean(1), jnp.log1p(pull * pull / rest)) / 2
@@ -126,12 +145,16 @@ class Futures(NamedTuple):
         pull, surprise, evidence = self._label(key, candidate, jnp.arange(len(self.sites.x)))
         return self._replace(
             log_weights=jax.nn.log_softmax(self.log_weights + evidence, 0),
-            mean=self.mean + surprise[..., None] * pull[:, None],
+            residual=self.residual.at[..., step].set(surprise),
             explained=self.explained.at[:, step].set(pull),
         )
 
     def _weights(self, evidence: Array | float) -> Array:
         return jax.nn.softmax(self.log_weights + evidence, 0)
+
+    def _mean(self, which: Array) -> Float[Array, "components futures which"]:
+        moved = einsum("mfi,miq->mfq", self.residual, self.explained[..., which])
+        return self.sites.mean[:, None, which] + moved
 
     def _variance(self, which: Array) -> Array:
         explained = self.explained[..., which]
@@ -141,7 +164,7 @@ class Futures(NamedTuple):
         """A label at the candidate in each future. For each component: how far one std of it
         moves the ``others``, how many stds it is, and its log likelihood."""
         here = candidate[None]
-        std = jnp.sqrt(self._variance(here) + self.belief._noises(self.mean.dtype)[:, None])
+        std = jnp.sqrt(self._variance(here) + self.belief._noises(self.residual.dtype)[:, None])
         covariance = self.belief._covariance(self.sites.take(here), self.sites.take(others))[:, 0]
         covariance -= einsum(
             "mi,miq->mq", self.explained[..., candidate], self.explained[..., others]
@@ -149,6 +172,6 @@ class Futures(NamedTuple):
         # Evenly spaced quantiles, in a random order, leave less noise than random draws.
         futures = jnp.arange(len(self.truth))
         white = ndtri((jax.random.permutation(key, futures) + 0.5).astype(std.dtype) / len(futures))
-        mean = self.mean[..., candidate]
+        mean = self._mean(here)[..., 0]
         surprise = (mean[self.truth, futures] + std[self.truth, 0] * white - mean) / std
         return covariance / std, surprise, -jnp.log(std) - surprise * surprise / 2

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jaxtyping import PRNGKeyArray
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
 
 from jaxeu.core import checks
 from jaxeu.core.checks import Numbers
@@ -56,16 +57,19 @@ class Draws(Pytree):
             self._set(pool=inputs, weights=checks.weights(weights, len(inputs)))
         self._set(budget=checked_budget(budget, MAX_DRAWS))
 
-    def _sample(self, key: PRNGKeyArray) -> Any:
+    def _sample(self, key: PRNGKeyArray, belief: Any, like: Array) -> tuple[Array, Any]:
+        """The inputs, as ``belief`` checks them, and the log of their chance under ``weights``."""
         if self.weights is not None:
-            return jax.random.choice(key, self.pool, (self.budget,), p=self.weights)
+            weights = jnp.asarray(self.weights)
+            rows = jax.random.choice(key, len(weights), (self.budget,), p=weights)
+            return jnp.asarray(self.pool)[rows], jnp.log(weights[rows]).sum()
         inputs = checks.array(self.pool(key, self.budget), "the sampler's result")
         if inputs.shape[:1] != (self.budget,):
             raise ValueError(
                 f"sampler(key, {self.budget}) must return that many inputs, "
                 f"but returned shape {inputs.shape}"
             )
-        return inputs
+        return belief._queries(inputs, "the sampler's result", like=like), 0.0
 
 
 class Probes(Pytree):

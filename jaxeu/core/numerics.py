@@ -82,3 +82,8 @@ def evenly_chosen(key: Array, chances: Float[Array, " n"], count: int) -> Array:
     ends = jnp.cumsum(chances)
     places = (jnp.arange(count) + jax.random.uniform(key, (), chances.dtype, 0.01, 0.99)) / count
     return jnp.searchsorted(ends, places * ends[-1])
+
+
+def scored(sample: Array, log_chance: Any) -> Array:
+    """``sample``, with a gradient that also counts how its discrete draw's chance would change."""
+    return sample * jnp.exp(log_chance - jax.lax.stop_gradient(log_chance)).astype(sample.dtype)

@@ -11,14 +11,12 @@ from jaxeu.core import checks, finite_futures, gp_futures
 from jaxeu.core.checks import Numbers
 from jaxeu.core.finite import FiniteModel
 from jaxeu.core.gp import GPMixture
-from jaxeu.core.mechanisms import MAX_PROBES, checked_budget, some
+from jaxeu.core.mechanisms import MAX_PROBES, Draws, checked_budget, some
 from jaxeu.core.numerics import einsum
 
 Belief = GPMixture | FiniteModel
 
 FUTURES = 256
-# After draws that settle nearly everything, the candidates tie. Their value now then decides.
-VALUE_NOW_SHARE = 1e-3
 
 
 class Batch(NamedTuple):
@@ -50,10 +48,12 @@ def choose(
     [0, 2]
     """
     pool, aims, importance = checked_inputs(belief, candidates, targets, weights)
-    now = einsum("ct,t->c", belief.value(pool, aims).value, importance)
     count = checks.count(replicates, "replicates", least=1)
     budget = checked_budget(budget, MAX_PROBES)
-    return greedy(key, belief, pool[:0], pool, aims, importance, now, budget, count)
+    if isinstance(belief, GPMixture):
+        gp_futures.check_size(belief, budget, len(pool) + len(aims))
+    now = einsum("ct,t->c", belief.value(pool, aims).value, importance)
+    return greedy(checks.key(key), belief, None, pool, aims, importance, now, budget, count)
 
 
 def checked_inputs(
@@ -64,7 +64,7 @@ def checked_inputs(
             f"belief must be a GPMixture or a FiniteModel, but is a {type(belief).__name__}; "
             "FiniteModel(probs[members, inputs, classes]) makes one from an ensemble"
         )
-    aims = some(belief._queries(targets, "targets"), "targets")
+    aims = some(belief._queries(targets, "targets", beside=candidates), "targets")
     pool = some(belief._queries(candidates, "candidates", like=aims), "candidates")
     dtype = aims.dtype if isinstance(belief, GPMixture) else belief.likelihood.dtype
     return pool, aims, checks.weights(weights, len(aims), dtype)
@@ -74,7 +74,7 @@ def checked_inputs(
 def greedy(
     key: PRNGKeyArray,
     belief: Belief,
-    drawn: Array,
+    same: Draws | None,
     pool: Array,
     aims: Array,
     importance: Array,
@@ -82,32 +82,33 @@ def greedy(
     budget: int,
     count: int,
 ) -> Batch:
-    """``choose``, on top of unknown labels at ``drawn``. ``now`` is the value without those."""
+    """``choose``, on top of some draws. ``now`` is the value without those."""
     if not budget:
         return Batch(jnp.zeros(0, int), now[:0])
-    belief, drawn, pool, aims, importance, now = jax.lax.stop_gradient(
-        (belief, drawn, pool, aims, importance, now)
+    same = same if same and same.budget else None
+    belief, same, pool, aims, importance, now = jax.lax.stop_gradient(
+        (belief, same, pool, aims, importance, now)
     )
+
+    def draw(key: PRNGKeyArray) -> Array:
+        return aims[:0] if same is None else same._sample(key, belief, aims)[0]
+
     for_start, for_steps = jax.random.split(key)
-    start: Any
-    if isinstance(belief, GPMixture):
-        sites = jnp.concatenate([pool, aims])
-        start = gp_futures.Futures.after(belief, for_start, drawn, sites, count, budget)
-    else:
-        start = finite_futures.Futures.after(belief, for_start, drawn, pool, aims, count)
+    futures: Any = gp_futures if isinstance(belief, GPMixture) else finite_futures
+    start = futures.Futures.after(belief, for_start, draw, pool, aims, count, budget)
+    eps = jnp.finfo(now.dtype).eps
+    # A mixture's value is a difference of two terms; the others keep their relative accuracy.
+    rounding = 8 * eps if futures is gp_futures and len(belief.weights) > 1 else 64 * eps**2
 
     def pick(state: tuple[Any, Array], step: Array) -> tuple[tuple[Any, Array], Batch]:
-        futures, times = state
+        ahead, times = state
         for_values, for_label = jax.random.split(jax.random.fold_in(for_steps, step))
-        sampled = partial(futures.values, for_values, importance)
-        if len(drawn):
-            values = sampled()
-            scores = values + VALUE_NOW_SHARE * now / (1 + times)
-        else:
-            values = jax.lax.cond(step == 0, lambda: now, sampled)
-            scores = values - times * 8 * jnp.finfo(now.dtype).eps  # a tie goes to a new place
-        best = scores.argmax()
-        state = futures.observe(for_label, step, best), times.at[best].add(1)
+        sampled = partial(ahead.values, for_values, importance)
+        values = sampled() if same else jax.lax.cond(step == 0, lambda: now, sampled)
+        tied = ~(values < values.max() - 8 * eps * abs(values.max()) - rounding)
+        # A tie goes to a new place; or, if the draws have settled all, to one of use without them.
+        best = jnp.where(tied, now / (1 + times) if same else -times, -jnp.inf).argmax()
+        state = ahead.observe(for_label, step, best), times.at[best].add(1)
         return state, Batch(best, values[best])
 
     return jax.lax.scan(pick, (start, jnp.zeros_like(now)), jnp.arange(budget))[1]

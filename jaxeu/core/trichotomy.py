@@ -16,6 +16,7 @@ from jaxeu.core.decomposition import Uncertainty
 from jaxeu.core.finite import FiniteModel
 from jaxeu.core.gp import GPMixture
 from jaxeu.core.mechanisms import Draws, Probes
+from jaxeu.core.numerics import scored
 from jaxeu.core.selection import FUTURES, Belief, checked_inputs, greedy
 
 ROLLOUT_ENTRIES = 2**21  # held at once, over the replicates of a batch
@@ -83,21 +84,20 @@ def trichotomy(
     count = checks.count(replicates, "replicates", least=2)
     pool, aims, importance = checked_inputs(belief, different.candidates, targets, None)
     if isinstance(belief, GPMixture):
-        gp_futures.check_rows(belief, same.budget + different.budget)
+        gp_futures.check_size(belief, same.budget + different.budget, len(pool) + len(aims))
     if same.weights is not None:
         same = Draws._build(**vars(same) | {"pool": belief._queries(same.pool, "pool", like=aims)})
 
-    keys = jax.random.split(key, 4)
+    keys = jax.random.split(checks.key(key), 3)
     now, worth = belief.uncertainty(aims), belief.value(pool, aims).value
-    drawn = belief._queries(same._sample(keys[0]), "the sampler's result", like=aims)
     value_now = (worth * importance).sum(1)
     batch = greedy(
-        keys[1], belief, drawn, pool, aims, importance, value_now, different.budget, FUTURES
+        keys[0], belief, same, pool, aims, importance, value_now, different.budget, FUTURES
     )
     probes = jnp.asarray(pool)[batch.indices]
 
-    by_draws, both = _curves(keys[2], belief, aims, same, probes, count)
-    _, alone = _curves(keys[3], belief, aims, None, probes, count)
+    by_draws, both = _curves(keys[1], belief, aims, same, probes, count)
+    _, alone = _curves(keys[2], belief, aims, None, probes, count)
     split = _split(
         now, worth, batch.indices, by_draws, alone, both, getattr(belief, "latent", "hypothesis")
     )
@@ -120,12 +120,14 @@ def _split(
     remaining = ends.min(0) + 0 * worth.sum()  # NaN if the probes were chosen blindly
     errors = [curve.error[-1] for curve in (same, alone, both)]
     last_error = jnp.choose(ends.argmin(0), errors, mode="clip")
+    # As if independent, which overstates it: the two ends share their futures.
+    between = jnp.where(remaining < after_draws, jnp.hypot(errors[0], last_error), 0)
     return Trichotomy(
         aleatoric=now.aleatoric,
         sample_reducible=now.epistemic - after_draws,
         mechanism_reducible=after_draws - remaining,
         remaining=remaining,
-        error=Errors(errors[0], jnp.hypot(errors[0], last_error), last_error),
+        error=Errors(errors[0], between, last_error),
         exchange_rate=_draws_to_reach(now.epistemic - worth.max(0), same),
         probes=probes,
         same=same,
@@ -177,9 +179,10 @@ def _monte_carlo(
 
     def one(key: PRNGKeyArray) -> tuple[Array, Array]:
         for_inputs, for_labels = jax.random.split(key)
-        drawn = probes[:0] if same is None else same._sample(for_inputs)
-        x = jnp.concatenate([belief._queries(drawn, "pool", like=aims), probes])
-        return futures.rollout(belief, for_labels, x, aims, sizes)
+        drawn, log_chance = same._sample(for_inputs, belief, aims) if same else (probes[:0], 0.0)
+        x = jnp.concatenate([drawn, probes])
+        terms, amplified = futures.rollout(belief, for_labels, x, aims, sizes)
+        return scored(terms, log_chance), amplified
 
     if futures is gp_futures and same is None and len(belief.weights) == 1:  # nothing is random
         terms, amplified = one(key)
@@ -212,4 +215,6 @@ def _draws_to_reach(level: PerTarget, curve: Curve) -> PerTarget:
     drop = jnp.where(point > 0, above[last, each] - above[point, each], 1)
     share = jnp.minimum(above[last, each] / drop, 1)
     draws = curve.budgets[last] + share * (curve.budgets[point] - curve.budgets[last])
-    return jnp.where(reached.any(0), draws, jnp.inf) + 0 * above.sum(0)
+    # To miss the level by no more than sampling error is to reach it at the end.
+    never = jnp.where(above[-1] < 3 * curve.error[-1], curve.budgets[-1], jnp.inf)
+    return jnp.where(reached.any(0), draws, never) + 0 * above.sum(0)

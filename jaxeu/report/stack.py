@@ -18,7 +18,9 @@ def plot_trichotomy(split: Trichotomy, target: int | None = None) -> Figure:
     ``target`` is an index into the targets; by default the plot is their mean.
     """
     targets = np.size(split.aleatoric)
-    if target is not None and not -targets <= target < targets:
+    if target is not None and not (
+        isinstance(target, int | np.integer) and -targets <= target < targets
+    ):
         raise ValueError(f"target is {target}, but there are {targets}; give an index")
 
     def one(values: Any) -> np.ndarray:

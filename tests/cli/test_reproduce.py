@@ -37,6 +37,7 @@ def test_one_experiment(tmp_path):
     assert (stored.sizes["seed"], stored.epistemic.dtype) == (3, "float32")
 
 
+@pytest.mark.slow
 def test_shrunken_runs_draw_everything_and_fail_their_claims(tmp_path, monkeypatch):
     shrunken = {
         strict_increase: {"contexts": 5},

@@ -54,6 +54,7 @@ def test_a_finite_model_against_every_outcome(x64, replicates, tolerance):
     assert_allclose(batch.values, values, atol=tolerance)
 
 
+@pytest.mark.slow
 def test_a_mixtures_second_pick_averages_value_over_the_first_label(x64):
     model, pool = eu.problems.output_scale(), np.array([-1.0, 2.5, 3.0])
     batch = eu.choose(KEY, model, pool, 5.0, 2, replicates=2048)
@@ -69,3 +70,8 @@ def test_a_mixtures_second_pick_averages_value_over_the_first_label(x64):
 def test_worthless_repeats_give_way_to_new_places():
     table = np.eye(2)[[[0, 0, 0], [1, 1, 1]]]
     assert eu.choose(KEY, eu.FiniteModel(table), [0, 1, 2], 0, 3).indices.tolist() == [0, 1, 2]
+
+
+def test_a_tiny_value_still_beats_none():
+    model = eu.FiniteModel([[[0.515, 0.485], [0.5, 0.5]], [[0.485, 0.515], [0.5, 0.5]]])
+    assert eu.choose(KEY, model, [0, 1], 0, 2).indices.tolist() == [0, 0]

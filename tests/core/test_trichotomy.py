@@ -1,4 +1,7 @@
+from functools import partial
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -42,6 +45,7 @@ def test_overlap_is_summed_exactly(x64, transform):
     assert_allclose(split.exchange_rate, np.interp(-0.146310513419, -curve, range(30)), 0.01)
 
 
+@pytest.mark.slow
 def test_a_samplers_estimate_has_honest_errors(x64):
     belief, probes = eu.problems.two_region(0.1), eu.Probes([1], 1)
     exact = eu.trichotomy(KEY, belief, 1, eu.Draws([0, 1], 12, weights=[9, 1]), probes)
@@ -74,6 +78,7 @@ def test_one_gp_against_its_closed_form(x64):
     assert_allclose(left_panel.lines[0].get_ydata(), left(range(7)))
 
 
+@pytest.mark.slow
 def test_one_label_from_a_conditioned_mixture_agrees_with_value(x64):
     belief = eu.problems.lengthscale().condition([-1.0, 2.8], [0.4, 0.8])
     targets = np.array([4.0, 4.5])
@@ -91,10 +96,53 @@ def test_one_label_from_a_conditioned_mixture_agrees_with_value(x64):
 @pytest.mark.parametrize(
     ("latent", "low", "high"), [("component", 0.6, 0.8), ("function", 0, 0.05)]
 )
+@pytest.mark.slow
 def test_the_output_scale_prior(latent, low, high):
     model = eu.problems.output_scale(latent=latent)
     split = eu.trichotomy(KEY, model, 8.0, eu.Draws(uniform, 300), eu.Probes([8.0], 0))
     assert low < split.sample_reducible / model.uncertainty(8.0).epistemic < high
+
+
+def coins(heads):
+    return eu.FiniteModel(jnp.stack([jnp.array(heads), 1 - jnp.array(heads)], -1))
+
+
+@pytest.mark.slow
+def test_probes_go_where_the_draws_do_not_settle_things():
+    faint = coins([[a, b] for a in (0.0, 1.0) for b in (0.45, 0.55)])
+    probes = eu.Probes([0, 1], 1)
+    assert eu.trichotomy(KEY, faint, [0, 1], eu.Draws([0], 1), probes).probes == 1
+    plain, same = (
+        coins([[a, b] for a in (0.0, 1.0) for b in (0.0, 1.0)]),
+        eu.Draws([0, 1], 1, weights=[7, 3]),
+    )
+    for seed in range(10):
+        assert eu.trichotomy(jax.random.key(seed), plain, [0, 1], same, probes).probes == 1
+
+
+@pytest.mark.slow
+def test_a_sampled_gradient_agrees_with_the_exact_one():
+    @partial(jax.jit, static_argnums=1)
+    @jax.grad
+    def slope(bias, pool):
+        model, same = coins([[bias], [1 - bias]]), eu.Draws(pool, 10)
+        return eu.trichotomy(KEY, model, 0, same, eu.Probes([0], 0), replicates=2**16).remaining
+
+    assert_allclose(slope(0.7, lambda key, k: jnp.zeros(k)), slope(0.7, (0,)), atol=0.01)
+
+
+@pytest.mark.slow
+def test_a_draw_that_is_the_probe_is_worth_one_draw():
+    model = eu.problems.output_scale()
+    for seed in range(5):
+        split = eu.trichotomy(jax.random.key(seed), model, 0, eu.Draws([0], 1), eu.Probes([0], 0))
+        assert split.exchange_rate == pytest.approx(1, abs=0.01)
+
+
+def test_one_draw_from_a_large_pool_is_summed_exactly(x64):
+    model = eu.FiniteModel(np.random.default_rng(0).dirichlet(np.ones(10), (5, 300)))
+    split = eu.trichotomy(KEY, model, 0, eu.Draws(range(300), 1), eu.Probes([0], 0))
+    assert_allclose(split.sample_reducible, model.value(range(300), 0).value.mean())
 
 
 def split_of(belief=None, same=None, different=None):
@@ -106,6 +154,8 @@ def split_of(belief=None, same=None, different=None):
     ("call", "message"),
     [
         (lambda: eu.Draws([], 1), "pool is empty"),
+        (lambda: eu.choose(0, eu.problems.two_region(), [1], 1, 1), "key must be"),
+        (lambda: split_of(different=eu.Probes([True, True], 1)), "looks like a mask"),
         (lambda: eu.Draws([0], -1), "budget"),
         (lambda: eu.Probes([0], 10**6), "limit is 256"),
         (lambda: split_of(same=eu.Probes([1], 1)), "same=Draws"),

@@ -30,6 +30,7 @@ def test_reference_values_with_overlap():
     assert_allclose(jax.vmap(after_100)(np.array([0, 0.001, 0.01, 0.1])), expected, 1e-9)
 
 
+@pytest.mark.slow
 def test_the_exact_curve_is_the_mean_over_sampled_contexts():
     belief = eu.problems.two_region(0.2, 0.3).condition([1], [1])
     keys = jax.random.split(jax.random.key(0), 20_000)

@@ -53,6 +53,7 @@ def test_crossing_means(x64, dtype, tolerance):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_random_mixtures_against_a_dense_grid(x64, seed):
     random = np.random.default_rng(seed)
     kernels = [
@@ -78,6 +79,7 @@ def test_one_gp_is_worth_its_correlation(x64):
 
 
 @pytest.mark.parametrize("latent", ["component", "function"])
+@pytest.mark.slow
 def test_gradients_in_the_candidates_place_and_the_labels(x64, latent):
     @jax.jit
     def worth(point):
@@ -88,6 +90,7 @@ def test_gradients_in_the_candidates_place_and_the_labels(x64, latent):
     assert_allclose(jax.grad(worth)(point), slopes(worth, point, 1e-4), 1e-4, 1e-6)
 
 
+@pytest.mark.slow
 def test_value_under_vmap_and_in_slices(x64, monkeypatch):
     belief, pool = eu.problems.amplitude().condition(X, Y), np.linspace(2, 6, 7)
     whole = belief.value(pool, [4.0, 5.0])

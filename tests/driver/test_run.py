@@ -56,6 +56,7 @@ def test_new_values_seeds_and_contexts_compile_nothing():
     assert other.epistemic.mean() > 2 * first.epistemic.mean()
 
 
+@pytest.mark.slow
 def test_four_devices_give_the_same_numbers():
     code = (
         "import jax, jaxeu as eu; assert jax.local_device_count() == 4\n"

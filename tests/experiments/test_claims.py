@@ -5,13 +5,13 @@ import pytest
 import xarray as xr
 from scipy import stats
 
-from jaxeu.driver.run import execute
+import jaxeu as eu
 from jaxeu.experiments import claims, registry
 
 
 def results(name, precision="float64", seeds=10):
     runs = registry.module(name).RUNS
-    return {label: execute(run, seeds, precision) for label, run in runs.items()}
+    return {label: eu.run(name, seeds, precision, **dict(run)) for label, run in runs.items()}
 
 
 def failing(name, runs):

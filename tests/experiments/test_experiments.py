@@ -62,6 +62,7 @@ def test_lowers_for_accelerators_in_full_float32(name):
     assert "f64" not in text
 
 
+@pytest.mark.slow
 def test_the_first_acquisition_is_worth_what_the_theory_says():
     run = eu.run("acquisition", seeds=20, steps=1, contexts=10, latent="function")
     for output in run.epistemic, run.log_loss:  # under this latent, both fall by the value
