@@ -3,6 +3,7 @@
 from functools import partial
 from pathlib import Path
 
+import jax
 from rich.table import Table
 
 from jaxeu.cli.console import output, progress_bars
@@ -46,6 +47,7 @@ def reproduce(out: Path, only: list[str] | None, seeds: int, precision: str | No
                 for _, reason in state.failed:
                     raise ValueError(f"{name} failed: {reason}. See {store.logs}")
                 results[name][label] = load(store.folder)
+        jax.clear_caches()  # compiled programs would add up to gigabytes
 
     claims = {name: module.claims(results[name]) for name, module in modules.items()}
     everything = [claim for each in claims.values() for claim in each]

@@ -19,7 +19,7 @@ from jaxeu.core.mechanisms import Draws, Probes
 from jaxeu.core.numerics import scored
 from jaxeu.core.selection import FUTURES, Belief, checked_inputs, greedy
 
-ROLLOUT_ENTRIES = 2**21  # held at once, over the replicates of a batch
+ROLLOUT_ENTRIES = 2**20  # held at once, over the replicates of a batch
 
 PerTarget = Float[Array, " *targets"]
 
@@ -196,11 +196,12 @@ def _monte_carlo(
     def add(state: tuple[Array, Array], batch: Array) -> tuple[tuple[Array, Array], Array]:
         mean, squares = state
         terms, amplified = jax.vmap(one)(jax.random.split(jax.random.fold_in(key, batch), width))
+        mean = jnp.where(batch == 0, terms[0], mean)  # any start near the mean keeps the digits
         updated = mean + (terms - mean).mean(0) / (batch + 1).astype(mean.dtype)
         return (updated, squares + ((terms - mean) * (terms - updated)).sum(0)), amplified.max()
 
-    now = jnp.tile(belief.uncertainty(aims).epistemic, (len(sizes), 1))
-    (mean, squares), amplified = jax.lax.scan(add, (now, 0 * now), jnp.arange(batches))
+    zero = jnp.zeros((len(sizes), len(aims)), jax.eval_shape(belief.uncertainty, aims).total.dtype)
+    (mean, squares), amplified = jax.lax.scan(add, (zero, zero), jnp.arange(batches))
     total = width * batches
     variance = jax.lax.stop_gradient(jnp.maximum(squares, 0)) / (total - 1)
     return jnp.stack([mean, jnp.sqrt(variance / total)]), amplified.max()

@@ -3,6 +3,7 @@
 import platform
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
+from functools import cache
 from importlib.metadata import version
 from typing import Literal
 
@@ -27,6 +28,7 @@ def resolve_precision(precision: str | None) -> Precision:
     return "float64"
 
 
+@cache
 def environment() -> dict[str, str]:
     """What, beside the experiment, could change a result's last digits."""
     packages = {name: version(name) for name in ("jaxeu", "jax", "jaxlib", "numpy", "flax")}

@@ -72,7 +72,8 @@ def agrees(claim: str, paper: float, plus_minus: float, digit: float, per_seed: 
 def between(claim: str, paper: str, per_seed: Any, low: float, high: float) -> Claim:
     """A mean over seeds lies in a stated range."""
     mean, error = map(float, mean_and_error(per_seed))
-    return Claim(claim, paper, mean, low <= mean <= high, f"from {low:g} to {high:g}", error)
+    verdict = Claim(claim, paper, mean, low <= mean <= high, f"from {low:g} to {high:g}", error)
+    return needing_seeds(verdict, len(per_seed))
 
 
 def p_value(per_seed: Any) -> Any:

@@ -40,14 +40,16 @@ class ExchangeRates(Experiment):
         problem = two_region(self.noise, self.overlap)
         curve = problem.expected_curve(self.sizes)
         start = problem.uncertainty(1).epistemic
-        bhattacharyya = 2 * jnp.sqrt(self.noise * (1 - self.noise))
-        n = jnp.array(self.sizes, float)
-        return {
-            "epistemic": curve.epistemic,
-            "aleatoric": curve.aleatoric,
-            "lower": start / 2 * (1 - self.overlap * (1 - 2 * self.noise) ** 2) ** n,
-            "upper": (1 - self.overlap * (1 - bhattacharyya)) ** n,
-        }
+        lower, upper = bounds(start, jnp.array(self.sizes, float), self.noise, self.overlap)
+        parts = {"epistemic": curve.epistemic, "aleatoric": curve.aleatoric}
+        return parts | {"lower": lower, "upper": upper}
+
+
+def bounds(start: Any, n: Any, noise: Any, overlap: Any) -> tuple[Any, Any]:
+    """Corollary 2, for a term that is ``start`` before any draw."""
+    bhattacharyya = 2 * (noise * (1 - noise)) ** 0.5
+    lower = start / 2 * (1 - overlap * (1 - 2 * noise) ** 2) ** n
+    return lower, (1 - overlap * (1 - bhattacharyya)) ** n
 
 
 OVERLAPS = (0, 0.001, 0.01, 0.1, 1)

@@ -16,6 +16,7 @@ from jaxeu.core.trichotomy import draw_budgets, trichotomy
 from jaxeu.core.two_region import two_region
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.claims import Claim, Results, between, rounding, within
+from jaxeu.experiments.exchange_rates import bounds
 
 PARTS = "aleatoric", "sample_reducible", "mechanism_reducible", "remaining"
 
@@ -64,8 +65,8 @@ class TrichotomyAtBudgets(Experiment):
 
 
 RUNS = {
-    "noiseless": TrichotomyAtBudgets(problem="two_region", draws=100),
-    "overlap": TrichotomyAtBudgets(problem="two_region", draws=100, noise=0.1, overlap=0.01),
+    "noiseless": TrichotomyAtBudgets(problem="two_region", draws=40),
+    "overlap": TrichotomyAtBudgets(problem="two_region", draws=40, noise=0.1, overlap=0.025),
     "component": TrichotomyAtBudgets(),
     "function": TrichotomyAtBudgets(latent="function"),
 }
@@ -75,8 +76,9 @@ def claims(results: Results) -> list[Claim]:
     noiseless, overlap, component, function = (results[label] for label in RUNS)
     exact = 4 * rounding(noiseless)
     others = np.stack([noiseless[name] for name in PARTS if name != "mechanism_reducible"])
-    lower = overlap.same.values[:, :1] / 2 * (1 - 0.01 * 0.8**2) ** overlap.n.values
-    upper = (1 - 0.01 * (1 - 2 * math.sqrt(0.1 * 0.9))) ** overlap.n.values
+    settings = RUNS["overlap"]
+    start, n = overlap.same.values[:, :1], overlap.n.values
+    lower, upper = bounds(start, n, settings.noise, settings.overlap)
     inside = (lower <= overlap.same.values) & (overlap.same.values <= upper)
 
     def share(run: Any) -> Any:

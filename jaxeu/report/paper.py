@@ -108,7 +108,7 @@ def exchange_rates(runs: Results) -> Figure:
 def trichotomy(runs: Results) -> Figure:
     titles = {
         "noiseless": "Two regions (latent: the bit)",
-        "overlap": "With noise 0.1 and overlap 0.01",
+        "overlap": "With noise 0.1 and overlap 0.025",
         "component": 'Output scale, query 8, latent="component"',
         "function": 'The same, latent="function"',
     }
