@@ -23,9 +23,11 @@ from .core.selection import choose as choose
 from .core.trichotomy import trichotomy as trichotomy
 from .core.value import value as value
 from .core.value import value_of_joint as value_of_joint
+from .diagnosis.diagnose import diagnose as diagnose
 from .driver.load import load as load
 from .driver.run import run as run
 from .experiments.base import Experiment as Experiment
 from .learners.ensemble import MLP as MLP
 from .learners.ensemble import train_ensemble as train_ensemble
+from .report.diagnosis import save_diagnosis as save_diagnosis
 from .report.stack import plot_trichotomy as plot_trichotomy

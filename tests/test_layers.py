@@ -13,6 +13,7 @@ LAYERS = {
     "learners": {"flax", "optax"},
     "experiments": {"pydantic", "scipy"},
     "driver": {"filelock", "pyarrow", "submitit", "xarray"},
+    "diagnosis": {"pandas"},
     "report": {"jinja2", "matplotlib"},
     "cli": {"rich", "typer"},
 }

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -111,3 +111,75 @@ def plot(
 
     with short_errors():
         plot(folder, out, only, along, select or [], heat_map)
+
+
+def _names(help: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=f"{help}; may be repeated.")
+
+
+def _for_files(metavar: str, help: str, default: str) -> Any:
+    return typer.Option(
+        metavar=metavar,
+        help=help,
+        show_default=default,
+        rich_help_panel="Text files (once for all, or once for each file, in the order above)",
+    )
+
+
+@app.command()
+def diagnose(
+    data: Annotated[
+        Path, typer.Argument(metavar="DATA", help="Measurements: CSV, TSV or Parquet.")
+    ],
+    response: Annotated[str, typer.Option(metavar="COLUMN", help="What is to be predicted.")],
+    targets: Annotated[Path, typer.Option(metavar="FILE", help="Where predictions are needed.")],
+    inputs: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", help="The columns to use.", show_default="all others"),
+    ] = None,
+    pool: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Unlabelled inputs from the same process.")
+    ] = None,
+    candidates: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Where you can measure.", show_default="the targets"),
+    ] = None,
+    more: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="The budget of further rows.", show_default="ten times the rows"
+        ),
+    ] = None,
+    probes: Annotated[
+        int, typer.Option(metavar="N", help="The budget of chosen measurements.")
+    ] = 10,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(metavar="X", help="The 95% band you need: ±X, in the response's units."),
+    ] = None,
+    log: Annotated[list[str] | None, _names("Model it on a log scale")] = None,
+    category: Annotated[list[str] | None, _names("Its numbers are only labels")] = None,
+    na: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="Also means missing; may be repeated.")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="For the fit and the subsamples.")] = 0,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path("diagnosis"),
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not the summary.")] = False,
+    sep: Annotated[
+        list[str] | None,
+        _for_files("TEXT", "One character, tab or space.", "a comma; tab for .tsv"),
+    ] = None,
+    decimal: Annotated[list[str] | None, _for_files("TEXT", "The decimal mark.", "a point")] = None,
+    skip_rows: Annotated[list[int] | None, _for_files("N", "Lines above the header.", "0")] = None,
+    encoding: Annotated[list[str] | None, _for_files("NAME", "Such as cp1252.", "utf-8")] = None,
+) -> None:
+    """More data, different data, or noise? For your own table of measurements."""
+    from jaxeu.cli.diagnose import diagnose, read_tables, split_names
+
+    files = {"data": data, "targets": targets, "pool": pool, "candidates": candidates}
+    dialects = {"sep": sep, "decimal": decimal, "skip_rows": skip_rows, "encoding": encoding}
+    with short_errors():
+        tables, dialect = read_tables(files, dialects, na or [], out)
+        names = response, split_names(inputs), log or [], category or []
+        budgets = {"more": more, "probes": probes, "tolerance": tolerance, "seed": seed}
+        diagnose(tables, names, budgets, out, dialect, as_json)

@@ -63,7 +63,7 @@ class Sites(NamedTuple):
     cross: Float[Array, "components n q"]  # L⁻¹ times the covariances with the data
     amplified: Float[Array, " q"]
 
-    def take(self, which: Array) -> "Sites":
+    def take(self, which: Array | slice) -> "Sites":
         return Sites(self.x[which], *(each[..., which] for each in self[1:]))
 
 
@@ -219,6 +219,13 @@ class GPMixture(Pytree):
         check_quadrature(quadrature)
         parts = trusted(*_curve(self, self._queries(x, name), sizes, quadrature))
         return Uncertainty(*(per_query(part, x) for part in parts))
+
+    def _keeping_prior(self) -> "GPMixture":
+        """For components drawn from the posterior: the data must not weigh them a second time."""
+        assert self._data is not None
+        residual = self._data.whitened.residual
+        data = self._data._replace(whitened=Whitened(residual, jnp.zeros_like(residual)))
+        return self._build(**vars(self) | {"_data": data})
 
     def _noises(self, dtype: Any) -> Float[Array, " components"]:
         return jnp.broadcast_to(jnp.asarray(self._noise, dtype), len(self._kernels))

@@ -49,10 +49,8 @@ def rollout(
     """
     new, aims = belief._sites(x), belief._sites(targets)
     grams = _labels_at(belief, new)
-    y, chance = (
-        new.mean[0],
-        jnp.ones(()),
-    )  # with one component, the term does not depend on the labels
+    # With one component, the term does not depend on the labels.
+    y, chance = new.mean[0], jnp.ones(())
     if len(grams) > 1:
         for_truth, for_labels = jax.random.split(key)
         truth = jax.random.choice(for_truth, len(grams), p=belief.weights)
@@ -70,6 +68,32 @@ def rollout(
     noise = belief._noises(x.dtype)[:, None]
     worst = worst_amplification(factors, grams, 1 + belief._kernels.diagonal(x) / noise)
     return scored(parts.epistemic, jnp.log(chance)), jnp.maximum(worst, amplified.max())
+
+
+class NewLabels(NamedTuple):
+    """Labels at some inputs, in each of many futures drawn from a belief."""
+
+    sites: Sites
+    inverse: Float[Array, "components labels labels"]  # of the factor of their covariance
+    residual: Float[Array, "components futures labels"]  # each label, whitened
+    log_evidence: Float[Array, "components futures labels"]
+
+    @classmethod
+    def of(
+        cls, belief: GPMixture, x: Array, truth: Array, white: Float[Array, "futures labels"]
+    ) -> "NewLabels":
+        """From each future's component and standard normal numbers."""
+        seen = belief._sites(x)
+        identity = jnp.eye(len(x), dtype=x.dtype)
+        factors, inverse = jax.vmap(whiten, (0, None))(_labels_at(belief, seen), identity)
+        y = seen.mean[truth] + einsum("mij,fj->mfi", factors, white)[truth, jnp.arange(len(truth))]
+        residual = einsum("mij,mfj->mfi", inverse, y - seen.mean[:, None])
+        evidence = jax.vmap(Whitened.of, (None, 1), 1)(factors, residual).log_evidence
+        return cls(seen, inverse, residual, evidence)
+
+    def explained(self, belief: GPMixture, others: Sites) -> Float[Array, "components labels q"]:
+        """How far each whitened label moves the function at ``others``."""
+        return einsum("mij,mjq->miq", self.inverse, belief._covariance(self.sites, others))
 
 
 class Futures(NamedTuple):
@@ -95,24 +119,18 @@ class Futures(NamedTuple):
     ) -> "Futures":
         """``count`` futures that have seen labels at one set of draws, with ``room`` for more."""
         for_inputs, for_truth, for_labels = jax.random.split(key, 3)
-        x, drawn = jnp.concatenate([pool, aims]), draw(for_inputs)
-        sites, seen = belief._sites(x), belief._sites(drawn)
-        weights = belief.weights.astype(x.dtype)
+        sites = belief._sites(jnp.concatenate([pool, aims]))
+        drawn, weights = draw(for_inputs), belief.weights.astype(aims.dtype)
         truth = evenly_chosen(for_truth, weights, count if len(weights) > 1 else 1)
-        identity = jnp.eye(len(drawn), dtype=x.dtype)
-        factors, inverse = jax.vmap(whiten, (0, None))(_labels_at(belief, seen), identity)
-        white = jax.random.normal(for_labels, (len(truth), len(drawn)), x.dtype)
-        y = seen.mean[truth] + einsum("mij,fj->mfi", factors, white)[truth, jnp.arange(len(truth))]
-        residual = einsum("mij,mfj->mfi", inverse, y - seen.mean[:, None])
-        evidence = jax.vmap(Whitened.of, (None, 1), 1)(factors, residual).log_evidence.sum(2)
-        explained = einsum("mij,mjq->miq", inverse, belief._covariance(seen, sites))
+        white = jax.random.normal(for_labels, (len(truth), len(drawn)), aims.dtype)
+        new = NewLabels.of(belief, drawn, truth, white)
         return cls(
             belief,
             sites,
             truth,
-            log_or(weights, -jnp.inf)[:, None] + evidence,
-            jnp.pad(residual, ((0, 0), (0, 0), (room, 0))),
-            jnp.pad(explained, ((0, 0), (room, 0), (0, 0))),
+            log_or(weights, -jnp.inf)[:, None] + new.log_evidence.sum(2),
+            jnp.pad(new.residual, ((0, 0), (0, 0), (room, 0))),
+            jnp.pad(new.explained(belief, sites), ((0, 0), (room, 0), (0, 0))),
         )
 
     def values(self, key: PRNGKeyArray, importance: Array) -> Array:

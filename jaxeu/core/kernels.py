@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from jaxeu.core import checks
 from jaxeu.core.checks import Numbers
-from jaxeu.core.numerics import norm
+from jaxeu.core.numerics import root
 from jaxeu.core.pytree import Pytree
 
 Input = Float[Array, " d"]
@@ -105,30 +105,43 @@ def _per_input(setting: Any, name: str, point: Input) -> Array:
     return value
 
 
-class SquaredExponential(_Basic):
+class _Radial(_Basic):
+    def _unit(self, a: Input, b: Input, inverse_lengthscale: Array) -> Scalar:
+        return self._profile(jnp.sum(jnp.square((a - b) * inverse_lengthscale)))
+
+    @staticmethod
+    def _profile(square: Array) -> Array:
+        """The correlation, from the squared distance in lengthscales."""
+        raise NotImplementedError
+
+
+class SquaredExponential(_Radial):
     """variance · exp(−r²/2), with r the distance in lengthscales (one, or one an input).
 
     >>> print(f"{SquaredExponential(lengthscale=2.0)([0.0], [2.0]):.4f}")
     0.6065
     """
 
-    def _unit(self, a: Input, b: Input, inverse_lengthscale: Array) -> Scalar:
-        return jnp.exp(-jnp.sum(jnp.square((a - b) * inverse_lengthscale)) / 2)
+    @staticmethod
+    def _profile(square: Array) -> Array:
+        return jnp.exp(-square / 2)
 
 
-class Matern32(_Basic):
+class Matern32(_Radial):
     """variance · (1 + s) exp(−s), with s = √3 times the distance in lengthscales."""
 
-    def _unit(self, a: Input, b: Input, inverse_lengthscale: Array) -> Scalar:
-        s = math.sqrt(3) * norm((a - b) * inverse_lengthscale)
+    @staticmethod
+    def _profile(square: Array) -> Array:
+        s = math.sqrt(3) * root(square)
         return (1 + s) * jnp.exp(-s)
 
 
-class Matern52(_Basic):
+class Matern52(_Radial):
     """variance · (1 + s + s²/3) exp(−s), with s = √5 times the distance in lengthscales."""
 
-    def _unit(self, a: Input, b: Input, inverse_lengthscale: Array) -> Scalar:
-        s = math.sqrt(5) * norm((a - b) * inverse_lengthscale)
+    @staticmethod
+    def _profile(square: Array) -> Array:
+        s = math.sqrt(5) * root(square)
         return (1 + s + s * s / 3) * jnp.exp(-s)
 
 
@@ -186,5 +199,7 @@ class Ramp(Pytree):
 
     def __call__(self, x: Numbers) -> Scalar:
         (point,) = _inputs(x)
-        excess = jnp.maximum(norm(point) - jnp.asarray(self.radius, point.dtype), 0)
+        excess = jnp.maximum(
+            root(jnp.sum(point * point)) - jnp.asarray(self.radius, point.dtype), 0
+        )
         return 1 + jnp.asarray(self.slope, point.dtype) * excess

@@ -44,9 +44,8 @@ def vector_log(x: Array) -> Array:
 vector_log.defjvps(lambda tangent, _, x: tangent / x)
 
 
-def norm(x: Float[Array, " d"]) -> Float[Array, ""]:
-    """The Euclidean length, with a gradient of zero at the origin."""
-    square = jnp.sum(x * x)
+def root(square: Array) -> Array:
+    """The square root, with a gradient of zero at zero, as a length needs."""
     zero = square == 0
     return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, square)))
 

@@ -1,6 +1,5 @@
 """Writes a reproduction's figures, its claims and one page that holds them all."""
 
-import base64
 import json
 import math
 from collections import Counter
@@ -8,9 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from jaxeu.experiments.claims import Claim, Results
+from jaxeu.report.html import embedded, render
 from jaxeu.report.paper import PLATES
 
 HEADINGS = "Claim", "Paper", "Ours ± s.e.", "Rule", "Agrees"
@@ -48,13 +46,15 @@ def write(out: Path, results: Mapping[str, Results], claims: Mapping[str, Sequen
     for name, runs in results.items():
         plate = PLATES[name]
         plate.draw(runs).savefig(out / plate.file)
-        image = base64.b64encode((out / plate.file).read_bytes()).decode()
+        image = embedded((out / plate.file).read_bytes())
         rows = [cells(claim) for claim in claims[name]]
         sections.append({"name": name, "plate": plate, "image": image, "rows": rows, "runs": runs})
-    pages = Environment(
-        loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
-    )
-    page = pages.get_template("report.html.jinja").render(
-        sections=sections, headings=HEADINGS, tally=tally(everything), run=next(iter(runs.values()))
+    page = render(
+        "report",
+        "Young (2026), reproduced",
+        sections=sections,
+        headings=HEADINGS,
+        tally=tally(everything),
+        run=next(iter(runs.values())),
     )
     (out / "report.html").write_text(page, encoding="utf-8")

@@ -1,0 +1,59 @@
+"""Reads a user's tables, and prints and saves their diagnosis."""
+
+import csv
+import json
+import warnings
+from pathlib import Path
+from typing import Any
+
+from jaxeu.cli.console import errors, output
+from jaxeu.diagnosis import files
+from jaxeu.diagnosis.diagnose import answer
+from jaxeu.diagnosis.files import Dialect
+from jaxeu.diagnosis.problem import pose
+from jaxeu.diagnosis.table import MAX_ROWS, Table
+from jaxeu.report.diagnosis import FILES, save_diagnosis
+
+
+def split_names(text: str | None) -> list[str] | None:
+    """A name that holds a comma goes in double quotes."""
+    return None if text is None else next(csv.reader([text], skipinitialspace=True))
+
+
+def read_tables(
+    paths: dict[str, Path | None], options: dict[str, Any], na: list[str], out: Path
+) -> tuple[dict[str, Table], Dialect]:
+    """The tables by role, and the data's dialect."""
+    given = {role: path for role, path in paths.items() if path}
+    options = {name: values for name, values in options.items() if values}
+    for name, values in options.items():
+        if len(values) not in (1, len(given)):
+            raise ValueError(
+                f"--{name.replace('_', '-')} is given {len(values)} times; give it once for all "
+                f"the files, or once each for the {', '.join(given)}"
+            )
+    tables, dialects = {}, []
+    for index, (role, path) in enumerate(given.items()):
+        if any((out / name).exists() and path.samefile(out / name) for name in FILES):
+            raise ValueError(f"the results would overwrite {path}; give another --out")
+        dialect = Dialect(**{name: values[index % len(values)] for name, values in options.items()})
+        tables[role] = Table(files.read(path, dialect, MAX_ROWS[role]), role, na, dialect.decimal)
+        dialects.append(dialect)
+    return tables, dialects[0]
+
+
+def diagnose(
+    tables: dict[str, Table], names: Any, budgets: Any, out: Path, dialect: Dialect, as_json: bool
+) -> None:
+    if blocking := [each for each in (out, *out.parents) if each.is_file()]:
+        raise ValueError(f"{blocking[0]} is a file; give a folder as --out")
+    problem = pose(tables, *names)
+    with errors.status("Measuring the support") as status:
+        found = answer(tables, problem, stage=status.update, **budgets)
+    # A spreadsheet that saved semicolons or decimal commas expects them back.
+    sep = ";" if dialect.sep == ";" or dialect.decimal == "," else ","
+    output.print(json.dumps(found.to_dict(), indent=2) if as_json else repr(found))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # the page's text has the name in full
+        save_diagnosis(found, out, sep=sep, decimal=dialect.decimal)
+    (errors if as_json else output).print(f"\nSee {out / FILES[0]}, {FILES[1]} and {FILES[2]}")

@@ -1,0 +1,1 @@
+"""Internal: from a table of measurements to a verdict on what to collect."""

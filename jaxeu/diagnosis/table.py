@@ -1,0 +1,71 @@
+"""One of the user's tables, with its columns found by name."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import pandas as pd
+
+from jaxeu.diagnosis import columns
+from jaxeu.diagnosis.columns import Kind, name_key
+
+MAX_ROWS = {"data": 100_000, "targets": 10_000, "pool": 100_000, "candidates": 20_000}
+
+
+class Table:
+    def __init__(self, frame: Any, role: str, na: Sequence[str] = (), decimal: str = ".") -> None:
+        if not isinstance(frame, pd.DataFrame):
+            raise ValueError(
+                f"{role} must be a pandas DataFrame, but is a {type(frame).__name__}; "
+                "read a file with pandas.read_csv"
+            )
+        if len(frame) > MAX_ROWS[role]:
+            raise ValueError(
+                f"there are {len(frame):,} rows in the {role}, but the limit is "
+                f"{MAX_ROWS[role]:,}; give a random sample"
+            )
+        if frame.empty:
+            raise ValueError(f"there are no rows in the {role}; give some, below a header")
+        self.names = [columns.tidy(n) or f"Unnamed: {i}" for i, n in enumerate(frame.columns)]
+        self.frame, self.role, self.decimal = frame.set_axis(self.names, axis=1), role, decimal
+        self.text = cache(lambda name: columns.as_text(self._cells(name), decimal, na))
+
+    def has(self, name: Any) -> bool:
+        return name_key(name) in map(name_key, self.names)
+
+    def find(self, name: Any, cure: str = "") -> str:
+        """This table's spelling of a name."""
+        found = [own for own in self.names if name_key(own) == name_key(name)]
+        if len(found) > 1:
+            raise ValueError(f"two columns of the {self.role} are called {name!r}; rename one")
+        if not found:
+            listed = ", ".join(f"{own!r:.70}" for own in self.names[:20])
+            raise ValueError(
+                f"there is no column {name!r} in the {self.role}, only {listed}. {cure}If that is "
+                "not the header as you know it, check --sep, --skip-rows and --encoding"
+            )
+        return found[0]
+
+    def values(self, name: str, kind: Kind) -> pd.Series:
+        place = f"column {name!r} of the {self.role}"
+        decimal = columns.point(self._cells(name), self.decimal)
+        return columns.parse(self.text(name), kind, decimal, place)
+
+    def complete(self, kinds: Mapping[str, Kind], notes: list[str]) -> pd.DataFrame:
+        """These columns, less the rows with a missing value, indexed by position."""
+        parsed = {name: self.values(name, kind).array for name, kind in kinds.items()}
+        frame = pd.DataFrame(parsed)
+        kept, gaps = frame.dropna(), frame.isna().sum()
+        where = ", ".join(f"{count:,} in {name}" for name, count in gaps.items() if count)
+        if kept.empty:
+            raise ValueError(
+                f"every row of the {self.role} has a missing value ({where}); "
+                "fill them in, or choose other --inputs"
+            )
+        if where:
+            dropped = f"{len(frame) - len(kept):,} of {len(frame):,} rows of the {self.role}"
+            notes.append(f"Dropped {dropped} for a missing value: {where}.")
+        return kept
+
+    def _cells(self, name: str) -> pd.Series:
+        return self.frame[self.find(name, "Add it, or choose other --inputs. ")]
