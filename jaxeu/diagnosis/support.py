@@ -25,7 +25,11 @@ def _nearest(categorical: tuple[bool, ...], columns: Array, points: Array, apart
 
 class Support:
     """An input is off the support if it is farther from every row than any row is from the
-    nearest different one. A bounding box or a hull would flag ordinary points, and miss holes.
+    nearest different one. A bare bounding box or a hull would flag ordinary points, and miss holes.
+
+    Few rows in many columns lie so far apart that this misses plain extrapolation in one column.
+    So an input is also off if it lies farther outside the rows' ranges than any row lies outside
+    those of the others.
     """
 
     def __init__(
@@ -33,6 +37,10 @@ class Support:
     ) -> None:
         self.columns, self.categorical = jnp.asarray(x.T), categorical
         self.radius = self.nearest(rng.permutation(x)[:SPACING_ROWS], apart=True)[0].max()
+        self.numeric = ~np.array(categorical)
+        ends = np.sort(x[:, self.numeric], 0)[[0, 1, -2, -1]]
+        margin = np.diff(ends, axis=0)[[0, 2]].max(initial=0)
+        self.low, self.high = ends[0] - margin, ends[-1] + margin
 
     def nearest(
         self, points: Float[np.ndarray, "q d"], apart: bool = False
@@ -48,5 +56,7 @@ class Support:
 
     def excess(self, points: np.ndarray, novel: Bool[np.ndarray, " q"]) -> Float[np.ndarray, " q"]:
         """In standard deviations; at least 1 where a value is ``novel``, as a new category is."""
-        beyond = self.nearest(points)[0] - self.radius
+        numbers = points[:, self.numeric]
+        outside = np.maximum(self.low - numbers, numbers - self.high).max(1, initial=0)
+        beyond = np.maximum(self.nearest(points)[0] - self.radius, outside)
         return np.maximum(np.where(beyond > 1e-9, beyond, 0), novel)
