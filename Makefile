@@ -25,6 +25,7 @@ benchmarks: $(VENV)/has-jaxeu
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/sweeps.py
 	$(BIN)/python benchmarks/value.py
+	$(BIN)/python benchmarks/diagnose.py
 
 $(VENV)/has-jaxeu: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxeu needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -36,6 +36,18 @@ def tables(folder):
     return named, penguins.dropna()
 
 
+def generated():
+    """Tables that had no part in the design: Friedman's first function, and a peaked surface."""
+    rng = np.random.default_rng(0)
+    x, z = rng.uniform(size=(1000, 7)), rng.normal(size=(1000, 3))
+    friedman = 10 * np.sin(np.pi * x[:, 0] * x[:, 1]) + 20 * (x[:, 2] - 0.5) ** 2
+    friedman += 10 * x[:, 3] + 5 * x[:, 4] + rng.normal(size=1000)
+    peak = np.exp(-np.linalg.norm(z[:, :2], axis=1)) * (2 + np.tanh(z[:, 2]))
+    peak += 0.05 * rng.normal(size=1000)
+    pairs = {"friedman": (x, friedman), "peak": (z, peak)}
+    return {name: pd.DataFrame(x).add_prefix("x").assign(y=y) for name, (x, y) in pairs.items()}
+
+
 def scores(law, data, targets):
     """Log loss and 95% coverage, of equally likely normals in the data's standard units."""
     mean, variance = law
@@ -139,7 +151,7 @@ def main(folder, splits=10):
          slow.froude_number >= 0.4)  # fmt: skip
     show("penguins: asked about Gentoo", splits, shifted, penguins, penguins.species == "Gentoo")
     show("400 rows of a noisy line", splits, line)
-    for name, table in named.items():
+    for name, table in (named | generated()).items():
         show(name, splits, ordinary, table)
 
 

@@ -1,8 +1,10 @@
 """What more rows of the same would remove, when their inputs are unknown.
 
 Resampling a table's own inputs only repeats them, and so finds that more rows teach little.
-Looking back works better: the epistemic term under fewer rows follows a power law, which is
-then run forward.
+Looking back works better: fit a power law to the curve under fewer rows, and run it forward.
+
+The law is for the function's variance over the noise's, exp(2 × term) − 1. The term itself is a
+logarithm, so its curve steepens, and a power law through it forecasts too little.
 """
 
 from collections.abc import Sequence
@@ -52,13 +54,14 @@ def thin(
 def exponent(
     sizes: Float[np.ndarray, " sizes"], terms: Float[np.ndarray, "*batch sizes"]
 ) -> Float[np.ndarray, " *batch"]:
-    """The b of terms ∝ sizes⁻ᵇ, by least squares. It is kept between 0 and the parametric rate, 1.
+    """The b of exp(2 × terms) − 1 ∝ sizes⁻ᵇ, by least squares, and at least 0.
 
-    >>> print(exponent(np.array([1, 4, 16]), np.array([8.0, 4.0, 2.0])).round(6))
+    >>> print(exponent(np.array([1, 4, 16]), np.log1p([8.0, 4.0, 2.0]) / 2).round(6))
     0.5
     """
     centred = np.log(sizes) - np.log(sizes).mean()
-    return np.clip(-np.log(np.maximum(terms, 1e-300)) @ centred / (centred @ centred), 0, 1)
+    logs = np.log(np.maximum(np.expm1(2 * terms), 1e-300))
+    return np.maximum(-logs @ centred / (centred @ centred), 0)
 
 
 def extend(
@@ -69,8 +72,12 @@ def extend(
 ) -> Float[np.ndarray, " *batch"]:
     """A curve at ``size``: between the known points in log size, and by its power law beyond.
 
-    >>> print(extend(np.array([10, 20]), np.array([3.0, 2.0]), np.array(0.5), 80))
+    It never falls faster than 1 / size, the rate of a model with few parameters.
+
+    >>> term = extend(np.array([10, 20]), np.log1p([3.0, 2.0]) / 2, np.array(0.5), 80)
+    >>> print(np.expm1(2 * term).round(6))
     1.0
     """
     shares = [np.interp(np.log(size), np.log(sizes), one) for one in np.eye(len(sizes))]
-    return known @ shares * min(1, sizes[-1] / size) ** rate
+    last, shrink = known @ shares, min(1, sizes[-1] / size)
+    return np.maximum(np.log1p(np.expm1(2 * last) * shrink**rate) / 2, last * shrink)

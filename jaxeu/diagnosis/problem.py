@@ -134,7 +134,14 @@ def _encode(
         if len(new := values[novel].unique()):
             listed = ", ".join(f"{each!r:.30}" for each in new[:5]) + ", …" * (len(new) > 5)
             notes.append(f"The data have no {values.name} {listed}: that is off the support.")
-        return pd.factorize(values)[0].astype(float), novel.to_numpy()
+        codes, labels = pd.factorize(values)
+        letters = (
+            labels.str.normalize("NFKC").str.casefold().str.replace(r"[\s._-]", "", regex=True)
+        )
+        if len(alike := labels[letters.duplicated(keep=False)]):
+            listed = ", ".join(f"{each!r:.30}" for each in alike[:6])
+            notes.append(f"{values.name} has lookalikes, taken as different categories: {listed}.")
+        return codes.astype(float), novel.to_numpy()
     if kind == "time":
         values = (values - seen.min()) / pd.Timedelta(days=1)
     values = _logged(values.astype(float), log)

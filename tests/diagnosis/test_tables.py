@@ -143,3 +143,11 @@ def test_a_formula_is_written_as_text_and_read_back(tmp_path):
     files.write(pd.DataFrame({"=a": ["=1+1"], "b": [-2.5]}), path, ",", ".")
     assert path.read_text().split() == ["'=a,b", "'=1+1,-2.5"]
     assert Table(files.read(path, Dialect(), 9), "targets").text("=a").tolist() == ["=1+1"]
+
+
+def test_categories_that_look_alike_are_pointed_out():
+    assert not any("lookalikes" in note for note in posed(FRAME).notes)
+    notes = posed(FRAME.assign(clay=["red", "Red.", "blue", "blue"] * 5)).notes
+    (note,) = (note for note in notes if "lookalikes" in note)
+    assert "'Red.'" in note
+    assert "blue" not in note
