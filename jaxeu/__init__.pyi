@@ -1,5 +1,6 @@
 from . import kernels as kernels
 from . import problems as problems
+from .auditing.audit import audit as audit
 from .core.decomposition import Uncertainty as Uncertainty
 from .core.decomposition import decompose as decompose
 from .core.falsification import falsify as falsify
@@ -30,4 +31,5 @@ from .experiments.base import Experiment as Experiment
 from .learners.ensemble import MLP as MLP
 from .learners.ensemble import train_ensemble as train_ensemble
 from .report.diagnosis import save_diagnosis as save_diagnosis
+from .report.leaderboard import save_audit as save_audit
 from .report.stack import plot_trichotomy as plot_trichotomy

@@ -14,6 +14,7 @@ LAYERS = {
     "experiments": {"pydantic", "scipy"},
     "driver": {"filelock", "pyarrow", "submitit", "xarray"},
     "diagnosis": {"pandas"},
+    "auditing": set(),
     "report": {"jinja2", "matplotlib"},
     "cli": {"rich", "typer"},
 }

@@ -94,3 +94,14 @@ class Awkward(eu.Experiment):
 
     def simulate(self, key):
         return {"value": self.area + self.whole}
+
+
+def shrinking(key, task, power=1.0, loud=False):
+    """An estimator that passes the usual validation: it falls with more data."""
+    if loud:
+        print("training")
+    return np.full(len(task.queries), len(task.y) ** -power)
+
+
+def regression_only(key, task):
+    return np.full(len(task.queries), task.noise_variance * 2)

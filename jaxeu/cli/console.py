@@ -1,12 +1,14 @@
 """What every command prints: progress, and errors without a traceback."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 
 import typer
 from rich import progress
 from rich.console import Console
+from rich.table import Table
 
 # Users' text may hold brackets and colons, which are not markup.
 output = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -22,6 +24,19 @@ def progress_bars(shown: bool = True) -> progress.Progress:
         console=errors,
         disable=not shown,
     )
+
+
+def print_table(
+    headings: Sequence[str], rows: Sequence[Sequence[str]], styles: Sequence[str | None] = ()
+) -> None:
+    table = Table(*headings, box=None, pad_edge=False)
+    for column in table.columns[1:3]:
+        column.no_wrap = True
+    for row, style in zip_longest(rows, styles):
+        table.add_row(*row, style=style)
+    # A file or a pipe has no width to wrap at.
+    width = None if output.is_terminal else 200
+    Console(markup=False, emoji=False, highlight=False, width=width).print(table)
 
 
 @contextmanager

@@ -16,6 +16,11 @@ class Precision(StrEnum):
     float64 = "float64"
 
 
+Shard = Annotated[
+    str | None, typer.Option(metavar="I/N", help="Run one of N shares; I counts from 0.")
+]
+
+
 @app.callback()
 def main() -> None:
     """Exact predictive uncertainty: what more data removes, and what only different data can."""
@@ -31,7 +36,8 @@ def reproduce(
         typer.Option(
             metavar="NAME",
             help="Run just this experiment; may be repeated. One of exchange_rates, "
-            "strict_increase, falsification, collapse, inflation, trichotomy, acquisition.",
+            "strict_increase, falsification, collapse, inflation, trichotomy, acquisition, "
+            "anchoring.",
         ),
     ] = None,
     seeds: Annotated[int, typer.Option(metavar="N", help="Seeds for each run.")] = 10,
@@ -52,9 +58,7 @@ def sweep(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The sweep, as TOML.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The store to make, resume or extend.")],
     seeds: Annotated[int | None, typer.Option(metavar="N", help="In place of the file's.")] = None,
-    shard: Annotated[
-        str | None, typer.Option(metavar="I/N", help="Run one of N shares; I counts from 0.")
-    ] = None,
+    shard: Shard = None,
     slurm: Annotated[
         bool, typer.Option("--slurm", help="Queue jobs on Slurm, and return.")
     ] = False,
@@ -183,3 +187,50 @@ def diagnose(
         names = response, split_names(inputs), log or [], category or []
         budgets = {"more": more, "probes": probes, "tolerance": tolerance, "seed": seed}
         diagnose(tables, names, budgets, out, dialect, as_json)
+
+
+@app.command()
+def audit(
+    estimators: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[MODULE:FUNCTION]...",
+            help="Your estimators, or built-in ones by name.",
+            show_default="all the built-in ones",
+        ),
+    ] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write, and resume.")] = Path(
+        "audit"
+    ),
+    seeds: Annotated[int, typer.Option(metavar="N", help="Data sets for each problem.")] = 10,
+    problems: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="A,B",
+            help="Of two_region, overlap, hypotheses (classes); amplitude, output_scale, "
+            "lengthscale, gp_4d, linear (regression).",
+            show_default="all",
+        ),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="A keyword argument; may be repeated."),
+    ] = None,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=A,B",
+            help="Other values of a setting that should not matter; may be repeated.",
+            show_default="init_scale and steps, for the built-in ones",
+        ),
+    ] = None,
+    shard: Shard = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not the table.")] = False,
+) -> None:
+    """Score estimators of the epistemic term against the exact truth. Exits 1 if one fails."""
+    from jaxeu.cli.audit import audit
+
+    with short_errors():
+        lists = problems or [], settings or [], vary or []
+        succeeded = audit(estimators or [], out, seeds, *lists, shard, as_json)
+    raise typer.Exit(0 if succeeded else 1)

@@ -4,9 +4,8 @@ from functools import partial
 from pathlib import Path
 
 import jax
-from rich.table import Table
 
-from jaxeu.cli.console import output, progress_bars
+from jaxeu.cli.console import output, print_table, progress_bars
 from jaxeu.driver.load import load
 from jaxeu.driver.manifest import Manifest
 from jaxeu.driver.store import Store
@@ -14,7 +13,6 @@ from jaxeu.driver.survey import Survey
 from jaxeu.driver.sweep import fill, plan
 from jaxeu.driver.sweep_file import SweepFile
 from jaxeu.experiments import registry
-from jaxeu.experiments.claims import Claim
 from jaxeu.experiments.parameters import validated
 from jaxeu.report import page
 
@@ -51,20 +49,9 @@ def reproduce(out: Path, only: list[str] | None, seeds: int, precision: str | No
 
     claims = {name: module.claims(results[name]) for name, module in modules.items()}
     everything = [claim for each in claims.values() for claim in each]
-    output.print(_table(list(claims.values())), soft_wrap=False, crop=False)
+    spaced = [claim for each in claims.values() for claim in (*each, None)]
+    rows = [page.cells(claim) if claim else () for claim in spaced]
+    print_table(page.HEADINGS, rows, [claim and STYLES[claim.holds] for claim in spaced])
     page.write(out, results, claims)
     output.print(f"{page.tally(everything)}. See {out / 'report.html'}")
     return all(claim.holds is not False for claim in everything)
-
-
-def _table(groups: list[list[Claim]]) -> Table:
-    # A file or a pipe has no width to wrap at.
-    width = None if output.is_terminal else 150
-    table = Table(*page.HEADINGS, box=None, pad_edge=False, width=width)
-    for column in table.columns[1:3]:
-        column.no_wrap = True
-    for group in groups:
-        for claim in group:
-            table.add_row(*page.cells(claim), style=STYLES[claim.holds])
-        table.add_row()
-    return table

@@ -30,7 +30,7 @@ def sweep(
     """Whether no unit failed."""
     if shard and on_slurm:
         raise ValueError("--slurm makes its own shards; drop --shard, and set shards in [slurm]")
-    index, count = _shard(shard or "0/1")
+    index, count = read_shard(shard or "0/1")
     settings, store = sweep_file.read(file, seeds), Store(out)
     folders = [file.resolve().parent, Path.cwd()]
     wanted = plan(settings, folders)
@@ -68,7 +68,7 @@ def finish(store: Store, manifest: Manifest, state: Survey, title: str) -> Surve
     return state
 
 
-def _shard(text: str) -> tuple[int, int]:
+def read_shard(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"(\d+)/(\d+)", text)
     if not match or int(match[1]) >= int(match[2]):
         raise ValueError(f"--shard is {text!r}; give I/N with I from 0 to N - 1, such as 0/4")

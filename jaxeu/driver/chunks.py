@@ -88,8 +88,8 @@ def averages(
     replicates, total = np.array([job.replicates for job in jobs]), int(lanes[-1])
     call, width, threads = kernel(jobs, axes, x64)
     # Compiled results that are never averaged keep their type. Python's may vary from call to call.
-    kind = type(jobs[0].experiment)
-    averaged = kind.replicates is not Experiment.replicates or not kind.compiled
+    experiment = jobs[0].experiment
+    averaged = type(experiment).replicates is not Experiment.replicates or not experiment.compiled
     # A task is several chunks, to spread Python's cost, but short beside a seed and beside the run.
     span = width * max(1, min(16, replicates.min() // width, total // (32 * width)))
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
-from jaxeu.driver.manifest import FORMAT, Manifest, Unit, label
+from jaxeu.driver.manifest import FORMAT, Manifest, Unit, digest, label
 from jaxeu.driver.rows import Rows, decode, encode
 
 
@@ -77,6 +77,21 @@ class Store:
         self._units.mkdir(parents=True, exist_ok=True)
         return self._update(lambda: self.merged(wanted, force))
 
+    def widen(self, wanted: Manifest) -> None:
+        """Create the store, or make it hold ``wanted`` beside all that it holds already."""
+
+        def joined() -> Manifest:
+            current = self.manifest() if self._manifest.exists() else wanted
+            grid = {
+                axis: list({digest(each): each for each in current.grid[axis] + values}.values())
+                for axis, values in wanted.grid.items()
+            }
+            seeds = max(current.seeds, wanted.seeds)
+            return self.merged(wanted.model_copy(update={"grid": grid, "seeds": seeds}))
+
+        self._units.mkdir(parents=True, exist_ok=True)
+        self._update(joined)
+
     def note_environment(self, environment: dict[str, str]) -> None:
         def noted() -> Manifest:
             current = self.manifest()
@@ -136,11 +151,7 @@ class Store:
 
     def record_failure(self, unit: Unit, error: Exception) -> None:
         """The log's first line is the short reason."""
-        first_line = (
-            str(error).partition("\n")[0].removesuffix("Traceback (most recent call last):")
-        )
-        reason = " ".join([first_line, *getattr(error, "__notes__", [])[-1:]])
-        text = f"{type(error).__name__}: {reason}\n\n{unit}\n"
+        text = f"{reason(error)}\n\n{unit}\n"
         text += "".join(traceback.format_exception(error))
         with _draft(self.failure_log(unit), text.encode(errors="replace")) as draft:
             draft.replace(self.failure_log(unit))
@@ -168,6 +179,12 @@ class Store:
                 with _draft(self._manifest, content) as draft:
                     draft.replace(self._manifest)
         return manifest
+
+
+def reason(error: Exception) -> str:
+    """One line."""
+    first_line = str(error).partition("\n")[0].removesuffix("Traceback (most recent call last):")
+    return " ".join([f"{type(error).__name__}:", first_line, *getattr(error, "__notes__", [])[-1:]])
 
 
 @contextmanager

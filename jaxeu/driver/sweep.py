@@ -32,13 +32,13 @@ def plan(sweep: SweepFile, folders: Sequence[Path] = ()) -> Manifest:
 
     for key in (sweep.parameters.keys() & SweepFile.model_fields.keys()) - kind.model_fields.keys():
         raise ValueError(f"{key} is under [parameters]; move it above the first [table]")
-    grid, settings = _stored(kind, sweep)
+    grid, settings, modules = _stored(kind, sweep)
 
     module, own, _ = sweep.experiment.partition(":")
     definition = Definition(
         experiment=sweep.experiment,
         revision=kind.revision,
-        source=source.digests([module, kind.__module__], folders) if own else {},
+        source=source.digests([module, kind.__module__] * bool(own) + modules, folders),
         precision=resolve_precision(sweep.precision),
         parameters=settings,
     )
@@ -52,8 +52,10 @@ def plan(sweep: SweepFile, folders: Sequence[Path] = ()) -> Manifest:
     )
 
 
-def _stored(kind: type[Experiment], sweep: SweepFile) -> tuple[dict[str, list], dict[str, Any]]:
-    """The grid and the fixed parameters as the experiment reads them, so that 4 and 4.0 are one."""
+def _stored(kind: type[Experiment], sweep: SweepFile) -> tuple[dict, dict[str, Any], list[str]]:
+    """The grid and the fixed parameters as the experiment reads them, so that 4 and 4.0 are one;
+    and the modules that they name."""
+    modules: set[str] = set()
     grid = {axis: list(values) for axis, values in sweep.grid.items()}
     fixed: dict[str, Any] | None = None
     for place in product(*(range(len(values)) for values in grid.values())):
@@ -67,6 +69,7 @@ def _stored(kind: type[Experiment], sweep: SweepFile) -> tuple[dict[str, list], 
         except Exception as error:
             raise ValueError(f"{kind.__name__} raised {error!r} at the point {given}") from None
         settings = as_json(experiment)
+        modules.update(experiment._modules())
         point = {axis: settings.pop(axis, None) for axis in grid}
         fixed = settings if fixed is None else fixed
         again = parameters_of(validated(kind, fixed | point))
@@ -83,7 +86,7 @@ def _stored(kind: type[Experiment], sweep: SweepFile) -> tuple[dict[str, list], 
             raise ValueError(f"the grid axis {axis} holds a value twice; remove the repeat")
         if len({type(label(value)) for value in values}) > 1:
             raise ValueError(f"the grid axis {axis} mixes types of value; give it one type")
-    return grid, fixed or {}
+    return grid, fixed or {}, sorted(modules)
 
 
 def jobs_for(manifest: Manifest, units: Sequence[Unit]) -> list[Job]:

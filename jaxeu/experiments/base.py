@@ -61,6 +61,10 @@ class Experiment(BaseModel):
         """Roughly how many numbers one ``simulate`` holds at once. It sets the size of a batch."""
         return 2**14
 
+    def _modules(self) -> list[str]:
+        """The user's modules that the parameters name; a store notices when they change."""
+        return []
+
     @field_validator("*", mode="wrap")
     @classmethod
     def _nothing_converted(cls, value: Any, validate: Callable[[Any], Any]) -> Any:

@@ -28,6 +28,16 @@ RATE = 0.05
 PRIOR_SCALE = 1.0
 
 
+def linear_problem(instance: Any) -> tuple[Array, Array, Array, Array]:
+    """Inputs, their noiseless labels, a query, and white noise for the labels."""
+    # Drawn in float32, so that both precisions get the same problem.
+    key = jax.random.key(instance)
+    draws = jax.random.normal(key, (ROWS + 2, WEIGHTS), jnp.float32).astype(float)
+    white = jax.random.normal(jax.random.fold_in(key, 1), (ROWS,), jnp.float32).astype(float)
+    x, query, truth = draws[:ROWS], draws[-2], PRIOR_SCALE * draws[-1]
+    return x, einsum("nd,d->n", x, truth), query, white
+
+
 class Inflation(Experiment):
     """A linear ensemble's variance at one query, by its initial scale (latent: the weights).
 
@@ -50,11 +60,7 @@ class Inflation(Experiment):
         return 4 * self.members * WEIGHTS
 
     def simulate(self, key: PRNGKeyArray) -> dict[str, Array]:
-        # Drawn in float32, so that both precisions get the same problem.
-        draws = jax.random.normal(jax.random.key(self.instance), (ROWS + 2, WEIGHTS), jnp.float32)
-        draws = draws.astype(float)
-        x, query, truth = draws[:ROWS], draws[-2], PRIOR_SCALE * draws[-1]
-        y = einsum("nd,d->n", x, truth)
+        x, y, query, _ = linear_problem(self.instance)
 
         def variance(task: tuple[PRNGKeyArray, Array]) -> Array:
             key, scale = task

@@ -3,6 +3,7 @@
 import traceback
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.parameters import nearest
@@ -16,6 +17,7 @@ NAMES = (
     "inflation",
     "trichotomy",
     "acquisition",
+    "anchoring",
 )
 
 
@@ -30,14 +32,15 @@ def find(name: str | type[Experiment]) -> type[Experiment]:
     """The class for a built-in name, for ``module:name``, or for the class itself."""
     if isinstance(name, str) and ":" not in name:
         return type(next(iter(module(name).RUNS.values())))
-    kind = _imported(name) if isinstance(name, str) else name
+    kind = imported(name) if isinstance(name, str) else name
     if not (isinstance(kind, type) and issubclass(kind, Experiment)):
         raise ValueError(f"{name!r:.80} is not a subclass of jaxeu.Experiment; make it one")
     _check_declarations(kind)
     return kind
 
 
-def _imported(name: str) -> object:
+def imported(name: str) -> Any:
+    """What ``module:name`` stands for."""
     path, _, attribute = name.partition(":")
     try:
         found = import_module(path)
@@ -46,10 +49,11 @@ def _imported(name: str) -> object:
         where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
         raise ValueError(
             f"{path!r} cannot be imported: {type(error).__name__}: {error}{where}. "
-            'Write "module:Class", with no ".py", for a module installed or beside the sweep file'
+            'Write "module:name", with no ".py", for a module that is installed, in this folder, '
+            "or beside the sweep file"
         ) from None
     if not hasattr(found, attribute):
-        known = (each for each, value in vars(found).items() if isinstance(value, type))
+        known = (each for each, value in vars(found).items() if callable(value))
         raise ValueError(f"{path} has no {attribute!r}. {nearest(attribute, known)}")
     return getattr(found, attribute)
 

@@ -1,6 +1,7 @@
 """Ensembles of flax networks, trained side by side."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -8,7 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxeu.core import checks
 from jaxeu.core.numerics import einsum
@@ -69,27 +70,37 @@ def train_ensemble(
     if not marks or any(a >= b for a, b in pairwise(marks)):
         raise ValueError(f"checkpoints must be one or more rising step counts, but is {marks}")
 
-    def mean_loss(variables: Any, x: Array, y: Array) -> Array:
+    def batch_loss(key: PRNGKeyArray, variables: Any, step: Array) -> Array:
+        x, y = sample(jax.random.fold_in(key, step))
         outputs: Any = network.apply(variables, x)
         return loss(outputs, y).mean()
 
     def train(key: PRNGKeyArray) -> Any:
         for_start, for_batches = jax.random.split(key)
-
-        def step(number: Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
-            variables, moments = state
-            batch = sample(jax.random.fold_in(for_batches, number))
-            slopes = jax.grad(mean_loss)(variables, *batch)
-            updates, moments = optimizer.update(slopes, moments, variables)
-            return optax.apply_updates(variables, updates), moments
-
-        def stretch(state: tuple[Any, Any], ends: Array) -> tuple[tuple[Any, Any], Any]:
-            state = jax.lax.fori_loop(ends[0], ends[1], step, state)
-            return state, state[0]
-
         start = network.init(for_start, sample(for_start)[0])
-        stretches = jnp.array(list(pairwise([0, *marks])))
-        return jax.lax.scan(stretch, (start, optimizer.init(start)), stretches)[1]
+        return descend(partial(batch_loss, for_batches), start, optimizer, jnp.array(marks))
 
     keys = jax.random.split(key, checks.count(members, "members", least=1))
     return jax.vmap(train, out_axes=1)(keys)
+
+
+def descend(
+    loss: Callable[[Any, Array], Array],
+    start: Any,
+    optimizer: optax.GradientTransformation,
+    checkpoints: Int[Array, " checkpoints"],
+) -> Any:
+    """The variables after each of ``checkpoints`` steps down ``loss(variables, step)``."""
+
+    def step(number: Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
+        variables, moments = state
+        slopes = jax.grad(loss)(variables, number)
+        updates, moments = optimizer.update(slopes, moments, variables)
+        return optax.apply_updates(variables, updates), moments
+
+    def stretch(state: tuple[Any, Any], ends: tuple[Array, Array]) -> tuple[tuple[Any, Any], Any]:
+        state = jax.lax.fori_loop(*ends, step, state)
+        return state, state[0]
+
+    stretches = jnp.pad(checkpoints[:-1], (1, 0)), checkpoints
+    return jax.lax.scan(stretch, (start, optimizer.init(start)), stretches)[1]

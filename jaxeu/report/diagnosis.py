@@ -1,6 +1,5 @@
 """A diagnosis as files: one page with its plots, two tables and the JSON."""
 
-import io
 import json
 from os import PathLike
 from pathlib import Path
@@ -32,10 +31,7 @@ def save_diagnosis(
     numbers.write_text(json.dumps(found, indent=2) + "\n", encoding="utf-8")
     files.write(diagnosis.next, probes, sep, decimal)
     files.write(diagnosis.per_target, targets, sep, decimal)
-    images = {}
-    for draw in parts, bands, checks:
-        draw(diagnosis).savefig(png := io.BytesIO(), format="png")
-        images[draw.__name__] = embedded(png.getvalue())
+    images = {draw.__name__: embedded(draw(diagnosis)) for draw in (parts, bands, checks)}
     text = render(
         "diagnosis",
         "More data, or different data?",

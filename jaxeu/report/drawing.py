@@ -3,6 +3,7 @@
 from typing import Any
 
 import xarray as xr
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -28,11 +29,21 @@ def panels(
 
 def curve(axes: Axes, x: Any, per_seed: xr.DataArray, **style: Any) -> None:
     """The mean over seeds, ± 2 standard errors."""
-    mean, error = mean_and_error(per_seed)
+    mean, error = mean_and_error(per_seed) if len(per_seed) > 1 else (per_seed[0], 0)
     axes.errorbar(x, mean, 2 * error, marker="o", markersize=4, capsize=3, **style)
 
 
-def add_legend(figure: Figure) -> None:
-    """The first panel's entries, in a row below all the panels."""
-    handles, labels = figure.axes[0].get_legend_handles_labels()
-    figure.legend(handles, labels, frameon=False, loc="outside lower center", ncols=len(labels))
+def add_legend(figure: Figure, columns: int | None = None) -> None:
+    """Every panel's entries, once each, below all the panels."""
+    entries = {
+        str(artist.get_label()): artist
+        for axes in figure.axes
+        for artist in axes.get_legend_handles_labels()[0]
+    }
+    count = min(columns or len(entries), len(entries))
+    figure.legend(entries.values(), entries, frameon=False, loc="outside lower center", ncols=count)
+
+
+def plain_text() -> Any:
+    """A context in which users' dollar signs are not read as mathematics."""
+    return rc_context({"text.parse_math": False, "axes.formatter.use_mathtext": False})

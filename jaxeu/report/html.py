@@ -1,9 +1,11 @@
 """Pages that need no other file. Users' text is escaped."""
 
 import base64
+import io
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
 
 
 def render(template: str, title: str, **values: Any) -> str:
@@ -13,5 +15,6 @@ def render(template: str, title: str, **values: Any) -> str:
     return pages.get_template(f"{template}.html.jinja").render(title=title, **values)
 
 
-def embedded(png: bytes) -> str:
-    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+def embedded(figure: Figure) -> str:
+    figure.savefig(png := io.BytesIO(), format="png")
+    return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"

@@ -45,8 +45,9 @@ def write(out: Path, results: Mapping[str, Results], claims: Mapping[str, Sequen
     sections = []
     for name, runs in results.items():
         plate = PLATES[name]
-        plate.draw(runs).savefig(out / plate.file)
-        image = embedded((out / plate.file).read_bytes())
+        figure = plate.draw(runs)
+        figure.savefig(out / plate.file)
+        image = embedded(figure)
         rows = [cells(claim) for claim in claims[name]]
         sections.append({"name": name, "plate": plate, "image": image, "rows": rows, "runs": runs})
     page = render(

@@ -83,6 +83,22 @@ def inflation(runs: Results) -> Figure:
     return figure
 
 
+def anchoring(runs: Results) -> Figure:
+    run = runs["linear"]
+    figure, (axes,) = panels(1, "Anchors from the prior give the posterior (latent: the weights)")
+    axes.axhline(float(run.bayes[0]), color="k", linestyle="--", label="true posterior variance")
+    names = {
+        "plain": "plain ensemble",
+        "self_anchored": "anchored to its initial weights",
+        "anchored": "anchored to prior draws",
+    }
+    for (name, label), style in zip(names.items(), "-:-", strict=True):
+        curve(axes, run.scale, run[name], label=label, linestyle=style)
+    axes.set(xscale="log", yscale="log", xlabel="initial scale", ylabel="variance at the query")
+    axes.legend(frameon=False, loc="lower right")
+    return figure
+
+
 def exchange_rates(runs: Results) -> Figure:
     figure, (left, right) = panels(2, "What a draw buys, at noise 0.1 (latent: the hidden bit)")
     overlaps = [label for label in runs if label.startswith("overlap_")]
@@ -200,5 +216,12 @@ PLATES = {
         "nothing about the target. With the target out of reach, value uses up the useful places "
         "in two probes, and BALD draws level by four. Where the target is least certain, "
         "all three do as well.",
+    ),
+    "anchoring": Plate(
+        "anchoring.png",
+        anchoring,
+        "Figure 4's problem, with noisy labels. Each member fits perturbed labels and is pulled to "
+        "an anchor. If the anchors are independent draws from the prior, the members are draws "
+        "from the posterior wherever they start. Anchoring to the initial weights fixes nothing.",
     ),
 }

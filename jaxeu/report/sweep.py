@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from matplotlib import colormaps, colors, rc_context
+from matplotlib import colormaps, colors
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxeu.report.drawing import panels
+from jaxeu.report.drawing import panels, plain_text
 
 MAX_CURVES = 10
 MAX_PANELS = 24
@@ -24,7 +24,7 @@ LOG_SPAN = 30, 1e16
 
 
 def save(results: xr.Dataset, name: str, along: str | None, heat_map: bool, file: Path) -> None:
-    with rc_context({"text.parse_math": False, "axes.formatter.use_mathtext": False}):
+    with plain_text():
         draw(results, name, along, heat_map).savefig(file)
 
 

@@ -56,10 +56,10 @@ def test_shrunken_runs_draw_everything_and_fail_their_claims(tmp_path, monkeypat
     claims = json.loads((tmp_path / "claims.json").read_text())
     assert {claim["holds"] for claim in claims} == {True, False, None}
     figures = list(tmp_path.glob("*.png"))
-    assert len(figures) == 7
+    assert len(figures) == 8
     assert all(imread(figure).std() > 0.05 for figure in figures)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 7
+    assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 8
     assert page.count('<tr class="NO">') == sum(claim["holds"] is False for claim in claims)
 
 

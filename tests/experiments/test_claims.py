@@ -56,6 +56,16 @@ def test_figure_4():
         assert len(failing("inflation", wrong)) == 2
 
 
+def test_remark_3():
+    runs = results("anchoring")
+    run = runs["linear"]
+    assert failing("anchoring", runs) == []
+    assert len(failing("anchoring", changed(runs, "linear", anchored=run.anchored * 1.2))) == 1
+    for name in "plain", "self_anchored":
+        assert len(failing("anchoring", changed(runs, "linear", **{name: run.anchored}))) == 1
+        assert len(failing("anchoring", changed(runs, "linear", anchored=run[name]))) == 1
+
+
 def test_figure_3_needs_its_ends_and_a_steady_fall():
     jitter = np.random.default_rng(0).normal(1, 0.02, (10, 16))
     estimate = np.geomspace(0.231, 0.00035, 16) * jitter

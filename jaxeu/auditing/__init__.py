@@ -1,0 +1,1 @@
+"""A user's estimator, scored against the exact epistemic term."""

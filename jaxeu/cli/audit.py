@@ -1,0 +1,105 @@
+"""Audits estimators through the sweep driver, and prints their leaderboard."""
+
+import ast
+import inspect
+import json
+import sys
+from contextlib import redirect_stdout, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from jaxeu.auditing import stored
+from jaxeu.auditing.audit import Design
+from jaxeu.auditing.trial import BUILT_IN, resolve
+from jaxeu.cli.console import errors, output, print_table, progress_bars
+from jaxeu.cli.sweep import read_shard
+from jaxeu.driver.survey import survey
+from jaxeu.driver.sweep import fill
+from jaxeu.report import leaderboard
+
+
+def audit(
+    names: list[str],
+    out: Path,
+    seeds: int,
+    problems: list[str],
+    settings: list[str],
+    vary: list[str],
+    shard: str | None,
+    as_json: bool,
+) -> bool:
+    """Whether no estimator failed."""
+    index, count = read_shard(shard or "0/1")
+    sys.path.insert(0, str(Path.cwd()))
+    chosen = [name.strip() for each in problems for name in each.split(",")]
+    fixed = {name: _value(text) for name, text in _pairs(settings, "--set", "VALUE")}
+    varied = {name: [*map(_value, text.split(","))] for name, text in _pairs(vary, "--vary", "A,B")}
+    failures, audits = [], []
+    # What an estimator prints must not spoil the JSON.
+    with redirect_stdout(sys.stderr), progress_bars() as bars:
+        designs = _designs([*dict.fromkeys(names or BUILT_IN)], seeds, chosen, fixed, varied)
+        for design in designs:
+            store, manifest = stored.prepare(design, out, [Path.cwd()])
+            state = survey(store, manifest, manifest.units()[index::count])
+            total = sum(len(unit.seeds) for unit in state.missing)
+            bar = bars.add_task(design.name, total=total, visible=total > 0)
+            state = fill(store, manifest, state, partial(bars.advance, bar))
+            if count > 1:
+                failures += [f"{design.name} failed on {unit}: {why}" for unit, why in state.failed]
+                continue
+            audits.append(stored.gather(design, store, manifest))
+            failures += [
+                f"{design.name} failed on {p}: {why}" for p, why in audits[-1].failures.items()
+            ]
+
+    if count > 1:
+        errors.print(f"Shard {shard} is done. After them all, run without --shard for the scores.")
+    else:
+        if as_json:
+            output.print(json.dumps([each.to_dict() for each in audits], indent=2))
+        else:
+            print_table(*leaderboard.table(audits, brief=True))
+        leaderboard.save_audit(audits, out)
+        (errors if as_json else output).print(f"\nSee {out / 'report.html'}")
+    for failure in failures:
+        errors.print(f"error: {failure}")
+    return not failures
+
+
+def _designs(
+    names: list[str], seeds: int, problems: list[str], fixed: dict, varied: dict
+) -> list[Design]:
+    """A setting goes to each estimator that takes it, and one that none takes is refused."""
+
+    def takes(name: str, setting: str) -> bool:
+        declared = inspect.signature(resolve(name)).parameters
+        return setting in declared or any(p.kind is p.VAR_KEYWORD for p in declared.values())
+
+    def share(name: str, given: dict[str, Any]) -> dict[str, Any]:
+        return {
+            setting: value
+            for setting, value in given.items()
+            if takes(name, setting) or not any(takes(other, setting) for other in names)
+        }
+
+    return [
+        Design.of(
+            name, seeds, problems, share(name, fixed), share(name, varied) if varied else None
+        )
+        for name in names
+    ]
+
+
+def _pairs(options: list[str], flag: str, form: str) -> list[tuple[str, str]]:
+    for option in (each for each in options if not all(each.partition("="))):
+        raise ValueError(f"{flag} is {option!r}; give NAME={form}")
+    return [option.partition("=")[::2] for option in options]
+
+
+def _value(text: str) -> Any:
+    """A Python literal, a JSON one, or else the text itself."""
+    for read in ast.literal_eval, json.loads:
+        with suppress(ValueError, SyntaxError, TypeError):
+            return json.loads(json.dumps(read(text.strip()), allow_nan=False))
+    return text
