@@ -100,6 +100,7 @@ def shrinking(key, task, power=1.0, loud=False):
     """An estimator that passes the usual validation: it falls with more data."""
     if loud:
         print("training")
+        os.write(1, b"as a native library would")
     return np.full(len(task.queries), len(task.y) ** -power)
 
 

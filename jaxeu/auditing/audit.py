@@ -86,9 +86,9 @@ class Design(NamedTuple):
         vary: Mapping[str, Iterable[Any]] | None,
     ) -> "Design":
         function = resolve(estimator)
-        name = (
-            estimator if isinstance(estimator, str) else getattr(function, "__name__", "estimator")
-        )
+        inner = getattr(function, "func", function)  # of a partial
+        name = getattr(inner, "__name__", type(inner).__name__)
+        name = estimator if isinstance(estimator, str) else name
         if checks.count(seeds, "seeds", 1) > MAX_SEEDS:
             raise ValueError(f"seeds is {seeds:,}, but the limit is {MAX_SEEDS:,}")
         chosen = [*dict.fromkeys([problems] if isinstance(problems, str) else problems or PROBLEMS)]

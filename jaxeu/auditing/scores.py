@@ -35,7 +35,7 @@ def scores(trials: xr.Dataset, varied: Varied) -> dict[str, Any]:
     for name, places in varied.items():
         estimates = trials.estimate.isel(change=[0, *places])
         spans = estimates.max("change", skipna=False) - estimates.min("change", skipna=False)
-        movements[name] = _summary(spans.mean(everything))
+        movements[name] = _summary(spans.mean(everything, skipna=False))
     summaries = {name: _summary(each) for name, each in by_seed.items()}
     return {
         **{name: mean for name, (mean, _) in summaries.items()},
@@ -57,8 +57,8 @@ def _rank_correlation(base: xr.Dataset) -> xr.DataArray:
         ranks = cells.copy(data=rankdata(cells, axis=-1))
         return ranks - ranks.mean("cell")
 
-    # Truths that differ by less than a thousandth of a nat are ties.
-    a, b = centred_ranks(base.estimate), centred_ranks(base.truth.round(3))
+    # Truths that differ by less than a thousandth of a nat are ties, as are rounding errors.
+    a, b = centred_ranks(base.estimate.round(12)), centred_ranks(base.truth.round(3))
     spreads = ((a * a).sum("cell") * (b * b).sum("cell")) ** 0.5
     each = (a * b).sum("cell") / spreads.where(spreads > 0)
     return (each.fillna(0) if each.count() else each).mean("problem")

@@ -3,8 +3,10 @@
 import ast
 import inspect
 import json
+import os
 import sys
-from contextlib import redirect_stdout, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -34,10 +36,14 @@ def audit(
     sys.path.insert(0, str(Path.cwd()))
     chosen = [name.strip() for each in problems for name in each.split(",")]
     fixed = {name: _value(text) for name, text in _pairs(settings, "--set", "VALUE")}
-    varied = {name: [*map(_value, text.split(","))] for name, text in _pairs(vary, "--vary", "A,B")}
+    varied: dict[str, list[Any]] = {}
+    for name, text in _pairs(vary, "--vary", "A,B"):
+        values = _value(f"[{text}]")
+        varied.setdefault(name, []).extend(
+            values if isinstance(values, list) else map(_value, text.split(","))
+        )
     failures, audits = [], []
-    # What an estimator prints must not spoil the JSON.
-    with redirect_stdout(sys.stderr), progress_bars() as bars:
+    with _printing_to_stderr(), progress_bars() as bars:
         designs = _designs([*dict.fromkeys(names or BUILT_IN)], seeds, chosen, fixed, varied)
         for design in designs:
             store, manifest = stored.prepare(design, out, [Path.cwd()])
@@ -67,6 +73,19 @@ def audit(
     return not failures
 
 
+@contextmanager
+def _printing_to_stderr() -> Iterator[None]:
+    """What an estimator or its native libraries print must not spoil the JSON."""
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
 def _designs(
     names: list[str], seeds: int, problems: list[str], fixed: dict, varied: dict
 ) -> list[Design]:
@@ -84,9 +103,7 @@ def _designs(
         }
 
     return [
-        Design.of(
-            name, seeds, problems, share(name, fixed), share(name, varied) if varied else None
-        )
+        Design.of(name, seeds, problems, share(name, fixed), share(name, varied) or None)
         for name in names
     ]
 

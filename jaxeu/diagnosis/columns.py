@@ -24,6 +24,7 @@ OTHER_TIME = (
 )
 # A number that is dressed up: 1,5 or 1 000 or $4 or 12% or (3) or <0.1 or '7.
 DRESSED = r"(?i)[-+−–(<>~≈'$€£¥ ]*[.,]?\d[\d.,'’\s]*(?:e[-+]?\d+)?[%$€£¥) -]*"
+WITH_UNIT = r"^[-+]?\d[\d.,]*\s*([^\d\s.,].{0,9})$"
 
 
 def tidy(text: Any) -> str:
@@ -39,7 +40,8 @@ def name_key(name: Any) -> str:
 def as_text(cells: pd.Series, decimal: str, na: Sequence[str]) -> pd.Series:
     """Cells as text, or NaN where missing. Typed cells go this way too, so all read alike."""
     text = cells.astype(object).where(cells.notna(), "").map(tidy).astype(object)
-    missing = text.str.casefold().isin(MISSING | {tidy(word).casefold() for word in na})
+    missing = text.str.casefold().isin(MISSING) & (text != "Na")  # sodium
+    missing |= text.str.casefold().isin({tidy(word).casefold() for word in na})
     if na:
         codes = _numbers(pd.Series([tidy(word) for word in na], dtype=object), decimal).dropna()
         missing |= _numbers(text, point(cells, decimal)).isin(codes)
@@ -62,12 +64,15 @@ def kind_of(text: pd.Series) -> Kind:
     values = text.dropna().drop_duplicates()[:2000]
     if (values.str.fullmatch(ISO_TIME) | values.str.fullmatch(OTHER_TIME)).mean() >= 0.5:
         return "time"
-    return "number" if values.str.fullmatch(DRESSED).mean() >= 0.5 else "category"
+    units = values.str.extract(WITH_UNIT)[0].value_counts()
+    measured = len(values) > 2 and units.max() >= len(values) / 2
+    return "number" if measured or values.str.fullmatch(DRESSED).mean() >= 0.5 else "category"
 
 
 def parse(text: pd.Series, kind: Kind, decimal: str, place: str) -> pd.Series:
     """``place`` names the column in an error."""
-    if kind == "category":  # spreadsheets change the case of these two
+    if kind == "category":  # a gap makes pandas write 1 as 1.0, and spreadsheets change case
+        text = text.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
         return text.replace({"TRUE": "True", "true": "True", "FALSE": "False", "false": "False"})
     if kind == "time":
         iso = text.where(text.fillna("").str.fullmatch(ISO_TIME))

@@ -87,7 +87,7 @@ def pose(
     x, novel = np.transpose([each for each, _ in encoded]), np.any([n for _, n in encoded], 0)
     roles = everything.index.get_level_values(0)
     places = {
-        role: Places(_shown(frame), x[roles == role], novel[roles == role])
+        role: Places(_shown(frame, tables[role]), x[roles == role], novel[roles == role])
         for role, frame in ({"data": rows[list(kinds)]} | frames).items()
     }
     y = _logged(rows[response].astype(float), response in logged).to_numpy()
@@ -159,7 +159,7 @@ def _logged(values: pd.Series, log: bool) -> pd.Series:
     return np.log(values) if log else values
 
 
-def _shown(frame: pd.DataFrame) -> pd.DataFrame:
-    """With times as ISO text."""
+def _shown(frame: pd.DataFrame, table: Table) -> pd.DataFrame:
+    """With times as the user wrote them, in their own zone."""
     times = frame.select_dtypes("datetimetz")
-    return frame.assign(**{n: times[n].dt.tz_localize(None).astype(str) for n in times})
+    return frame.assign(**{name: table.text(name).to_numpy()[frame.index] for name in times})

@@ -39,8 +39,11 @@ class Support:
         self.radius = self.nearest(rng.permutation(x)[:SPACING_ROWS], apart=True)[0].max()
         self.numeric = ~np.array(categorical)
         ends = np.sort(x[:, self.numeric], 0)[[0, 1, -2, -1]]
-        margin = np.diff(ends, axis=0)[[0, 2]].max(initial=0)
-        self.low, self.high = ends[0] - margin, ends[-1] + margin
+        gaps = np.diff(ends, axis=0)[[0, 2]]
+        # One column's outlier may double another's reach from its median, but no more.
+        reach = abs(ends[[0, -1]] - np.median(x[:, self.numeric], 0))
+        below, above = np.maximum(gaps, np.minimum(gaps.max(initial=0), reach))
+        self.low, self.high = ends[0] - below, ends[-1] + above
 
     def nearest(
         self, points: Float[np.ndarray, "q d"], apart: bool = False

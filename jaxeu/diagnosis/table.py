@@ -26,6 +26,9 @@ class Table:
             )
         if frame.empty:
             raise ValueError(f"there are no rows in the {role}; give some, below a header")
+        levels = [n for n in frame.index.names if n not in (None, columns.LINE, *frame.columns)]
+        if levels:  # a named index is a column that was set apart
+            frame = frame.reset_index(levels).set_axis(frame.index)
         self.names = [columns.tidy(n) or f"Unnamed: {i}" for i, n in enumerate(frame.columns)]
         self.frame, self.role, self.decimal = frame.set_axis(self.names, axis=1), role, decimal
         self.text = cache(lambda name: columns.as_text(self._cells(name), decimal, na))

@@ -90,6 +90,11 @@ def test_a_calibrated_law_can_miss_the_whole_term():
     assert found.rank_correlation is None
 
 
+def test_rounding_errors_have_no_rank():
+    found = eu.audit(lambda key, task: 1e-30 * task.queries[:, 0], 1, problems="two_region")
+    assert found.rank_correlation is None
+
+
 def test_a_normal_laws_scores_have_closed_forms():
     def wide(key, task):
         precision = task.x.T @ task.x / task.noise_variance + 32 * np.eye(32)

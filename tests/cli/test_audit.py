@@ -72,3 +72,12 @@ def test_bad_input(tmp_path, flags, cause):
     assert result.exit_code == 2
     assert cause in result.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_varied_values_may_be_tuples_and_words(tmp_path, capfd):
+    flags = "--vary", "loud=(1,2),[]", "--vary", "loud=yes,0", "--seeds", 1
+    assert audit(tmp_path, *flags).exit_code == 0
+    (store,) = (tmp_path / "runs").iterdir()
+    changes = [json.loads(each) for each in eu.load(store).change.values]
+    assert changes == [{}, *({"loud": value} for value in ([1, 2], [], "yes", 0))]
+    assert "native" not in capfd.readouterr().out

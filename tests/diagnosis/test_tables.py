@@ -151,3 +151,26 @@ def test_categories_that_look_alike_are_pointed_out():
     (note,) = (note for note in notes if "lookalikes" in note)
     assert "'Red.'" in note
     assert "blue" not in note
+
+
+def test_a_named_index_is_a_column(tmp_path):
+    indexed = FRAME.set_index("heat °C")
+    assert_same(posed(indexed, indexed), posed(FRAME))
+    assert_same(from_file(tmp_path, indexed.to_parquet(), "a.parquet"), posed(FRAME))
+
+
+def test_numbers_with_units_are_refused():
+    with pytest.raises(ValueError, match=r"'load'.*kg' is not a plain"):
+        posed(FRAME.assign(load=FRAME.y.astype(str) + " kg"))
+
+
+def test_labels_keep_their_meaning():
+    data = FRAME.assign(clay=["Na", "K"] * 10, line=[1, 2] * 9 + [1, None])
+    found = posed(data, data[:4].astype({"line": int}), category=["line"])
+    assert len(found.y) == 19
+    assert not found.places["targets"].novel.any()
+
+
+def test_times_are_shown_in_their_own_zone():
+    zoned = FRAME.assign(day=FRAME.day + " 09:00:00-05:00")
+    assert posed(zoned, zoned).places["targets"].shown.day.tolist() == zoned.day.tolist()
