@@ -1,3 +1,4 @@
+from . import curiosity as curiosity
 from . import kernels as kernels
 from . import problems as problems
 from .auditing.audit import audit as audit
@@ -18,6 +19,7 @@ from .core.linear import gradient_descent as gradient_descent
 from .core.linear import gradient_flow as gradient_flow
 from .core.mechanisms import Draws as Draws
 from .core.mechanisms import Probes as Probes
+from .core.plateau import plateau as plateau
 from .core.quadrature import Grid as Grid
 from .core.schur import schur as schur
 from .core.selection import choose as choose
@@ -33,3 +35,4 @@ from .learners.ensemble import train_ensemble as train_ensemble
 from .report.diagnosis import save_diagnosis as save_diagnosis
 from .report.leaderboard import save_audit as save_audit
 from .report.stack import plot_trichotomy as plot_trichotomy
+from .report.venn import plot_venn as plot_venn

@@ -9,7 +9,7 @@ import xarray as xr
 from jaxeu.cli.console import output, short_warnings
 from jaxeu.driver.load import load
 from jaxeu.experiments.parameters import nearest
-from jaxeu.report.sweep import save
+from jaxeu.report.sweep import save, save_comparison
 
 
 def plot(
@@ -38,6 +38,9 @@ def plot(
         file = out / (re.sub(r"[^\w-]", lambda match: f"%{ord(match[0]):02X}", name) + ".png")
         save(results, name, along, heat_map, file)
         output.print(str(file))
+    if {"exact", "estimate"} <= set(names) and not results.exact.equals(results.estimate):
+        save_comparison(results, out / "estimate-against-exact.png")
+        output.print(str(out / "estimate-against-exact.png"))
 
 
 def _check_dimension(results: xr.Dataset, name: str) -> None:

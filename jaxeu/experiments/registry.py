@@ -19,18 +19,29 @@ NAMES = (
     "acquisition",
     "anchoring",
 )
+# Those that make no claims: each one's module and class.
+OTHERS = {
+    "curiosity": "curiosity:Curiosity",
+    "misfit": "misfit:Misfit",
+    "balls": "balls:Balls",
+    "small_box": "balls:SmallBox",
+}
 
 
 def module(name: str) -> ModuleType:
     """The file of an experiment: it holds the class, the paper's ``RUNS`` and their ``claims``."""
     if name not in NAMES:
-        raise ValueError(f"there is no experiment {name!r}. {nearest(name, NAMES)}")
+        raise ValueError(f"reproduce has no experiment {name!r}. {nearest(name, NAMES)}")
     return import_module(f"jaxeu.experiments.{name}")
 
 
 def find(name: str | type[Experiment]) -> type[Experiment]:
     """The class for a built-in name, for ``module:name``, or for the class itself."""
     if isinstance(name, str) and ":" not in name:
+        if name in OTHERS:
+            return imported(f"jaxeu.experiments.{OTHERS[name]}")
+        if name not in NAMES:
+            raise ValueError(f"there is no experiment {name!r}. {nearest(name, [*NAMES, *OTHERS])}")
         return type(next(iter(module(name).RUNS.values())))
     kind = imported(name) if isinstance(name, str) else name
     if not (isinstance(kind, type) and issubclass(kind, Experiment)):

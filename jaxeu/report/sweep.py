@@ -18,6 +18,7 @@ from jaxeu.report.drawing import panels, plain_text
 MAX_CURVES = 10
 MAX_PANELS = 24
 MAX_TICKS = 12
+PLAN = "column", "row"  # an output with these dimensions is drawn as a floor plan
 # Positive numbers whose span lies between these get a logarithmic axis. On a wider one, values
 # that are as good as zero would squeeze the rest together.
 LOG_SPAN = 30, 1e16
@@ -28,6 +29,26 @@ def save(results: xr.Dataset, name: str, along: str | None, heat_map: bool, file
         draw(results, name, along, heat_map).savefig(file)
 
 
+def save_comparison(results: xr.Dataset, file: Path) -> None:
+    """``estimate`` against ``exact``: a point for each entry's mean over seeds."""
+    pair = results[["exact", "estimate"]].mean("seed")
+    pair = pair.where((pair.exact > 0) & (pair.estimate > 0))
+    grid = [str(d) for d in results.exact.dims[: results.exact.dims.index("seed")]]
+    with plain_text():
+        figure, (axes,) = panels(1, _title(results, results.exact, 80), small_title=True)
+        for place in product(*(range(pair.sizes[d]) for d in grid)):
+            own = pair.isel(dict(zip(grid, place, strict=True)))
+            label = ", ".join(f"{d} = {_text(own[d].item())}" for d in grid)
+            axes.scatter(own.exact, own.estimate, 8, label=label)
+        axes.plot(*[[pair.exact.min(), pair.exact.max()]] * 2, "k", linewidth=0.7, label="equal")
+        axes.set(xlabel="exact", ylabel="estimate")
+        _scale(axes, "x", pair.exact)
+        _scale(axes, "y", pair.estimate)
+        if len(axes.collections) <= MAX_CURVES:
+            axes.legend(frameon=False, fontsize=8)
+        figure.savefig(file)
+
+
 def draw(results: xr.Dataset, name: str, along: str | None, heat_map: bool) -> Figure:
     """One dimension runs across, the next makes curves or rows, and the rest make panels."""
     values = results[name].astype(float)
@@ -36,6 +57,9 @@ def draw(results: xr.Dataset, name: str, along: str | None, heat_map: bool) -> F
     free = [str(d) for d in values.dims if d != "seed"]
     values = values.sortby([d for d in free if _numeric(values[d])])
     free.sort(key=lambda d: (d != along, not _numeric(values[d]), -values.sizes[d]))
+    spatial = along is None and set(PLAN) <= set(free)
+    if spatial:
+        free.sort(key=lambda d: PLAN.index(d) if d in PLAN else len(PLAN))
     across, down, *others = (*free, None, None)[: max(2, len(free))]
     places = list(product(*(range(values.sizes[d]) for d in others)))
     if len(places) > MAX_PANELS:
@@ -45,17 +69,20 @@ def draw(results: xr.Dataset, name: str, along: str | None, heat_map: bool) -> F
         )
     count = values.count("seed")
     mean = values.sum("seed") / count.where(count > 0)
+    mean = mean.where(mean != 0) if spatial and mean.any() else mean  # walls, and unvisited cells
     error = 2 * (((values - mean) ** 2).sum("seed") / (count - 1).where(count > 1) / count) ** 0.5
 
     columns = min(len(places), 3 if len(places) != 4 else 2)
     title = _title(results, values, width=max(80, 58 * columns))
     figure, each = panels(columns, title, math.ceil(len(places) / columns), small_title=True)
+    if spatial:
+        figure.set_figheight(1.3 + 1.7 * math.ceil(len(places) / columns))
     for spare in each[len(places) :]:
         spare.remove()
     each = each[: len(places)]
     for axes in each[1:]:
         axes.sharey(each[0])
-    as_map = down is not None and (heat_map or values.sizes[down] > MAX_CURVES)
+    as_map = down is not None and (heat_map or spatial or values.sizes[down] > MAX_CURVES)
     norm = colors.LogNorm() if _logarithmic(mean) else colors.Normalize()
     norm.autoscale(np.ma.masked_invalid(mean.values.ravel()))
     for axes, place in zip(each, places, strict=True):
@@ -65,6 +92,7 @@ def draw(results: xr.Dataset, name: str, along: str | None, heat_map: bool) -> F
         )
         if as_map:
             mesh = _heat_map(axes, mean.isel(where).transpose(down, across), norm)
+            axes.yaxis.set_inverted(spatial)
         else:
             _curves(axes, mean.isel(where), error.isel(where), across, down)
             axes.set_ylabel(name + (", mean ± 2 s.e." if error.notnull().any() else ""))

@@ -50,9 +50,12 @@ def test_an_ensembles_variance_is_chi_squared_about_the_closed_form():
     assert stats.kstest(4 * ratios, stats.chi2(4).cdf).pvalue > 0.001
 
 
-@pytest.mark.parametrize("name", registry.NAMES)
+@pytest.mark.parametrize("name", [*registry.NAMES, "curiosity", "misfit"])
 def test_lowers_for_accelerators_in_full_float32(name):
-    *_, experiment = registry.module(name).RUNS.values()
+    if name in registry.NAMES:
+        *_, experiment = registry.module(name).RUNS.values()
+    else:
+        experiment = registry.find(name)(**{"model": "ensemble"} if name == "curiosity" else {})
     keys = jax.random.split(jax.random.key(0), 2)
     export = jax.export.export(jax.jit(jax.vmap(experiment.simulate)), platforms=["cuda", "tpu"])
     text = export(keys).mlir_module()

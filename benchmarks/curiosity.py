@@ -1,0 +1,93 @@
+"""The curious agent's speed beside itself in a Python loop; and how steady its progress is."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from timing import compare
+
+import jaxeu as eu
+from jaxeu import curiosity
+from jaxeu.driver.chunks import key_for
+from jaxeu.learners import explore, ppo
+
+WORLD, STEPS, SEEDS = curiosity.Rooms(), 204_800, 10
+ROUNDS = 8  # for the loops, whose cost a step does not fall with more
+
+ACT = jax.jit(partial(ppo.act, WORLD))
+ACT_TOGETHER = jax.jit(jax.vmap(partial(ppo.act, WORLD), (None, 0, 0)))
+LEARN = jax.jit(lambda explorer, batch: explorer.learn(WORLD, "progress", batch), donate_argnums=0)
+
+
+@jax.jit
+def draws(key, number):
+    """As raw words, which Python indexes and passes far faster than keys."""
+    keys, noise = ppo.draws(jax.random.fold_in(key, number), WORLD)
+    return jax.random.key_data(keys), noise
+
+
+def looped(together):
+    """Seed 0's visits. All is compiled but the loop over steps, or over steps and worlds."""
+    for_worlds, key, for_rounds = jax.random.split(jax.random.split(key_for(0, 0), 3)[0], 3)
+    model = curiosity.CountModel(WORLD.num_observations, WORLD.num_actions)
+    explorer, now = explore.Explorer.of(key, WORLD, model, "progress"), ppo.start(for_worlds, WORLD)
+    lanes = [slice(None)] if together else range(ppo.WORLDS)
+    nows = [jax.tree.map(lambda a, lane=lane: a[lane], jax.device_get(now)) for lane in lanes]
+    for number in range(ROUNDS):
+        (keys, noise), seen = jax.device_get(draws(for_rounds, number)), []
+        for step in range(ppo.HORIZON):
+            for i, lane in enumerate(lanes):
+                drawn = keys[step, lane], noise[step, lane]
+                act = ACT_TOGETHER if together else ACT
+                nows[i], (transition, _) = act(explorer.agent.weights, nows[i], drawn)
+                seen.append(transition)
+        columns = (np.reshape(each, (ppo.HORIZON, ppo.WORLDS)) for each in zip(*seen, strict=True))
+        explorer = LEARN(explorer, curiosity.Transitions(*columns))
+    return np.asarray(explorer.visits)
+
+
+def speed():
+    work = ROUNDS * explore.ROUND
+    names = "Python loop over steps and worlds", "Python loop over steps, 16 worlds a call"
+    rivals = {name: (partial(looped, i), work) for i, name in enumerate(names)}
+    rivals["jaxeu"] = lambda: eu.run("curiosity", SEEDS, precision="float32"), SEEDS * STEPS
+    compare(rivals, "step", dict.fromkeys(names, 20))
+    share = eu.run("curiosity", 1, precision="float32", steps=work).tv_share.item()
+    for together in False, True:
+        assert looped(together)[84:88].sum() / work == share
+
+
+def steadiness(kind, seeds=20, rounds=40):
+    """The variance across seeds of each signal at one pair, with the same actions in every seed."""
+    cells, actions, outcomes, chances = WORLD._learnable()
+
+    def run(key):
+        def one_round(state, key):
+            model, memory = state
+            which = jax.random.choice(key, 5, cells.shape, p=chances)
+            batch = curiosity.Transitions(
+                cells, actions, jnp.choose(which, outcomes.T, mode="clip")
+            )
+            after = model.update(batch)
+            raw = curiosity.epistemic(model, batch) - curiosity.epistemic(after, batch)
+            steady, memory = curiosity.progress(memory, model, after, batch)
+            return (after, memory), jnp.stack([raw, steady])
+
+        model = curiosity.CountModel(WORLD.num_observations, 4, capacity=2**12)
+        model = curiosity.EnsembleModel(key, WORLD) if kind == "ensemble" else model
+        memory = jnp.zeros((WORLD.num_observations, 4))
+        return jax.lax.scan(one_round, (model, memory), jax.random.split(key, rounds))[1]
+
+    signals = np.array(jax.lax.map(run, jax.random.split(jax.random.key(0), seeds)))[:, 10:]
+    variance, mean = signals.var(0, ddof=1).mean((0, 2)), signals.mean((0, 1, 3))
+    for name, v, m in zip(["raw fall", "progress"], variance, mean, strict=True):
+        print(
+            f"{kind}, {name}: mean {m:.2g}, variance {v:.2g}, over the squared mean {v / m**2:.2g}"
+        )
+
+
+if __name__ == "__main__":
+    speed()
+    steadiness("count")
+    steadiness("ensemble")

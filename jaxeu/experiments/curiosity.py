@@ -1,0 +1,127 @@
+"""Which reward gathers the best data for a world model?"""
+
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+from pydantic import Field
+
+from jaxeu.core.count_model import CountModel, Transitions
+from jaxeu.experiments.base import Experiment
+from jaxeu.experiments.parameters import Positive
+from jaxeu.learners.explore import ROUND, Reward, checkpoints, explore
+from jaxeu.learners.rooms import MAP, REGISTERS, Layout, Rooms
+from jaxeu.learners.world_networks import EnsembleModel
+
+PROBES = 256  # random registers, on which the hash is judged
+
+
+class _Beside(NamedTuple):
+    """An ensemble, with a count model that sees the same data."""
+
+    ensemble: EnsembleModel
+    counts: CountModel
+
+    def update(self, batch: Transitions) -> "_Beside":
+        return _Beside(self.ensemble.update(batch), self.counts.update(batch))
+
+    def uncertainty(self, *pair: Array) -> Any:
+        return self.ensemble.uncertainty(*pair)
+
+    def surprisal(self, *transition: Array) -> Array:
+        return self.ensemble.surprisal(*transition)
+
+
+class Curiosity(Experiment):
+    """A PPO policy explores rooms, a noisy television and a hash (latent: the transition law)."""
+
+    revision = 1
+    static = frozenset({"steps", "channels"})
+    outputs: ClassVar = {
+        "tv_share": (),
+        "intractable_share": (),
+        "model_error": ("step",),
+        "coverage": ("step",),
+        "intractable_epistemic": ("step",),
+        "intractable_log_loss": ("step",),
+        "visits": ("row", "column"),
+        "estimate": ("row", "column"),
+        "exact": ("row", "column"),
+    }
+
+    reward: Reward = "progress"
+    model: Literal["count", "ensemble"] = "count"
+    layout: Layout = "far"
+    channels: Annotated[int, Field(ge=1, le=1024)] = 4
+    prior: Positive = 1.0
+    steps: Annotated[int, Field(ge=1, le=2**23)] = 204_800
+
+    def coordinates(self) -> dict[str, Any]:
+        return {"step": ROUND * checkpoints(self.steps)}
+
+    def footprint(self) -> int:
+        return 24 * REGISTERS + 8 * self.steps
+
+    def simulate(self, key: PRNGKeyArray) -> dict[str, Any]:
+        for_agent, for_model, for_probes = jax.random.split(key, 3)
+        world, capacity = (
+            Rooms(self.channels, self.layout),
+            ROUND * int(checkpoints(self.steps)[-1]),
+        )
+        model: Any = CountModel(world.num_observations, world.num_actions, self.prior, capacity)
+        if self.model == "ensemble":
+            model = _Beside(EnsembleModel(for_model, world, capacity=capacity), model)
+        judge = _Judge(world, jax.random.bits(for_probes, (PROBES,), jnp.uint32) % REGISTERS)
+        model, visits, _, history = explore(
+            for_agent, world, self.reward, steps=self.steps, model=model, measure=judge.progress
+        )
+        shares = judge.by_cell(visits.sum(1)) / capacity
+        return history | {
+            "tv_share": shares[-2],
+            "intractable_share": shares[-1],
+            "visits": judge.on_map(shares),
+            "estimate": judge.on_map(judge.epistemic(model)),
+            "exact": judge.on_map(judge.epistemic(getattr(model, "counts", model))),
+        }
+
+
+class _Judge:
+    """Holds a model to the world's true dynamics."""
+
+    def __init__(self, world: Rooms, registers: Array) -> None:
+        self.world, first = world, world._first_register
+        actions = np.array([0, 2])[:, None]  # up and down stay in the hash
+        self.hashes = (
+            first + jnp.int32(registers),
+            actions,
+            first + jnp.int32(world._hashed(registers, actions)),
+        )
+
+    def progress(self, model: Any, visits: Array) -> dict[str, Array]:
+        cells, actions, outcomes, chances = self.world._learnable()
+        truth = (outcomes[:, None] == outcomes[..., None]) @ chances
+        excess = np.log(truth) + model.surprisal(cells[:, None], actions[:, None], outcomes)
+        return {
+            "model_error": (excess * chances).sum(1).mean(),
+            "coverage": (visits[cells, actions] > 0).mean(),
+            "intractable_epistemic": model.uncertainty(*self.hashes[:2]).epistemic.mean(),
+            "intractable_log_loss": model.surprisal(*self.hashes).mean(),
+        }
+
+    def by_cell(self, by_observation: Array) -> Array:
+        rooms, *others = jnp.split(
+            by_observation, [self.world._television, self.world._first_register]
+        )
+        return jnp.r_[rooms, *(each.sum() for each in others)]
+
+    def epistemic(self, model: Any) -> Array:
+        """Each cell's mean term."""
+        observations = jnp.r_[: self.world._first_register, self.hashes[0]][:, None]
+        terms = model.uncertainty(observations, np.arange(self.world.num_actions)).epistemic.mean(1)
+        return self.by_cell(terms) / self.by_cell(jnp.ones_like(terms))
+
+    def on_map(self, by_cell: Array) -> Array:
+        lines = MAP.splitlines()
+        return jnp.zeros((len(lines), len(lines[0]))).at[*self.world._places.T].set(by_cell)
