@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: reproduce test test-slow lint benchmarks
+.PHONY: reproduce test test-slow lint docs benchmarks peers
 
 reproduce: $(VENV)/has-jaxeu
 	$(BIN)/jaxeu reproduce $(ARGS)
@@ -19,13 +19,15 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
+docs: $(VENV)/has-jaxeu
+	$(BIN)/python docs/make_reference.py
+
+peers: $(VENV)/has-peers
+	$(BIN)/python benchmarks/peers.py $(ARGS)
+
 benchmarks: $(VENV)/has-jaxeu
-	$(BIN)/python benchmarks/figure1.py
-	$(BIN)/python benchmarks/figure3.py
-	$(BIN)/python benchmarks/memory.py
-	$(BIN)/python benchmarks/sweeps.py
-	$(BIN)/python benchmarks/value.py
-	$(BIN)/python benchmarks/diagnose.py
+	for each in device startup memory sweeps value diagnose curiosity; do \
+	  $(BIN)/python benchmarks/$$each.py || exit; done
 
 $(VENV)/has-jaxeu: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxeu needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -5,7 +5,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from timing import compare
+from timing import Contest, Rival, hold, start_table
 
 import jaxeu as eu
 from jaxeu import curiosity
@@ -48,14 +48,22 @@ def looped(together):
 
 
 def speed():
+    """The answer is the share of the first steps that seed 0 spends at the television."""
     work = ROUNDS * explore.ROUND
-    names = "Python loop over steps and worlds", "Python loop over steps, 16 worlds a call"
-    rivals = {name: (partial(looped, i), work) for i, name in enumerate(names)}
-    rivals["jaxeu"] = lambda: eu.run("curiosity", SEEDS, precision="float32"), SEEDS * STEPS
-    compare(rivals, "step", dict.fromkeys(names, 20))
-    share = eu.run("curiosity", 1, precision="float32", steps=work).tv_share.item()
-    for together in False, True:
-        assert looped(together)[84:88].sum() / work == share
+
+    def run(seeds, steps):
+        return eu.run("curiosity", seeds, precision="float32", steps=steps).tv_share.values[0]
+
+    def loop(name, together):
+        return Rival(name, lambda: looped(together)[84:88].sum() / work, work, 20)
+
+    rivals = [
+        loop("a Python loop over steps and worlds", False),
+        loop("a Python loop over steps, with 16 worlds a call", True),
+        Rival("jaxeu", lambda: run(SEEDS, STEPS), SEEDS * STEPS, answer=lambda: run(1, work)),
+    ]
+    start_table()
+    hold(Contest("The progress agent; a step", rivals, rivals[0].work(), 0))
 
 
 def steadiness(kind, seeds=20, rounds=40):

@@ -1,5 +1,6 @@
 """The time and memory of jaxeu diagnose as the rows grow, and what its low rank costs."""
 
+import os
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -52,5 +53,6 @@ def low_rank(rows=3000):
 
 
 if __name__ == "__main__":
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # every command pays for its own
     scale()
     low_rank()

@@ -1,13 +1,16 @@
-"""Figure 1 in float64: jaxeu beside the paper's method, in NumPy and under jit(vmap).
+"""Figure 1 in float64: jaxeu beside the paper's method, and beside tinygp and GPyTorch.
 
 All work on the same contexts. The baselines are handed their random numbers; jaxeu draws its own.
 """
+
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
-from timing import compare
+from limits import limit
+from timing import Contest, Rival, fastest, installed
 
 import jaxeu as eu
 from jaxeu.driver.chunks import key_for
@@ -15,7 +18,8 @@ from jaxeu.driver.chunks import key_for
 SIZES = (2, 4, 8, 16, 32)
 NOISE, QUERY = 0.04, 4.0
 AMPLITUDES = np.array([1.0, 1.25])
-CONTEXTS = 500  # for the baselines, whose cost a context does not fall with more
+CONTEXTS = 2000
+FEW = 500  # for timing the paper's method, whose cost a context does not fall with more
 
 
 def gram(xp, x):
@@ -52,33 +56,73 @@ def first_contexts():
     return xs, np.linalg.solve(factors, ys[..., None])[..., 0]
 
 
-def main():
-    jax.config.update("jax_enable_x64", True)
+@jax.jit
+def from_whitened(cross, white):
+    """What the peers are given: every size from one factor, and jaxeu's quadrature."""
+    prefixes = np.arange(32)[:, None] < SIZES
+    mean, explained = (cross * white) @ prefixes, cross**2 @ prefixes
+    amplitudes = AMPLITUDES[:, None, None]
+    law = eu.Normal(amplitudes * mean, jnp.sqrt(amplitudes**2 * (1 - explained) + NOISE))
+    return eu.decompose(law).epistemic
+
+
+def by_tinygp():
+    import tinygp
+
+    def whiten(x):
+        kernel = tinygp.kernels.ExpSquared()
+        solver = tinygp.GaussianProcess(kernel, x, diag=NOISE).solver
+        return solver.solve_triangular(kernel(x, jnp.array([QUERY]))[:, 0])
+
+    return jax.jit(lambda x, white: from_whitened(jax.vmap(whiten)(x), white))
+
+
+def by_gpytorch():
+    import gpytorch
+    import torch
+
+    kernel, query = gpytorch.kernels.RBFKernel().double(), torch.tensor([[QUERY]]).double()
+    kernel.lengthscale = 1.0
+
+    @torch.no_grad()
+    def curves(x, white):
+        x = torch.from_numpy(x[..., None].copy())
+        factor = kernel(x).add_jitter(NOISE).cholesky()
+        return from_whitened(factor.solve(kernel(x, query).to_dense())[..., 0].numpy(), white)
+
+    return curves
+
+
+def contest():
     xs, whites = first_contexts()
-    plain = jax.jit(jax.vmap(lambda x, white: one_context(jnp, jax.scipy.linalg, x, white)))
 
-    def loop():
-        return np.mean([one_context(np, scipy.linalg, *c) for c in zip(xs, whites, strict=True)], 0)
+    def loop(x, white):
+        return [one_context(np, scipy.linalg, *each) for each in zip(x, white, strict=True)]
 
-    def ours(seeds, contexts, **options):
-        return eu.run("strict_increase", seeds, contexts=contexts, **options).epistemic.values[0]
+    def batched(name, curves, target, size, timed=CONTEXTS):
+        def mean(count):
+            parts = [curves(xs[i : i + size], whites[i : i + size]) for i in range(0, count, size)]
+            return np.concatenate(parts).mean(0)
 
-    grid = eu.Grid(4001, 9)
-    compare(
-        {
-            "NumPy loop": (loop, CONTEXTS),
-            "plain jit(vmap)": (lambda: plain(xs, whites), CONTEXTS),
-            "jaxeu with the paper's grid": (lambda: ours(1, 2000, quadrature=grid), 2000),
-            "jaxeu": (lambda: ours(10, 2000), 20_000),
-        },
-        "context",
-        {"NumPy loop": 70, "plain jit(vmap)": 20},
-    )
-    answers = plain(xs, whites).mean(0), ours(1, CONTEXTS, quadrature=grid), ours(1, CONTEXTS)
-    difference = abs(np.array(answers) - loop()).max()
-    print(f"The answers differ by at most {difference:.1e} nats.")
-    assert difference < 1e-9
+        return Rival(name, lambda: mean(timed), timed, target, lambda: mean(CONTEXTS))
 
+    def ours(name, seeds, **options):
+        def run():
+            return eu.run("strict_increase", seeds, contexts=CONTEXTS, **options).epistemic[0]
 
-if __name__ == "__main__":
-    main()
+        return Rival(name, run, seeds * CONTEXTS)
+
+    plain = jax.jit(jax.vmap(partial(one_context, jnp, jax.scipy.linalg)))
+    rivals = [
+        batched("a NumPy loop, as in the paper's Appendix C", loop, 150, FEW, FEW),
+        batched("plain `jit(vmap)` of it", plain, 50, FEW, FEW),
+    ]
+    for name, peer in ("tinygp", by_tinygp), ("GPyTorch", by_gpytorch):
+        if installed(name.lower()):
+            make = partial(batched, f"{name}, with one factor and our quadrature", peer(), 3)
+            rivals.append(fastest(make, [100, 500, 2000]))
+    rivals += [ours("jaxeu, with the paper's grid", 1, quadrature=eu.Grid()), ours("jaxeu", 20)]
+    # The factor and its solve; 64 draws; half a Gram matrix; and 40 nodes for each size.
+    operations = 32**3 / 3 + 32**2 + 64 * 110 + 3 * 528 + 200 * 15
+    least = limit(np.float64, operations, 32 + 528 + 32 + 200 * 3)
+    return Contest("Figure 1, float64; a context", rivals, rivals[0].answer(), 1e-9, least)

@@ -1,4 +1,4 @@
-"""Figure 3's training: jaxeu beside plain jit(vmap) of flax and optax on Bernoulli draws."""
+"""Figure 3's training: jaxeu beside plain jit(vmap) of flax and optax, and beside PyTorch."""
 
 from functools import partial
 
@@ -7,12 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from timing import compare
+from limits import limit
+from timing import Contest, Rival, installed
 
 import jaxeu as eu
 from jaxeu.experiments.collapse import draw_tasks
 
 SEEDS, MEMBERS, STEPS = 4, 8, 1000
+WORK = SEEDS * MEMBERS * STEPS
+NAMES = "hidden_0_weights", "hidden_0_bias", "output_weights", "output_bias"
 OPTIMIZER = optax.adam(lambda step: 3e-3 / (1 + step / 1500))
 
 
@@ -62,8 +65,46 @@ def packed_tasks(key):
     return draw_tasks(key, 256, 0.1)
 
 
-def difference_on_the_same_data():
-    """The largest gap in any weight, after training from one start on one batch."""
+def in_pytorch(sample, weights):
+    """Trains ``weights``, each ``[members, outputs, inputs or 1]``, with the batch last."""
+    import torch
+
+    weights = [torch.tensor(np.asarray(each), requires_grad=True) for each in weights]
+    optimizer = torch.optim.Adam(weights, fused=True)
+    for step in range(STEPS):
+        optimizer.param_groups[0]["lr"] = 3e-3 / (1 + step / 1500)
+        x, y = map(torch.as_tensor, sample())
+        logits = weights[3].baddbmm(weights[2], weights[1].baddbmm(weights[0], x).tanh_())
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, y, reduction="sum")
+        optimizer.zero_grad()
+        (loss / 256).backward()
+        optimizer.step()
+    return [each.detach().numpy() for each in weights]
+
+
+def pytorch_rival(start, batch):
+    import torch
+
+    shifts = torch.arange(13, dtype=torch.int32)[:, None]
+    weights = [start[name].reshape(1, len(start[name]), -1) for name in NAMES]
+
+    def packed():
+        words = torch.randint(2**31 - 1, (SEEDS * MEMBERS, 1, 256), dtype=torch.int32)
+        bits = words >> shifts & 1
+        return 2.0 * bits[:, :12] - 1, (bits[:, 12:] ^ (words >> 13 < 0.1 * 2**18)).float()
+
+    def work():
+        return in_pytorch(packed, [each.repeat(SEEDS * MEMBERS, 0) for each in weights])
+
+    def answer():
+        same = [np.array(each.T[None]) for each in batch]
+        return np.concatenate(in_pytorch(lambda: same, weights), None)
+
+    return Rival("PyTorch, with batched members and packed bits", work, WORK, 3, answer)
+
+
+def contest():
+    """The answer is a member's weights, after training from one start on one batch."""
     key = jax.random.key(2)
     batch = bernoulli_tasks(key)
     history = eu.train_ensemble(
@@ -75,39 +116,26 @@ def difference_on_the_same_data():
         members=1,
         checkpoints=[0, STEPS],
     )["params"]
+    start, end = ({name: np.asarray(history[name][i, 0]) for name in NAMES} for i in (0, 1))
 
-    def as_dense(checkpoint):
-        own = {name: value[checkpoint, 0] for name, value in history.items()}
-        layers = "hidden_0", "output"
-        dense = ({"kernel": own[f"{n}_weights"].T, "bias": own[f"{n}_bias"]} for n in layers)
-        return {"params": dict(zip(("hidden", "output"), dense, strict=True))}
+    def plainly(dtype=np.float32):
+        w, b, v, c = (start[name].T.astype(dtype) for name in NAMES)
+        layers = {"hidden": {"kernel": w, "bias": b}, "output": {"kernel": v, "bias": c}}
+        layers = train(lambda _: batch, key, {"params": layers})["params"]
+        return np.concatenate(
+            [a for x in layers.values() for a in (x["kernel"].T, x["bias"])], None
+        )
 
-    theirs = train(lambda _: batch, key, as_dense(0))
-    return max(jax.tree.leaves(jax.tree.map(lambda a, b: abs(a - b).max(), theirs, as_dense(1))))
-
-
-def main():
     def ours():
-        return eu.run("collapse", SEEDS, steps=STEPS, members=MEMBERS).estimate.values[:, -1]
+        return eu.run("collapse", SEEDS, steps=STEPS, members=MEMBERS)
 
-    work = SEEDS * MEMBERS * STEPS
-    compare(
-        {
-            "plain jit(vmap), Bernoulli draws": (partial(plain, bernoulli_tasks), work),
-            "plain jit(vmap), jaxeu's packed draws": (partial(plain, packed_tasks), work),
-            "jaxeu": (ours, work),
-        },
-        "member step",
-        {"plain jit(vmap), Bernoulli draws": 2},
-    )
-    difference = difference_on_the_same_data()
-    print(f"On the same data, the weights differ by at most {difference:.1e}.")
-    estimates = np.array([plain(bernoulli_tasks), ours()])
-    means, errors = estimates.mean(1), estimates.std(1, ddof=1) / SEEDS**0.5
-    print("On their own draws, the estimates are", *map("{:.5f} ± {:.5f}".format, means, errors))
-    assert difference < 1e-3
-    assert abs(means[0] - means[1]) < 5 * np.hypot(*errors)
-
-
-if __name__ == "__main__":
-    main()
+    rivals = [
+        Rival("plain `jit(vmap)`", partial(plain, bernoulli_tasks), WORK, 4, plainly),
+        Rival("the same with packed bits", partial(plain, packed_tasks), WORK, 1.5, plainly),
+        *([pytorch_rival(start, batch)] if installed("torch") else []),
+        Rival("jaxeu", ours, WORK, answer=lambda: np.concatenate([*end.values()], None)),
+    ]
+    with jax.enable_x64(True):
+        truth = plainly(np.float64)
+    least = limit(np.float32, 256 * (32 * (4 * 12 + 10) + 110), 256 * 33)
+    return Contest("Figure 3, float32; a member's step", rivals, truth, 1e-3, least)

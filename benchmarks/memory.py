@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import tempfile
 import time
 
 
@@ -20,9 +19,6 @@ def main():
     for contexts in 100_000, 1_000_000:
         code = f"import jaxeu; jaxeu.run('strict_increase', seeds=1, contexts={contexts})"
         print("{:,} contexts: {:.0f} s, {:.0f} MB".format(contexts, *measure("-c", code)))
-    with tempfile.TemporaryDirectory() as out:
-        figures = measure("-m", "jaxeu", "reproduce", "--out", out)
-    print("jaxeu reproduce: {:.0f} s, {:.0f} MB".format(*figures))
 
 
 if __name__ == "__main__":

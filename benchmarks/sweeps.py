@@ -1,5 +1,6 @@
 """What a sweep costs beyond its compiled kernel, how it scales, and how fast it loads."""
 
+import os
 import statistics
 import tempfile
 from pathlib import Path
@@ -81,6 +82,7 @@ def loading(folder):
 
 
 if __name__ == "__main__":
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # every command pays for its own
     with tempfile.TemporaryDirectory() as scratch:
         scaling(scratch)  # first, since a child's peak memory starts at its parent's
         overhead(scratch)

@@ -1,6 +1,7 @@
 """Runs each page's Python examples in order. A comment after a print is its expected output."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,11 @@ def test_examples_print_what_they_say(page, capsys, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_is_current():
+    script = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))
+    assert script["PAGE"].read_text(encoding="utf-8") == script["reference"](), "run make docs"
 
 
 def test_the_sweep_of_your_own_experiment(tmp_path):

@@ -16,7 +16,7 @@ LAYERS = {
     "diagnosis": {"pandas"},
     "auditing": set(),
     "report": {"jinja2", "matplotlib"},
-    "cli": {"rich", "typer"},
+    "cli": {"platformdirs", "rich", "typer"},
 }
 PACKAGE = Path(jaxeu.__file__).parent
 

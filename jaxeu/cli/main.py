@@ -1,5 +1,7 @@
 """The command line. Commands import their work when they run, so ``--help`` is instant."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,6 +21,15 @@ class Precision(StrEnum):
 Shard = Annotated[
     str | None, typer.Option(metavar="I/N", help="Run one of N shares; I counts from 0.")
 ]
+
+
+@contextmanager
+def _computing() -> Iterator[None]:
+    from jaxeu.cli.cache import keep_compilations
+
+    keep_compilations()
+    with short_errors():
+        yield
 
 
 @app.callback()
@@ -48,7 +59,7 @@ def reproduce(
     """Rebuild the figures of Young (2026) and check its claims. Exits 1 if a claim fails."""
     from jaxeu.cli.reproduce import reproduce
 
-    with short_errors():
+    with _computing():
         holds = reproduce(out, only, seeds, precision and precision.value)
     raise typer.Exit(0 if holds else 1)
 
@@ -73,7 +84,7 @@ def sweep(
     """Run an experiment over a grid and many seeds. Exits 1 if a unit fails."""
     from jaxeu.cli.sweep import sweep
 
-    with short_errors():
+    with _computing():
         succeeded = sweep(file, out, seeds, shard, slurm, dry_run, force)
     raise typer.Exit(0 if succeeded else 1)
 
@@ -182,7 +193,7 @@ def diagnose(
 
     files = {"data": data, "targets": targets, "pool": pool, "candidates": candidates}
     dialects = {"sep": sep, "decimal": decimal, "skip_rows": skip_rows, "encoding": encoding}
-    with short_errors():
+    with _computing():
         tables, dialect = read_tables(files, dialects, na or [], out)
         names = response, split_names(inputs), log or [], category or []
         budgets = {"more": more, "probes": probes, "tolerance": tolerance, "seed": seed}
@@ -230,7 +241,7 @@ def audit(
     """Score estimators of the epistemic term against the exact truth. Exits 1 if one fails."""
     from jaxeu.cli.audit import audit
 
-    with short_errors():
+    with _computing():
         lists = problems or [], settings or [], vary or []
         succeeded = audit(estimators or [], out, seeds, *lists, shard, as_json)
     raise typer.Exit(0 if succeeded else 1)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxeu.core import checks
+from jaxeu.core import budget, checks
 from jaxeu.core.batching import in_slices
 from jaxeu.core.checks import Numbers, per_query
 from jaxeu.core.cholesky import amplification, trusted, whiten
@@ -20,12 +20,12 @@ from jaxeu.core.laws import Mixture, Normal
 from jaxeu.core.numerics import einsum, fold, log_or
 from jaxeu.core.pytree import Pytree
 from jaxeu.core.quadrature import Grid
-from jaxeu.core.value import PAIR_ENTRIES, Value, normal_value
+from jaxeu.core.value import PAIRS, Value, normal_value
 
 Latent = Literal["component", "function"]
 
 MAX_GRAM_ENTRIES = 2**27  # components × rows²: 1 GiB a copy in float64
-BLOCK_ENTRIES = 2**22  # components × rows × queries held at once
+BLOCK = 4  # components × rows × queries held at once, for each byte of cache
 
 
 class Whitened(NamedTuple):
@@ -281,7 +281,7 @@ class GPMixture(Pytree):
 
     def _in_blocks(self, function: Callable[[Array], Any], queries: Array, sizes: int) -> Any:
         """``function(queries)``, a bounded number at a time; its results end in their axis."""
-        most = BLOCK_ENTRIES // (len(self._kernels) * max(self._rows, sizes, 1))
+        most = budget.entries(BLOCK) // (len(self._kernels) * max(self._rows, sizes, 1))
         results = in_slices(lambda some: jax.tree.map(jnp.transpose, function(some)), queries, most)
         return jax.tree.map(jnp.transpose, results)
 
@@ -339,6 +339,6 @@ def gp_value(model: GPMixture, candidates: Array, targets: Array) -> tuple[Value
         pair = (aims.amplified * spread[:, None] / rest).max((0, 2), initial=1)
         return gain, worth, jnp.maximum(pool.amplified, pair)
 
-    most = PAIR_ENTRIES // (len(weights) * max(len(targets), model._rows, 1))
+    most = budget.entries(PAIRS) // (len(weights) * max(len(targets), model._rows, 1))
     gain, worth, amplified = in_slices(block, candidates, most)
     return Value.of(gain, worth), amplified

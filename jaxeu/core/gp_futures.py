@@ -8,12 +8,13 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxeu.core import budget
 from jaxeu.core.batching import in_slices
 from jaxeu.core.cholesky import whiten, worst_amplification
 from jaxeu.core.decomposition import split_normal
 from jaxeu.core.gp import MAX_GRAM_ENTRIES, GPMixture, Sites, Whitened
 from jaxeu.core.numerics import einsum, evenly_chosen, log_or, scored
-from jaxeu.core.value import PAIR_ENTRIES
+from jaxeu.core.value import PAIRS
 
 MAX_NEW_ROWS = 4096  # every replicate factorises them
 
@@ -156,7 +157,7 @@ class Futures(NamedTuple):
                 worth += einsum("m,mt->t", weights.mean(1), jnp.log1p(pull * pull / rest)) / 2
             return (worth * importance).sum()
 
-        most = PAIR_ENTRIES // (len(noise) * len(self.truth) * len(importance))
+        most = budget.entries(PAIRS) // (len(noise) * len(self.truth) * len(importance))
         return in_slices(jax.vmap(one), jnp.arange(candidates), most)
 
     def observe(self, key: PRNGKeyArray, step: Array, candidate: Array) -> "Futures":

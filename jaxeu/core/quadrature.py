@@ -24,7 +24,7 @@ import numpy as np
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool, Float
 
-from jaxeu.core import checks
+from jaxeu.core import budget, checks
 from jaxeu.core.numerics import divergence, fold, vector_log
 
 ORDER = 8
@@ -33,7 +33,7 @@ PANEL_WIDTH = 1.2  # in stds
 EVEN_STEP = 0.7  # in stds, at most
 EVEN_PHASE = 0.9  # the most that two members' log densities may part by in one even step
 EVEN_NODES = 112  # panels are cheaper than more even nodes than this
-BLOCK = 2**15  # members × mixtures integrated at once
+BLOCK = 1 / 32  # members × mixtures integrated at once, for each byte of cache
 
 # Nodes on [−1, 0], and weights that sum to 1: each [ORDER, 1].
 LEGENDRE = ((np.array(np.polynomial.legendre.leggauss(ORDER)) - [[1], [0]]) / 2)[..., None]
@@ -177,7 +177,7 @@ def over_mixtures(integrate: Callable[..., Array]) -> Callable[..., Array]:
     @custom_vmap
     def mapped(*arrays: Members) -> Array:
         members, mixtures = arrays[0].shape
-        blocks = -(-mixtures // max(1, BLOCK // members))
+        blocks = -(-mixtures // max(1, budget.entries(BLOCK) // members))
         if blocks <= 1:
             return integrate(*arrays)
         padding = ((0, 0), (0, -mixtures % blocks))

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxeu.core import checks
+from jaxeu.core import budget, checks
 from jaxeu.core.batching import in_slices
 from jaxeu.core.checks import Numbers
 from jaxeu.core.decomposition import members_axis, split_categorical, split_normal
@@ -17,8 +17,9 @@ from jaxeu.core.numerics import divergence, einsum, log_or
 from jaxeu.core.pair_quadrature import PAGE, Pairs, fall, sum_over_pages
 from jaxeu.core.quadrature import ORDER
 
-TABLE_ENTRIES = 2**21  # of the joint tables held at once
-PAIR_ENTRIES = 2**20  # members × candidates × targets held at once
+# Held at once, for each byte of cache.
+TABLES = 2  # entries of joint tables
+PAIRS = 1  # members × candidates × targets
 
 
 class Value(NamedTuple):
@@ -113,7 +114,7 @@ def members_value(candidates: Law, targets: Law, weights: Array, axis: int) -> V
         law.logits.shape[-1] if isinstance(law, Categorical) else PAGE * ORDER
         for law in (candidates, aims)
     )
-    size = TABLE_ENTRIES // (ours * max(len(weights), theirs * aims.batch_shape[1]))
+    size = budget.entries(TABLES) // (ours * max(len(weights), theirs * aims.batch_shape[1]))
     return Value.of(*in_slices(block, candidates, size, 1 - axis))
 
 

@@ -12,12 +12,11 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, PartitionSpec
 
+from jaxeu.core import budget
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.parameters import parameters_of
 
-# The numbers that one device works on at once: about a core's cache, or a slice of a card's memory.
-CPU_BUDGET = 2**18
-ACCELERATOR_BUDGET = 2**26
+CHUNK = 1 / 4  # numbers for each byte of a core's cache
 MAX_THREADS = 8  # beyond this, Python cannot hand out chunks fast enough
 
 Arrays = dict[str, np.ndarray]
@@ -148,7 +147,7 @@ def kernel(jobs: Sequence[Job], axes: Collection[str], x64: bool) -> Kernel:
 
     devices = tuple(jax.local_devices())
     on_cpu = devices[0].platform == "cpu"
-    fitting = max(1, (CPU_BUDGET if on_cpu else ACCELERATOR_BUDGET) // experiment.footprint())
+    fitting = max(1, budget.entries(CHUNK) // experiment.footprint())
     # A CPU's chunk is small, so it stays one size and no new count of seeds recompiles.
     each = -(-sum(job.size for job in jobs) // len(devices))
     width = min(fitting, 1024 if on_cpu else 1 << (each - 1).bit_length()) * len(devices)

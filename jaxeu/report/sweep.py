@@ -138,6 +138,7 @@ def _curves(axes: Axes, mean: xr.DataArray, error: xr.DataArray, across: Any, do
         )  # fmt: skip
     axes.set_xlabel(across or "")
     if numeric:
+        axes.locator_params("x", nbins=6)
         _scale(axes, "x", labels)
     else:
         _ticks(axes.xaxis, labels)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from oracles import gp_mixture, gp_moments, slopes, squared_exponential
 
 import jaxeu as eu
-from jaxeu.core import gp
+from jaxeu.core import budget
 from jaxeu.kernels import Linear, Matern52, Ramp, Scaled, SquaredExponential
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -165,7 +165,7 @@ def test_beliefs_pass_into_and_out_of_jit_and_vmap():
 
 
 def test_queries_in_several_blocks(monkeypatch):
-    monkeypatch.setattr(gp, "BLOCK_ENTRIES", 30)
+    monkeypatch.setattr(budget, "entries", lambda _: 30)
     queries = np.linspace(-4, 4, 7)
     belief = model().condition(X, Y)
     close(belief.uncertainty(queries), oracle(queries=queries)[1])

@@ -7,6 +7,7 @@ from oracles import normal_epistemic, slopes
 from scipy.stats import norm
 
 import jaxeu as eu
+from jaxeu.core import budget
 from jaxeu.core.quadrature import BLOCK
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -63,7 +64,7 @@ def test_a_thousand_members_that_never_overlap():
 
 def test_more_mixtures_than_one_block():
     cases = mixtures(3, 2, 100, 10, cases=31)
-    order = np.random.default_rng(3).integers(31, size=BLOCK + 5)
+    order = np.random.default_rng(3).integers(31, size=budget.entries(BLOCK) + 5)
     assert_allclose(each(*(a[order] for a in cases)), expected(*cases)[order], rtol=0, atol=1e-8)
 
 

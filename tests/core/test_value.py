@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from oracles import pair_value, shannon, slopes
 
 import jaxeu as eu
+from jaxeu.core import budget
 from jaxeu.core import value as members
 from jaxeu.kernels import Matern32, Ramp, Scaled, SquaredExponential
 
@@ -97,7 +98,7 @@ def test_value_under_vmap_and_in_slices(x64, monkeypatch):
     assert_allclose(jax.vmap(lambda x: belief.value(x, [4.0, 5.0]))(pool), whole, atol=1e-14)
     law = eu.Categorical(logits=np.random.default_rng(0).normal(size=(3, 11, 4)))
     whole = eu.value(law, law)
-    monkeypatch.setattr(members, "TABLE_ENTRIES", 4 * 44 * 3)
+    monkeypatch.setattr(budget, "entries", lambda _: 4 * 44 * 3)
     members.members_value.clear_cache()
     assert_allclose(eu.value(law, law), whole, atol=1e-14)
 

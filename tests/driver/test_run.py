@@ -34,7 +34,7 @@ def test_a_row_is_the_mean_of_the_public_core_over_its_contexts(x64):
 def test_a_seed_does_not_depend_on_its_company_or_the_chunks(monkeypatch):
     together = small(8).epistemic.sel(seed=[7, 2])
     np.testing.assert_allclose(small([7, 2]).epistemic, together, 1e-13)
-    monkeypatch.setattr(chunks, "CPU_BUDGET", 500)
+    monkeypatch.setenv("JAXEU_BLOCK_SCALE", "0.002")
     np.testing.assert_allclose(small([7, 2]).epistemic, together, 1e-12)
 
 

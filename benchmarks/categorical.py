@@ -1,0 +1,129 @@
+"""Categorical members: the decomposition, and EPIG. Each peer is handed the layout it prefers."""
+
+import os
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from limits import limit
+from scipy.special import entr
+from timing import Contest, Rival, fastest, installed
+
+import jaxeu as eu
+
+CLASSES = 10
+os.environ["TQDM_DISABLE"] = "1"  # batchbald_redux draws progress bars
+
+
+def draw(members, inputs, seed):
+    """Probabilities ``[members, inputs, classes]`` in float32, made without a second copy."""
+    shape = members, inputs, CLASSES
+    probs = np.random.default_rng(seed).standard_exponential(shape, np.float32)
+    probs /= probs.sum(-1, keepdims=True)
+    return probs
+
+
+def in_batches(function, inputs, size):
+    return np.concatenate([function(inputs[i : i + size]) for i in range(0, len(inputs), size)])
+
+
+@jax.jit
+def plain(probs):
+    def entropy(p):
+        return -(p * jnp.log(jnp.where(p > 0, p, 1))).sum(-1)
+
+    return entropy(probs.mean(0)) - entropy(probs).mean(0)
+
+
+def decomposition(members=32, inputs=100_000):
+    probs = draw(members, inputs, 0)
+    on_device, rivals = jax.device_put(probs), []
+    if installed("baal"):
+        from baal.active.heuristics import BALD
+
+        last = probs.transpose(1, 2, 0).copy()
+
+        def baal(size):
+            return Rival("baal", lambda: in_batches(BALD().compute_score, last, size), inputs, 3)
+
+        rivals.append(fastest(baal, [1000, inputs]))
+    if installed("batchbald_redux"):
+        import torch
+        from batchbald_redux import batchbald
+
+        logs = torch.tensor(probs.swapaxes(0, 1).copy()).log()
+
+        def redux():
+            return batchbald.compute_entropy(logs) - batchbald.compute_conditional_entropy(logs)
+
+        rivals.append(Rival("batchbald_redux, given logarithms", redux, inputs, 3))
+
+    def ours(probs):
+        return eu.decompose(eu.Categorical(probs=probs))
+
+    compiled = jax.jit(ours)
+    rivals += [
+        Rival("a plain `jit` formula", lambda: plain(on_device), inputs, 1 / 1.5),
+        Rival("jaxeu, on NumPy arrays without `jit`", lambda: ours(probs).epistemic, inputs),
+        Rival("jaxeu", lambda: compiled(on_device).epistemic, inputs),
+    ]
+    exact = probs.astype(float)
+    truth = entr(exact.mean(0)).sum(-1) - entr(exact).sum(-1).mean(0)
+    entries = members * CLASSES
+    least = limit(np.float32, 3 * entries, entries + CLASSES, 4 * entries)
+    title = "Categorical `decompose`, 100,000 × 32 members × 10 classes, float32; an input"
+    return Contest(title, rivals, truth, 1e-5, least)
+
+
+def epig(members=100, candidates=10_000, targets=100):
+    pool, aims = draw(members, candidates, 0), draw(members, targets, 1)
+    rivals = []
+    if installed("baal"):
+        from baal.active.heuristics import EPIG
+
+        last = [probs.transpose(1, 2, 0).copy() for probs in (pool, aims)]
+
+        def baal(size):
+            def work():
+                return in_batches(lambda some: EPIG().compute_score(some, last[1]), last[0], size)
+
+            return Rival("baal", work, candidates, 2)
+
+        rivals.append(fastest(baal, [100, 1000, candidates]))
+    if installed("torch"):
+        rivals.append(fastest(lambda size: _by_products(pool, aims, size), [25, 100, 400, 1600]))
+
+    @jax.jit
+    def ours(pool, aims):
+        return eu.value(eu.Categorical(probs=pool), eu.Categorical(probs=aims)).value.mean(1)
+
+    on_device = jax.device_put((pool, aims))
+    rivals.append(Rival("jaxeu", lambda: ours(*on_device), candidates))
+
+    def exact(some):
+        z, y = np.float64(some).swapaxes(0, 1), np.float64(aims)
+        joint = np.tensordot(z, y, (0, 0)) / members
+        return (
+            entr(z.mean(0)).sum(1) + (entr(y.mean(0)).sum() - entr(joint).sum((1, 2, 3))) / targets
+        )
+
+    cells = targets * CLASSES**2
+    least = limit(np.float32, cells * (2 * members + 2), cells, 4 * members * CLASSES)
+    title = "EPIG, 10,000 × 100 targets × 100 members × 10 classes, float32; a candidate"
+    return Contest(title, rivals, in_batches(exact, pool.swapaxes(0, 1), 100), 1e-5, least)
+
+
+def _by_products(pool, aims, size):
+    import torch
+
+    members, targets, _ = aims.shape
+    z, y = torch.tensor(pool.transpose(1, 2, 0).copy()), torch.tensor(aims).flatten(1)
+
+    def entropy(p):
+        return -p.clamp_min(1e-30).log_().mul_(p).sum(-1)
+
+    def some(z):
+        joint = (z.flatten(0, 1) @ (y / members)).view(len(z), -1)
+        return entropy(z.mean(-1)) + (entropy(y.mean(0)) - entropy(joint)) / targets
+
+    return Rival("matrix products in PyTorch", lambda: in_batches(some, z, size), len(z), 1)

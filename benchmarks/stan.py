@@ -1,0 +1,73 @@
+"""The predictive law of a mixture of 1,000 GPs, from posteriordb's draws for ``gp_regr``."""
+
+import json
+from zipfile import ZipFile
+
+import jax
+import numpy as np
+from limits import limit
+from timing import Contest, Rival, installed
+
+import jaxeu as eu
+
+FILES = "gp_pois_regr.json.zip", "gp_pois_regr-gp_regr.json.zip"
+DRAWS = 1000
+QUERIES = np.linspace(-15, 15, 100)
+
+
+def read(path):
+    with ZipFile(path) as archive:
+        return json.loads(archive.read(path.stem))
+
+
+def dense(x, y, lengthscale, variance, noise):
+    def kernel(a, b):
+        return variance * np.exp(-0.5 * ((a[:, None] - b) / lengthscale) ** 2)
+
+    cross = kernel(QUERIES, x)
+    solved = np.linalg.solve(kernel(x, x) + noise * np.eye(len(x)), cross.T).T
+    return solved @ y, np.sqrt(variance + noise - (solved * cross).sum(1))
+
+
+def contest(folder):
+    data, (chain, *_) = (read(folder / name) for name in FILES)
+    x, y = np.array([data["x"], data["y"]], float)
+    draws = np.array([chain["rho"], np.square(chain["alpha"]), chain["sigma"]]).T[:DRAWS]
+    rivals = []
+    if installed("tinygp"):
+        import tinygp
+
+        def one(draw):
+            prior = tinygp.GaussianProcess(
+                draw[1] * tinygp.kernels.ExpSquared(draw[0]), x, diag=draw[2]
+            )
+            law = prior.condition(y, QUERIES, diag=draw[2]).gp
+            return law.mean, law.variance**0.5
+
+        compiled, mapped = jax.jit(one), jax.jit(lambda draws: jax.lax.map(one, draws))
+        rivals += [
+            Rival("a loop over compiled tinygp", lambda: np.array([*map(compiled, draws)]), 1, 20),
+            Rival("tinygp under `lax.map`", lambda: np.stack(mapped(draws), 1), 1),
+        ]
+
+    def build(draws):
+        kernels = [eu.kernels.SquaredExponential(*draw[:2]) for draw in draws]
+        return eu.GPMixture(kernels, draws[:, 2], latent="function")
+
+    @jax.jit
+    def ours(model, y):
+        law = model.condition(x, y).predict(QUERIES).components
+        return jax.numpy.stack([law.mean, law.std], 1)
+
+    model = build(draws)
+    ours(build(draws[::-1]), y), ours(model, y)
+    assert ours._cache_size() == 1, "other draws compiled again"
+    jax.clear_caches()
+    rivals += [
+        Rival("jaxeu, building its 1,000 kernels too", lambda: ours(build(draws), y), 1),
+        Rival("jaxeu", lambda: ours(model, y), 1),
+    ]
+    n, q = len(x), len(QUERIES)
+    least = limit(np.float64, DRAWS * (n**3 / 3 + n * q * (n + 7)), DRAWS * n * (q + n / 2))
+    title = "1,000 Stan draws, conditioned and predicted at 100 queries, float64; the whole"
+    return Contest(title, rivals, np.array([dense(x, y, *draw) for draw in draws]), 1e-9, least)

@@ -1,0 +1,32 @@
+import sys
+
+import pytest
+from commands import jaxeu_process, sweep_file
+
+import jaxeu as eu
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it moves Linux's cache folder")
+
+
+def sweep(folder, out, cache):
+    file = sweep_file(
+        folder, "strict_increase", "seeds = 1", parameters="contexts = 4\nsizes = [2]"
+    )
+    variables = {"XDG_CACHE_HOME": str(cache), "JAX_ENABLE_COMPILATION_CACHE": "true"}
+    process = jaxeu_process("sweep", file, "--out", folder / out, JAX_LOG_COMPILES="1", **variables)
+    assert process.wait() == 0
+    return eu.load(folder / out).epistemic.item()
+
+
+@pytest.mark.slow
+def test_a_second_command_reuses_the_first_ones_work_and_survives_its_loss(tmp_path, capfd):
+    first = sweep(tmp_path, "first", tmp_path)
+    assert "cache hit for 'jit_lane'" not in capfd.readouterr().err
+    assert sweep(tmp_path, "second", tmp_path) == first
+    assert "cache hit for 'jit_lane'" in capfd.readouterr().err
+
+    for entry in tmp_path.glob("jaxeu/*/*-cache"):
+        entry.write_bytes(entry.read_bytes()[:100])
+    assert sweep(tmp_path, "damaged", tmp_path) == first
+    assert sweep(tmp_path, "unwritable", tmp_path / "sweep.toml") == first
+    assert "UserWarning" not in capfd.readouterr().err
