@@ -1,5 +1,6 @@
 """Categorical members: the decomposition, and EPIG. Each peer is handed the layout it prefers."""
 
+import gc
 import os
 
 import jax
@@ -51,7 +52,9 @@ def decomposition(members=32, inputs=100_000):
         import torch
         from batchbald_redux import batchbald
 
-        logs = torch.tensor(probs.swapaxes(0, 1).copy()).log()
+        logs = torch.tensor(probs.swapaxes(0, 1).copy()).clamp_min(1e-30).log()  # or 0 gives NaN
+
+        gc.freeze()  # it collects garbage after every chunk, which a large heap would make slow
 
         def redux():
             return batchbald.compute_entropy(logs) - batchbald.compute_conditional_entropy(logs)

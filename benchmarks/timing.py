@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-ROUNDS = 9
+ROUNDS = int(os.environ.get("ROUNDS", 9))
 HEADINGS = "Work", "µs", "Compile s", "Cores", "Error", "Over jaxeu (range)", "Target"
 
 
