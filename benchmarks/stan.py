@@ -1,6 +1,7 @@
 """The predictive law of a mixture of 1,000 GPs, from posteriordb's draws for ``gp_regr``."""
 
 import json
+from functools import partial
 from zipfile import ZipFile
 
 import jax
@@ -12,6 +13,7 @@ import jaxeu as eu
 
 FILES = "gp_pois_regr.json.zip", "gp_pois_regr-gp_regr.json.zip"
 DRAWS = 1000
+FEW = 100  # for timing the slowest loop
 QUERIES = np.linspace(-15, 15, 100)
 
 
@@ -44,10 +46,14 @@ def contest(folder):
             law = prior.condition(y, QUERIES, diag=draw[2]).gp
             return law.mean, law.variance**0.5
 
-        compiled, mapped = jax.jit(one), jax.jit(lambda draws: jax.lax.map(one, draws))
+        def loop(function, count=DRAWS):
+            return np.array([*map(function, draws[:count])])
+
+        mapped = jax.jit(lambda draws: jax.lax.map(one, draws))
         rivals += [
-            Rival("a loop over compiled tinygp", lambda: np.array([*map(compiled, draws)]), 1, 20),
-            Rival("tinygp under `lax.map`", lambda: np.stack(mapped(draws), 1), 1),
+            Rival("a loop over tinygp", partial(loop, one, FEW), FEW, 20, partial(loop, one)),
+            Rival("the same, with one `jit` call a draw", partial(loop, jax.jit(one)), DRAWS, 20),
+            Rival("tinygp under `lax.map`", lambda: np.stack(mapped(draws), 1), DRAWS),
         ]
 
     def build(draws):
@@ -64,10 +70,10 @@ def contest(folder):
     assert ours._cache_size() == 1, "other draws compiled again"
     jax.clear_caches()
     rivals += [
-        Rival("jaxeu, building its 1,000 kernels too", lambda: ours(build(draws), y), 1),
-        Rival("jaxeu", lambda: ours(model, y), 1),
+        Rival("jaxeu, building its 1,000 kernels too", lambda: ours(build(draws), y), DRAWS),
+        Rival("jaxeu", lambda: ours(model, y), DRAWS),
     ]
     n, q = len(x), len(QUERIES)
-    least = limit(np.float64, DRAWS * (n**3 / 3 + n * q * (n + 7)), DRAWS * n * (q + n / 2))
-    title = "1,000 Stan draws, conditioned and predicted at 100 queries, float64; the whole"
+    least = limit(np.float64, n**3 / 3 + n * q * (n + 7), n * (q + n / 2))
+    title = "1,000 Stan draws, conditioned and predicted at 100 queries, float64; a draw"
     return Contest(title, rivals, np.array([dense(x, y, *draw) for draw in draws]), 1e-9, least)

@@ -23,15 +23,16 @@ def without_batched_lapack(
     """
     wrapped = custom_vmap(function)
 
-    def on_cpu(*stacked: Array) -> Any:
+    def on_cpu(*stacked: Any) -> Any:
         return (shortcut and shortcut(*stacked)) or jax.lax.map(lambda row: wrapped(*row), stacked)
 
     @wrapped.def_vmap
-    def rule(size: int, batched: list[bool], *arrays: Array) -> tuple[Any, Any]:
-        stacked = [
-            a if is_batched else jnp.broadcast_to(a, (size, *a.shape))
-            for a, is_batched in zip(arrays, batched, strict=True)
-        ]
+    def rule(size: int, batched: list[Any], *trees: Any) -> tuple[Any, Any]:
+        stacked = jax.tree.map(
+            lambda a, is_batched: a if is_batched else jnp.broadcast_to(a, (size, *jnp.shape(a))),
+            list(trees),
+            list(batched),
+        )
         result = jax.lax.platform_dependent(*stacked, cpu=on_cpu, default=jax.vmap(function))
         return result, jax.tree.map(lambda _: True, result)
 

@@ -14,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
+from jaxeu.core.numerics import einsum
+
 Numbers = ArrayLike | Sequence[Any]
 
 # A softmax taken in bfloat16 can miss 1 by two roundings of 2**-8 each.
@@ -138,7 +140,13 @@ def probabilities(value: Any, name: str, axes: tuple[int, ...] = (-1,)) -> jax.A
     if value.ndim < len(axes):
         raise ValueError(f"{name} needs {len(axes)} or more axes, but has shape {value.shape}")
     value = require(value, value >= 0, f"{name} must not be negative or NaN, but holds {{}}")
-    total = value.sum(axes, keepdims=True)
+    shape = value.shape[: -len(axes)]
+    rows = value.reshape(*shape, math.prod(value.shape[-len(axes) :]))
+    # Over a few classes, this is several times as fast as ``sum``.
+    total = (einsum if is_traced(value) else np.einsum)(
+        "...c,c->...", rows, np.ones(rows.shape[-1], rows.dtype)
+    )
+    total = total.reshape(*shape, *(1,) * len(axes))
     where = "its last axis" if len(axes) == 1 else f"its last {len(axes)} axes"
     message = f"{name} must sum to 1 over {where}, but one sum is {{}}; normalise it"
     return jnp.divide(value, require(total, abs(total - 1) <= SUM_TOLERANCE, message))

@@ -1,21 +1,22 @@
 """The Cholesky factor that every Gaussian calculation rests on, and the guard on its accuracy."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxeu.core import checks
 from jaxeu.core.batching import without_batched_lapack
+from jaxeu.core.kernel_stack import KernelStack
 from jaxeu.core.numerics import einsum
 
 # The most that a magnified rounding error may be. At the limit, errors of about 0.01 nat, and
 # of 0.01 predictive std in a mean, were measured.
 ROUNDING_SHARE = 1e-3
-
-PANEL = 8  # columns eliminated between passes over the earlier ones
 
 
 def _whiten_one(gram: Array, columns: Array) -> tuple[Array, Array]:
@@ -26,18 +27,26 @@ def _whiten_one(gram: Array, columns: Array) -> tuple[Array, Array]:
 
 
 def _whiten_many(grams: Array, columns: Array) -> tuple[Array, Array] | None:
+    return _side_by_side(lambda rows, rest: jnp.moveaxis(grams, 0, -1)[rows, rest], columns, 8)
+
+
+def _side_by_side(
+    band: Callable[[slice, slice], Array], columns: Float[Array, "batch n k"], height: int
+) -> tuple[Array, Array] | None:
     """Many small matrices at once, by elimination on [gram | columns], which leaves [Lᵀ | solved].
 
-    With the batch on the last axis each vector lane takes one matrix, in half the time of a
-    LAPACK call for each.
+    ``band`` gives part of the Gram matrices, with the batch on the last axis. Each vector lane then
+    takes one matrix, in half the time of a LAPACK call for each. A panel of ``height`` rows is
+    eliminated between passes over the earlier ones; lower panels take longer to compile.
     """
-    batch, n, _ = grams.shape
+    batch, n, _ = columns.shape
     if batch < 32 or not 0 < n <= 48:
         return None
-    grams, columns = jnp.moveaxis(grams, 0, -1), jnp.moveaxis(columns, 0, -1)
+    columns = jnp.moveaxis(columns, 0, -1)
     done: dict[int, Array] = {}
-    for top in range(0, n, PANEL):
-        panel = jnp.concatenate([grams[top : top + PANEL, top:], columns[top : top + PANEL]], 1)
+    for top in range(0, n, height):
+        own = slice(top, top + height)
+        panel = jnp.concatenate([band(own, slice(top, n)), columns[own]], 1)
         for earlier, rows in done.items():
             for row in rows[:, top - earlier :]:
                 panel -= row[: len(panel), None] * row
@@ -82,6 +91,41 @@ def _whiten_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tupl
     relative = jnp.tril(inner) - inner * identity / 2  # L⁻¹ dL
     d_whitened = einsum("ij,jk->ik", inverse, d_columns) - einsum("ij,jk->ik", relative, whitened)
     return (factor, whitened), (einsum("ij,jk->ik", factor, relative), d_whitened)
+
+
+def _gram(kernel: KernelStack, noise: Array, x: Array) -> Array:
+    return kernel.cross(x, x)[0] + noise * jnp.eye(len(x), dtype=x.dtype)
+
+
+def _whiten_inputs_many(
+    kernels: KernelStack, noises: Array, x: Float[Array, "batch n d"], columns: Array
+) -> tuple[Array, Array] | None:
+    entries = jax.vmap(lambda kernel, a, b: kernel.cross(a[None], b[None])[0, 0, 0])
+    entries = jax.vmap(jax.vmap(entries, (None, None, 0)), (None, 0, None))
+    x = x.swapaxes(0, 1)
+
+    def band(rows: slice, rest: slice) -> Array:
+        diagonal = np.eye(len(x), dtype=x.dtype)[rows, rest, None]
+        return entries(kernels, x[rows], x[rest]) + noises * diagonal
+
+    return _side_by_side(band, columns, 4)
+
+
+@jax.custom_jvp
+def whiten_inputs(
+    kernel: KernelStack, noise: Array, x: Float[Array, "n d"], columns: Float[Array, "n k"]
+) -> tuple[Float[Array, "n n"], Float[Array, "n k"]]:
+    """``whiten`` for one kernel's noisy Gram matrix. A batch makes only the half that it needs."""
+    return without_batched_lapack(_whiten_inputs_one, _whiten_inputs_many)(
+        kernel, noise, x, columns
+    )
+
+
+def _whiten_inputs_one(kernel: KernelStack, noise: Array, x: Array, columns: Array) -> Any:
+    return _whiten_one(_gram(kernel, noise, x), columns)
+
+
+whiten_inputs.defjvp(partial(jax.jvp, lambda *a: whiten(_gram(*a[:3]), a[3])))
 
 
 def amplification(gram: Float[Array, "*batch n n"], inverse: Float[Array, "*batch n n"]) -> Array:

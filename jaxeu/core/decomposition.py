@@ -8,10 +8,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxeu.core import budget
+from jaxeu.core.batching import in_slices
 from jaxeu.core.checks import Numbers
 from jaxeu.core.laws import Categorical, Law, Mixture, check_law
-from jaxeu.core.numerics import divergence, fold, log_or
+from jaxeu.core.numerics import divergence, fold, log_or, weighted_sum
 from jaxeu.core.quadrature import Grid, information
+
+BLOCK = 1 / 2  # members × inputs × classes held at once, for each byte of cache
 
 
 class Uncertainty(NamedTuple):
@@ -78,20 +82,39 @@ def _decompose(mixture: Mixture, quadrature: Grid | None) -> Uncertainty:
     law = mixture.components
     weights = mixture.weights.reshape(-1, *(1,) * (len(law.batch_shape) - 1))
     if isinstance(law, Categorical):
-        return split_categorical(law.probs, weights)
+        return _in_blocks(law, mixture.weights)
     return split_normal(law.mean, law.std, weights, quadrature)
+
+
+def _in_blocks(law: Categorical, weights: Float[Array, " members"]) -> Uncertainty:
+    members, *batch, classes = jax.tree.leaves(law)[0].shape
+    flat = jax.tree.map(lambda leaf: leaf.reshape(members, math.prod(batch), classes), law)
+    most = budget.entries(BLOCK) // (members * classes)
+    parts = in_slices(lambda some: split_categorical(some.probs, weights), flat, most, axis=1)
+    return Uncertainty(*(part.reshape(batch) for part in parts))
 
 
 def split_categorical(
     probs: Float[Array, "members *batch classes"], weights: Float[Array, "members *#batch"]
 ) -> Uncertainty:
     """``decompose`` without its checks, for weights that may vary over the batch."""
-    weights = weights[..., None]
-    mixture = fold(jnp.add, weights * probs)
-    log_probs = log_or(probs, 0)
-    terms = divergence(probs, mixture, log_probs - log_or(mixture, 0))
-    aleatoric = fold(jnp.add, weights * probs * (0 - log_probs)).sum(-1)
-    epistemic = fold(jnp.add, weights * terms).sum(-1)
+    shape = probs.shape[1:]
+    if weights.ndim == 1:  # one long axis vectorises, where a few classes would not
+        probs = probs.reshape(len(probs), -1)
+
+    def mean(x: Array) -> Array:
+        return (
+            weighted_sum(weights, x) if weights.ndim == 1 else fold(jnp.add, weights[..., None] * x)
+        )
+
+    def total(terms: Array) -> Array:
+        means = mean(terms)
+        return (means.reshape(shape) if weights.ndim == 1 else means).sum(-1)
+
+    aleatoric, epistemic = (
+        total(probs * (0 - log_or(probs, 0))),
+        total(divergence(probs, mean(probs))),
+    )
     return Uncertainty(aleatoric + epistemic, aleatoric, epistemic)
 
 

@@ -250,8 +250,13 @@ class GPMixture(Pytree):
         ``[components, sizes]``, and how far each query magnifies rounding errors."""
         prefix = (jnp.arange(cross.shape[1]) < sizes[:, None]).astype(cross.dtype)
         prior = self._kernels.diagonal(queries)[:, None]
-        mean = einsum("sn,mnq->msq", prefix, cross * data.residual[..., None])
-        variance = prior - einsum("sn,mnq->msq", prefix, cross * cross)
+        if len(sizes) < len(queries):  # a product for each component spares transposing ``cross``
+            each = jnp.broadcast_to(prefix, (len(cross), *prefix.shape))
+            mean = einsum("msn,mnq->msq", each * data.residual[:, None], cross)
+            variance = prior - einsum("msn,mnq->msq", each, cross * cross)
+        else:
+            mean = einsum("sn,mnq->msq", prefix, cross * data.residual[..., None])
+            variance = prior - einsum("sn,mnq->msq", prefix, cross * cross)
         noise = self._noises(cross.dtype)[:, None, None]
         amplified = jnp.abs(prior + noise) / jnp.maximum(variance + noise, 0)
         weights = self._posterior(einsum("sn,mn->ms", prefix, data.log_evidence))

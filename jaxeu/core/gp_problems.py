@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxeu.core import checks
 from jaxeu.core.checks import Numbers, per_query
-from jaxeu.core.cholesky import crowding, trusted, whiten
+from jaxeu.core.cholesky import crowding, trusted, whiten, whiten_inputs
 from jaxeu.core.decomposition import Uncertainty, check_quadrature
 from jaxeu.core.gp import GPMixture, Latent, Whitened
 from jaxeu.core.kernel_stack import KernelStack, points
@@ -109,7 +109,9 @@ def _sample_curve(
     if len(grams) == 1:
         # The labels are L times white noise, so whitening them returns that noise.
         components, rows, count = cross.shape
-        _, solved = whiten(grams[0], cross.swapaxes(0, 1).reshape(rows, components * count))
+        columns = cross.swapaxes(0, 1).reshape(rows, components * count)
+        kernel, noise = problem._on_support or problem._kernels, problem._noises(x.dtype)[0]
+        _, solved = whiten_inputs(kernel, noise, x, columns)
         cross = solved.reshape(rows, components, count).swapaxes(0, 1)
         data = Whitened(white[None], jnp.zeros_like(white)[None])
     else:

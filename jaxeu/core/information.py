@@ -65,7 +65,7 @@ def mutual_information(joint: Numbers) -> Float[Array, " *batch"]:
 def table_information(table: Float[Array, "*batch a b"]) -> Float[Array, " *batch"]:
     """``mutual_information`` without its checks."""
     a, b = table.sum(-1, keepdims=True), table.sum(-2, keepdims=True)
-    return divergence(table, a * b, log_or(table, 0) - log_or(a, 0) - log_or(b, 0)).sum((-2, -1))
+    return divergence(table, a * b).sum((-2, -1))
 
 
 def conditional_entropy(joint: Numbers) -> Float[Array, " *batch"]:

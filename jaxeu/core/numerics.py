@@ -53,27 +53,61 @@ def root(square: Array) -> Array:
 def fold(operation: Any, x: Array) -> Array:
     """Reduce axis 0 with a ufunc. A short one is unrolled, which XLA fuses and vectorises."""
     if len(x) > 4:
-        return operation.reduce(x, axis=0)
+        return (
+            weighted_sum(jnp.ones(len(x), x.dtype), x)
+            if operation is jnp.add
+            else operation.reduce(x, axis=0)
+        )
     result = x[0]
     for row in x[1:]:
         result = operation(result, row)
     return result
 
 
-def divergence(p: Array, m: Array, log_ratio: Array) -> Array:
+def weighted_sum(weights: Float[Array, " n"], x: Float[Array, "n *batch"]) -> Array:
+    """On a CPU, jax 0.10 runs this product thirty times as fast as the same sum over axis 0."""
+    return einsum("n,nb->b", weights, x.reshape(len(x), -1)).reshape(x.shape[1:])
+
+
+def _bits(x: Array) -> Array:
+    return jax.lax.bitcast_convert_type(x, jnp.dtype(f"int{8 * x.dtype.itemsize}"))
+
+
+def _reciprocal(x: Array) -> Array:
+    """1/x by Newton's method. XLA would not fuse a division with the polynomial that follows."""
+    info = jnp.finfo(x.dtype)
+    mirror = round((2 * (info.maxexp - 1) - 0.101) * 2**info.nmant)
+    guess = jax.lax.bitcast_convert_type(mirror - _bits(x), x.dtype)  # within 5%
+    for _ in range(4 if x.dtype == jnp.float64 else 3):
+        guess += guess * (1 - x * guess)
+    return guess
+
+
+@jax.custom_jvp
+def divergence(p: Array, m: Array) -> Array:
     """p log(p/m) − p + m: one outcome's share of KL(p ‖ m), never negative.
 
-    Where p is near m the terms cancel, so a series in t = (p − m)/(p + m) takes over. It keeps
-    relative accuracy for disagreements that a difference of entropies rounds away.
+    With n = 2ᵏ m near p, and t = (p − n)/(p + n), log(p/m) is k log 2 + 2 atanh(t). The terms that
+    cancel where p is near m are taken out by hand, so it keeps relative accuracy for disagreements
+    that a difference of entropies rounds away.
     """
-    total = p + m
-    near = jnp.abs(p - m) < 0.1 * total
-    # The floor keeps the square of the divisor, which the gradient needs, from underflowing.
-    near &= total > jnp.finfo(total.dtype).tiny ** 0.5
-    t = (p - m) / jnp.where(near, total, 1)
-    u = t * t
-    direct = jnp.maximum(p * log_ratio - (p - m), 0)
-    return jnp.where(near, total * u * (1 + (1 + t) * t * _atanh_tail(u, 6)), direct)
+    dtype = jnp.result_type(p, m)
+    info = jnp.finfo(dtype)
+    p, m = (jnp.maximum(jnp.asarray(x, dtype), 4 * info.tiny) for x in (p, m))
+    k = (_bits(p) - _bits(m) + 2 ** (info.nmant - 1)) >> info.nmant  # leaves |t| ≤ 0.2
+    n = jax.lax.bitcast_convert_type(_bits(m) + (k << info.nmant), dtype)
+    t = (p - n) * _reciprocal(p + n)
+    rest = 2 * t**3 * _atanh_tail(t * t, info.nmant // 5) + k.astype(dtype) * math.log(2)
+    return t * (p - n) + p * rest + (m - n)
+
+
+@divergence.defjvp
+def _divergence_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    p, m = primals
+    excess = (p - m) / jnp.where(m == 0, 1, m)
+    near = jnp.abs(p - m) < m / 2
+    log_ratio = jnp.where(near, jnp.log1p(near * excess), log_or(p, 0) - log_or(m, 0))
+    return divergence(p, m), log_ratio * tangents[0] - excess * tangents[1]
 
 
 def evenly_chosen(key: Array, chances: Float[Array, " n"], count: int) -> Array:

@@ -106,7 +106,7 @@ def _choose(which: Bool[Array, " mixtures"], yes: Panel, no: Panel) -> Panel:
 def _integrate(
     grid: Grid | None, with_slopes: bool, mean: Members, std: Members, weights: Members
 ) -> Float[Array, "terms mixtures"]:
-    """The information as one term; or each member's KL, then its slopes in mean and in std."""
+    """Each member's KL; then, if asked, its slopes in mean and in std."""
     dtype = mean.dtype
     valid = fold(jnp.add, (mean + std + weights) * 0) == 0
     origin = fold(jnp.minimum, mean)
@@ -150,18 +150,16 @@ def _integrate(
         log_density = log_height - z * z / 2
         density = jnp.exp(log_density)
         mixture = fold(jnp.add, weights[:, None] * density)
-        log_ratio = log_density - vector_log(jnp.maximum(mixture, jnp.finfo(dtype).tiny))
-        terms = divergence(density, mixture, log_ratio)
+        terms = divergence(density, mixture)
         if with_slopes:
+            log_ratio = log_density - vector_log(jnp.maximum(mixture, jnp.finfo(dtype).tiny))
             pull = density * log_ratio * inverse_std
             terms = jnp.concatenate([terms, pull * z, pull * (z * z - 1)])
-        else:
-            terms = fold(jnp.add, weights[:, None] * terms)[None]
         return done + 1, after(panel, done + 1), sums + masses * terms
 
     zero = jnp.zeros((), dtype)
     first = after(Panel(origin, start, span), zero)
-    sums = jnp.zeros((3 * len(mean) if with_slopes else 1, ORDER, len(origin)), dtype)
+    sums = jnp.zeros((len(mean) * (3 if with_slopes else 1), ORDER, len(origin)), dtype)
     *_, sums = jax.lax.while_loop(
         lambda state: (valid & (state[1].width != 0)).any(), add_panel, (zero, first, sums)
     )
@@ -202,7 +200,8 @@ def information(
     grid: Grid | None, mean: Members, std: Members, weights: Members
 ) -> Float[Array, " mixtures"]:
     """Σ w KL(member ‖ mixture) in nats, for weights that sum to 1."""
-    return over_mixtures(partial(_integrate, grid, False))(mean, std, weights)[0]
+    kl = over_mixtures(partial(_integrate, grid, False))(mean, std, weights)
+    return fold(jnp.add, weights * kl)
 
 
 @information.defjvp

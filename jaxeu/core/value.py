@@ -13,12 +13,12 @@ from jaxeu.core.checks import Numbers
 from jaxeu.core.decomposition import members_axis, split_categorical, split_normal
 from jaxeu.core.information import table_information
 from jaxeu.core.laws import Categorical, Law, Mixture
-from jaxeu.core.numerics import divergence, einsum, log_or
+from jaxeu.core.numerics import divergence, einsum, weighted_sum
 from jaxeu.core.pair_quadrature import PAGE, Pairs, fall, sum_over_pages
 from jaxeu.core.quadrature import ORDER
 
 # Held at once, for each byte of cache.
-TABLES = 2  # entries of joint tables
+TABLES = 1 / 2  # entries of joint tables
 PAIRS = 1  # members × candidates × targets
 
 
@@ -105,7 +105,7 @@ def members_value(candidates: Law, targets: Law, weights: Array, axis: int) -> V
     def block(inputs: Law) -> tuple[Array, Array]:
         pool = members_first(inputs)
         if isinstance(pool, Categorical):
-            gain = split_categorical(pool.probs, weights[:, None]).epistemic
+            gain = split_categorical(pool.probs, weights).epistemic
             return gain, shared_information(pool.probs, aims.probs, weights)
         gain = split_normal(pool.mean, pool.std, weights[:, None], None).epistemic
         return gain, _shared_by_normals(pool.mean, pool.std, aims.mean, aims.std, weights)
@@ -114,7 +114,7 @@ def members_value(candidates: Law, targets: Law, weights: Array, axis: int) -> V
         law.logits.shape[-1] if isinstance(law, Categorical) else PAGE * ORDER
         for law in (candidates, aims)
     )
-    size = budget.entries(TABLES) // (ours * max(len(weights), theirs * aims.batch_shape[1]))
+    size = budget.entries(TABLES) // max(ours * len(weights), theirs * aims.batch_shape[1])
     return Value.of(*in_slices(block, candidates, size, 1 - axis))
 
 
@@ -125,10 +125,16 @@ def shared_information(
 ) -> Float[Array, "candidates targets"]:
     """I(Z; Y) for labels that are independent given the member."""
     # Classes go before inputs, so that the sums run over whole rows.
-    pool, aims = pool.swapaxes(1, 2), aims.swapaxes(1, 2)
-    joint = einsum("mac,mbt->acbt", weights[:, None, None] * pool, aims)
-    z, y = einsum("m,mac->ac", weights, pool)[..., None, None], einsum("m,mbt->bt", weights, aims)
-    return divergence(joint, z * y, log_or(joint, 0) - log_or(z, 0) - log_or(y, 0)).sum((0, 2))
+    (members, candidates, _), (_, targets, classes) = pool.shape, aims.shape
+    aims = aims.swapaxes(1, 2).reshape(members, -1)
+    chances, weighted = weighted_sum(weights, aims), weights[:, None] * aims
+
+    def add_class(total: Array, probs: Float[Array, "candidates members"]) -> tuple[Array, None]:
+        joint = einsum("cm,my->cy", probs, weighted)
+        return total + divergence(joint, einsum("cm,m->c", probs, weights)[:, None] * chances), None
+
+    blank = jnp.zeros((candidates, classes * targets), chances.dtype)
+    return jax.lax.scan(add_class, blank, pool.T)[0].reshape(candidates, classes, targets).sum(1)
 
 
 @jax.custom_jvp

@@ -4,7 +4,9 @@ import pytest
 from numpy.testing import assert_allclose
 from oracles import slopes
 
-from jaxeu.core.cholesky import _whiten_many, whiten
+from jaxeu.core.cholesky import _whiten_many, whiten, whiten_inputs
+from jaxeu.core.kernel_stack import KernelStack
+from jaxeu.kernels import SquaredExponential
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -49,6 +51,24 @@ def test_nested_vmap_with_shared_columns(batch, n):
     grams, columns = systems(batch, n, 2)
     nested = jax.vmap(jax.vmap(whiten), (0, None))
     check(jax.jit(nested)(grams, columns[0]), grams, columns[:1])
+
+
+@pytest.mark.parametrize("batch", [3, 33])
+def test_whitening_inputs_matches_numpy_with_a_kernel_for_each(batch):
+    rng = np.random.default_rng(0)
+    x, columns = rng.normal(size=(2, batch, 7, 2))
+    lengths, noises = rng.uniform(0.5, 2, (2, batch))
+
+    def one(length, noise, x, columns):
+        return whiten_inputs(KernelStack([SquaredExponential(length)]), noise, x, columns)
+
+    squares = ((x[:, None] - x[:, :, None]) ** 2).sum(-1) / lengths[:, None, None] ** 2
+    grams = np.exp(-squares / 2) + noises[:, None, None] * np.eye(7)
+    check(jax.jit(jax.vmap(one))(lengths, noises, x, columns), grams, columns)
+
+    score = jax.jit(lambda point: jax.vmap(one, (None, None, 0, 0))(*point, x, columns)[1].sum())
+    point = np.array([1.3, 0.2])
+    assert_allclose(jax.jit(jax.grad(score))(point), slopes(score, point), rtol=1e-6)
 
 
 def test_gradients_match_finite_differences():
