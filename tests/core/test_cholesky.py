@@ -66,7 +66,8 @@ def test_whitening_inputs_matches_numpy_with_a_kernel_for_each(batch):
     grams = np.exp(-squares / 2) + noises[:, None, None] * np.eye(7)
     check(jax.jit(jax.vmap(one))(lengths, noises, x, columns), grams, columns)
 
-    score = jax.jit(lambda point: jax.vmap(one, (None, None, 0, 0))(*point, x, columns)[1].sum())
+    data = jax.device_put((x, columns))
+    score = jax.jit(lambda point: jax.vmap(one, (None, None, 0, 0))(*point, *data)[1].sum())
     point = np.array([1.3, 0.2])
     assert_allclose(jax.jit(jax.grad(score))(point), slopes(score, point), rtol=1e-6)
 
