@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxeu.driver.chunks import cores
+
 ROUNDS = int(os.environ.get("ROUNDS", 9))
 HEADINGS = "Work", "µs", "Compile s", "Cores", "Error", "Over jaxeu (range)", "Target"
 
@@ -60,10 +62,9 @@ def row(*cells):
 
 
 def start_table():
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     packages = "jax", "torch", "tinygp", "gpytorch", "baal", "batchbald_redux"
     print(*(f"{name} {version(name)}" for name in packages if find_spec(name)), sep=", ")
-    print(f"Python {platform.python_version()}, {jax.devices()[0].device_kind}, {cores} cores\n")
+    print(f"Python {platform.python_version()}, {jax.devices()[0].device_kind}, {cores()} cores\n")
     row(*HEADINGS)
     row(*["---"] * len(HEADINGS))
 

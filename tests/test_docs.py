@@ -22,6 +22,7 @@ def examples(page, language="python"):
 
 
 @pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_examples_print_what_they_say(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = examples(page)

@@ -30,6 +30,7 @@ def test_an_independent_derivation_has_no_error():
     assert found.log_loss is found.calibration is found.cap is None
 
 
+@pytest.mark.slow
 def test_compiling_changes_no_number():
     calls = []
 

@@ -23,6 +23,7 @@ def test_json_settings_and_a_report(tmp_path):
     assert (tmp_path / "report.html").read_text().count("data:image/png") == 2
 
 
+@pytest.mark.slow
 def test_it_resumes_extends_and_merges_shards(tmp_path):
     whole = audit(tmp_path / "whole", "--seeds", 25, "--json", problems="overlap").stdout
     for index in 0, 1:
@@ -47,6 +48,7 @@ def test_an_edited_estimator_starts_afresh(tmp_path, monkeypatch):
     assert errors[1] - errors[0] == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_a_failure_is_named_and_the_rest_go_on(tmp_path):
     names = "toys:regression_only", "posterior"
     result = audit(tmp_path, "--seeds", 2, names=names, problems="two_region,linear")

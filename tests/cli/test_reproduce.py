@@ -22,6 +22,7 @@ def reproduce(out, *arguments):
     return CliRunner().invoke(app, ["reproduce", "--out", str(out), *arguments])
 
 
+@pytest.mark.slow
 def test_one_experiment(tmp_path):
     out = tmp_path / "a [b] :smile:"
     result = reproduce(out, "--only", "exchange_rates", "--seeds", "2")

@@ -120,6 +120,7 @@ def test_edited_code_is_refused_until_the_user_insists(tmp_path, monkeypatch):
         assert eu.load(tmp_path / "out").y.values.tolist() == [1, 1, 1, 20, 20]
 
 
+@pytest.mark.slow
 def test_shards_merge_by_copying_and_agree_with_four_devices(tmp_path):
     settings = {
         "experiment": "strict_increase",

@@ -30,6 +30,7 @@ def data(batch, rows):
 
 
 @pytest.mark.timeout(120)
+@pytest.mark.slow
 def test_batched_paths_finish_again_and_again():
     program, (x, y) = jax.jit(jax.vmap(independent_factorisations)), data(200, 50)
     first = np.array(program(x, y))

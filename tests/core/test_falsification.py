@@ -35,6 +35,7 @@ def bet(early, late):
     return eu.falsify(early, late, bound=1, method="betting")
 
 
+@pytest.mark.slow
 def test_betting_needs_few_contexts_on_the_output_scale_prior():
     problem = eu.problems.output_scale()
 

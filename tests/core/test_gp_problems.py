@@ -29,6 +29,7 @@ KERNELS = {
     ("name", "latent"),
     [("amplitude", "component"), ("output_scale", "function"), ("lengthscale", "component")],
 )
+@pytest.mark.slow
 def test_a_batch_of_sampled_curves_matches_dense_conditioning(name, latent):
     problem, queries, sizes = getattr(eu.problems, name)(latent=latent), [1.0, -4.5], (0, 3, 10)
     keys = jax.random.split(jax.random.key(1), 40)

@@ -24,6 +24,7 @@ def test_a_clean_curve_is_split(fall, level):
 
 
 @pytest.mark.parametrize("runs", [1, 10])
+@pytest.mark.slow
 def test_the_interval_holds_the_plateau_under_noise(runs):
     rng, held = np.random.default_rng(0), []
     for fall in [*FALLS.values()] * 25:

@@ -63,6 +63,7 @@ def test_the_evidence_and_its_slope():
     np.testing.assert_allclose(slope, approx_fprime(settings, evidence), rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_draws_follow_the_posterior():
     prior = fitting.Prior(np.log([1.0, 0.1]), np.array([1.0, 1.0]))
     axes = np.meshgrid(np.linspace(-2, 1.5, 40), np.linspace(-5, 0, 40))
@@ -97,6 +98,7 @@ def test_the_band_holds_95_percent_of_the_mixture():
         assert end.item() == pytest.approx(exact, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_outlook_after_a_label_is_the_term_less_its_value():
     belief = MODEL.condition(X, Y)._keeping_prior()
     place, sizes = np.array([[2.8]]), np.array([0, 1])

@@ -32,6 +32,7 @@ def test_the_noiseless_two_region_problem():
 
 
 @pytest.mark.parametrize("transform", [lambda f: f, jax.jit])
+@pytest.mark.slow
 def test_overlap_is_summed_exactly(x64, transform):
     def split_of(belief, same):
         return eu.trichotomy(KEY, belief, 1, same, eu.Probes([0, 1], 2))
@@ -60,6 +61,7 @@ def test_a_samplers_estimate_has_honest_errors(x64):
         assert 0.7 < z.std() < 1.3
 
 
+@pytest.mark.slow
 def test_one_gp_against_its_closed_form(x64):
     model = eu.GPMixture([SquaredExponential()], 0.5, latent="function")
     split = eu.trichotomy(KEY, model, [0.0, 50.0], eu.Draws([0.0], 6), eu.Probes([0.0, 50.0], 2))
@@ -139,6 +141,7 @@ def test_a_draw_that_is_the_probe_is_worth_one_draw():
         assert split.exchange_rate == pytest.approx(1, abs=0.01)
 
 
+@pytest.mark.slow
 def test_one_draw_from_a_large_pool_is_summed_exactly(x64):
     model = eu.FiniteModel(np.random.default_rng(0).dirichlet(np.ones(10), (5, 300)))
     split = eu.trichotomy(KEY, model, 0, eu.Draws(range(300), 1), eu.Probes([0], 0))

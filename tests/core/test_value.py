@@ -152,6 +152,7 @@ def test_normal_members(x64):
     assert_allclose(np.ravel(worth[::2]), expected, atol=2e-7)
 
 
+@pytest.mark.slow
 def test_gradients_through_normal_members(x64):
     @jax.jit
     def worth(point):

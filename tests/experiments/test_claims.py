@@ -22,6 +22,7 @@ def changed(runs, label, **variables):
     return runs | {label: runs[label].assign(variables)}
 
 
+@pytest.mark.slow
 def test_figure_1():
     runs = results("strict_increase")
     assert all(claim.holds for claim in registry.module("strict_increase").claims(runs))
@@ -33,6 +34,7 @@ def test_figure_1():
     assert len(failing("strict_increase", backwards)) == 4
 
 
+@pytest.mark.slow
 def test_float32_skips_only_the_far_rise():
     verdicts = registry.module("strict_increase").claims(results("strict_increase", "float32"))
     rest = [claim for claim in verdicts if not claim.holds]
@@ -56,6 +58,7 @@ def test_figure_4():
         assert len(failing("inflation", wrong)) == 2
 
 
+@pytest.mark.slow
 def test_remark_3():
     runs = results("anchoring")
     run = runs["linear"]

@@ -9,12 +9,14 @@ import jaxeu as eu
 from jaxeu.experiments import collapse, registry
 
 
+@pytest.mark.slow
 def test_the_papers_grid_gives_the_same_figure_1():
     default = eu.run("strict_increase", 2, contexts=100)
     grid = eu.run("strict_increase", 2, contexts=100, quadrature=eu.Grid(4001, 9))
     np.testing.assert_allclose(default.epistemic, grid.epistemic, rtol=0, atol=1e-11)
 
 
+@pytest.mark.slow
 def test_the_experiments_test_is_falsify():
     run = eu.run("falsification", 2, prior="output_scale", sizes=[0, 4], contexts=4000, alpha=0.2)
     for seed in run.seed:
@@ -35,6 +37,7 @@ def test_packed_tasks_have_independent_fair_bits():
     np.testing.assert_allclose(columns.T @ columns / len(x), np.eye(14), atol=0.014)
 
 
+@pytest.mark.slow
 def test_disagreement_collapses_and_starts_at_the_initial_scale():
     run = eu.run("collapse", 2, steps=300, members=4)
     timid = eu.run("collapse", 2, steps=300, members=4, init_scale=0.1)
@@ -51,6 +54,7 @@ def test_an_ensembles_variance_is_chi_squared_about_the_closed_form():
 
 
 @pytest.mark.parametrize("name", [*registry.NAMES, "curiosity", "misfit"])
+@pytest.mark.slow
 def test_lowers_for_accelerators_in_full_float32(name):
     if name in registry.NAMES:
         *_, experiment = registry.module(name).RUNS.values()

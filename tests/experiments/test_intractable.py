@@ -38,6 +38,7 @@ def test_a_sweep_draws_curves_a_map_and_the_ensemble_against_the_counts(tmp_path
     assert {"model_error", "visits", "estimate-against-exact"} <= drawn
 
 
+@pytest.mark.slow
 def test_a_line_grows_certain_and_stays_wrong():
     line = eu.run("misfit", 10)
     assert eu.plateau(line.n, line.epistemic).interval[1] < 0.002
@@ -61,6 +62,7 @@ def test_one_ball_crosses_every_side_steps():
     assert set(np.diff(np.flatnonzero(np.diff(seen)))) == {16}
 
 
+@pytest.mark.slow
 def test_counts_alone_leave_a_plateau():
     run = eu.run("balls", 4)
     assert not run.aleatoric.any()
@@ -69,6 +71,7 @@ def test_counts_alone_leave_a_plateau():
     assert 1 < split.interval[0] < split.interval[1] < run.epistemic.min()
 
 
+@pytest.mark.slow
 def test_the_exact_filter_learns_what_the_learner_cannot():
     run = eu.run("small_box", 8, sizes=[0, 16, 128])
     assert not run.filter_log_loss.sel(n=128).any()

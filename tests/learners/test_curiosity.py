@@ -27,6 +27,7 @@ class Corridor:
         return following, following, jnp.where(action == 0, 0.3, 1.0 * done), done, {}
 
 
+@pytest.mark.slow
 def test_ppo_finds_the_optimum_past_a_nearer_reward():
     world = Corridor()
 
@@ -41,6 +42,7 @@ def test_ppo_finds_the_optimum_past_a_nearer_reward():
     np.testing.assert_allclose(values / 0.03, 0.97 ** np.arange(5, -1, -1), atol=0.2)
 
 
+@pytest.mark.slow
 def test_the_jump_of_a_reset_is_never_learned():
     found = curiosity.explore(KEY, Corridor(), "random", steps=2048)
     assert found.visits[0, 0] > 100
@@ -64,6 +66,7 @@ def test_the_rooms_follow_the_law_that_models_are_held_to():
         np.testing.assert_allclose(shares, np.bincount(ends, chances, 84), atol=0.02)
 
 
+@pytest.mark.slow
 def test_the_television_is_noise_and_the_hash_is_not():
     world = Rooms(channels=3)
     np.testing.assert_allclose(np.bincount(steps_from(world, 84, 0)[0])[84:], 4000 / 3, rtol=0.1)
@@ -90,6 +93,7 @@ def test_rewards_have_closed_forms_and_skip_resets():
         np.testing.assert_allclose(reward(model, batch), [nats, 0], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_progress_pays_for_earlier_falls_alone():
     model, memory, visit = CountModel(9, 1), np.zeros((9, 1)), Transitions(0, 0, 1)
     average = 0

@@ -22,6 +22,7 @@ def train(key, checkpoints=(0, 3, 40), members=3):
     )["params"]["kernel"][..., 0]
 
 
+@pytest.mark.slow
 def test_each_member_of_each_seed_descends_from_its_own_start():
     history = jax.vmap(train)(jax.random.split(jax.random.key(0), 2))
     start = history[:, 0]

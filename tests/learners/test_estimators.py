@@ -25,6 +25,7 @@ def test_each_learns_a_curve_and_three_classes(name):
     assert probs[:2].argmax(1).tolist() == [0, 2]
 
 
+@pytest.mark.slow
 def test_laplace_is_bayesian_regression_on_its_features(monkeypatch):
     weights = shallow.Data.of(CURVE).draw_weights(KEY, 1)
     monkeypatch.setattr(estimators, "train", lambda *_: weights)
