@@ -39,6 +39,7 @@ def test_one_experiment(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_shrunken_runs_draw_everything_and_fail_their_claims(tmp_path, monkeypatch):
     shrunken = {
         strict_increase: {"contexts": 5},
