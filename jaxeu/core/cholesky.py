@@ -97,6 +97,10 @@ def _gram(kernel: KernelStack, noise: Array, x: Array) -> Array:
     return kernel.cross(x, x)[0] + noise * jnp.eye(len(x), dtype=x.dtype)
 
 
+def _whiten_inputs_one(kernel: KernelStack, noise: Array, x: Array, columns: Array) -> Any:
+    return _whiten_one(_gram(kernel, noise, x), columns)
+
+
 def _whiten_inputs_many(
     kernels: KernelStack, noises: Array, x: Float[Array, "batch n d"], columns: Array
 ) -> tuple[Array, Array] | None:
@@ -111,18 +115,15 @@ def _whiten_inputs_many(
     return _side_by_side(band, columns, 4)
 
 
+_whiten_inputs = without_batched_lapack(_whiten_inputs_one, _whiten_inputs_many)
+
+
 @jax.custom_jvp
 def whiten_inputs(
     kernel: KernelStack, noise: Array, x: Float[Array, "n d"], columns: Float[Array, "n k"]
 ) -> tuple[Float[Array, "n n"], Float[Array, "n k"]]:
     """``whiten`` for one kernel's noisy Gram matrix. A batch makes only the half that it needs."""
-    return without_batched_lapack(_whiten_inputs_one, _whiten_inputs_many)(
-        kernel, noise, x, columns
-    )
-
-
-def _whiten_inputs_one(kernel: KernelStack, noise: Array, x: Array, columns: Array) -> Any:
-    return _whiten_one(_gram(kernel, noise, x), columns)
+    return _whiten_inputs(kernel, noise, x, columns)
 
 
 whiten_inputs.defjvp(partial(jax.jvp, lambda *a: whiten(_gram(*a[:3]), a[3])))

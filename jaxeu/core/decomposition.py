@@ -80,9 +80,9 @@ def members_axis(law: Law, axis: int, name: str) -> int:
 @partial(jax.jit, static_argnums=1)
 def _decompose(mixture: Mixture, quadrature: Grid | None) -> Uncertainty:
     law = mixture.components
-    weights = mixture.weights.reshape(-1, *(1,) * (len(law.batch_shape) - 1))
     if isinstance(law, Categorical):
         return _in_blocks(law, mixture.weights)
+    weights = mixture.weights.reshape(-1, *(1,) * (len(law.batch_shape) - 1))
     return split_normal(law.mean, law.std, weights, quadrature)
 
 
@@ -101,20 +101,16 @@ def split_categorical(
     shape = probs.shape[1:]
     if weights.ndim == 1:  # one long axis vectorises, where a few classes would not
         probs = probs.reshape(len(probs), -1)
+    else:
+        shape = jnp.broadcast_shapes(shape, (*weights.shape[1:], 1))
 
     def mean(x: Array) -> Array:
-        return (
-            weighted_sum(weights, x) if weights.ndim == 1 else fold(jnp.add, weights[..., None] * x)
-        )
+        if weights.ndim == 1:
+            return weighted_sum(weights, x)
+        return fold(jnp.add, weights[..., None] * x)
 
-    def total(terms: Array) -> Array:
-        means = mean(terms)
-        return (means.reshape(shape) if weights.ndim == 1 else means).sum(-1)
-
-    aleatoric, epistemic = (
-        total(probs * (0 - log_or(probs, 0))),
-        total(divergence(probs, mean(probs))),
-    )
+    aleatoric = mean(probs * (0 - log_or(probs, 0))).reshape(shape).sum(-1)
+    epistemic = mean(divergence(probs, mean(probs))).reshape(shape).sum(-1)
     return Uncertainty(aleatoric + epistemic, aleatoric, epistemic)
 
 

@@ -52,12 +52,10 @@ def root(square: Array) -> Array:
 
 def fold(operation: Any, x: Array) -> Array:
     """Reduce axis 0 with a ufunc. A short one is unrolled, which XLA fuses and vectorises."""
+    if len(x) > 4 and operation is jnp.add:
+        return weighted_sum(jnp.ones(len(x), x.dtype), x)
     if len(x) > 4:
-        return (
-            weighted_sum(jnp.ones(len(x), x.dtype), x)
-            if operation is jnp.add
-            else operation.reduce(x, axis=0)
-        )
+        return operation.reduce(x, axis=0)
     result = x[0]
     for row in x[1:]:
         result = operation(result, row)

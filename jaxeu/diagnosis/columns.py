@@ -40,8 +40,9 @@ def name_key(name: Any) -> str:
 def as_text(cells: pd.Series, decimal: str, na: Sequence[str]) -> pd.Series:
     """Cells as text, or NaN where missing. Typed cells go this way too, so all read alike."""
     text = cells.astype(object).where(cells.notna(), "").map(tidy).astype(object)
-    missing = text.str.casefold().isin(MISSING) & (text != "Na")  # sodium
-    missing |= text.str.casefold().isin({tidy(word).casefold() for word in na})
+    folded = text.str.casefold()
+    missing = folded.isin(MISSING) & (text != "Na")  # sodium
+    missing |= folded.isin({tidy(word).casefold() for word in na})
     if na:
         codes = _numbers(pd.Series([tidy(word) for word in na], dtype=object), decimal).dropna()
         missing |= _numbers(text, point(cells, decimal)).isin(codes)
