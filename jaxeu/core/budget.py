@@ -19,12 +19,17 @@ def entries(per_cache_byte: float) -> int:
     On a CPU it is a multiple of one core's cache, which each caller has measured for its own
     work. An accelerator gains from any block that fills it, so there it follows the memory.
     """
+    memory = accelerator_memory()
+    size = per_cache_byte * cache_bytes() if memory is None else memory / BYTES_AN_ENTRY
+    return max(1, int(size * scale()))
+
+
+def accelerator_memory() -> int | None:
+    """The bytes that JAX may use on one device; None on a CPU."""
     device = jax.local_devices()[0]
     if device.platform == "cpu":
-        size = per_cache_byte * cache_bytes()
-    else:
-        size = (device.memory_stats() or {}).get("bytes_limit", USUAL_MEMORY) / BYTES_AN_ENTRY
-    return max(1, int(size * _scale()))
+        return None
+    return (device.memory_stats() or {}).get("bytes_limit", USUAL_MEMORY)
 
 
 @cache
@@ -38,7 +43,7 @@ def cache_bytes() -> int:
         return USUAL_CACHE
 
 
-def _scale() -> float:
+def scale() -> float:
     text = os.environ.get(SCALE) or "1"
     try:
         if 0 < float(text) < math.inf:

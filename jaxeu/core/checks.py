@@ -1,7 +1,8 @@
 """Turns arguments into arrays, and refuses wrong ones.
 
 Concrete arguments stay in NumPy until they are checked, so a wrong value raises even inside
-a caller's ``jit``. A traced value cannot raise, and becomes NaN instead.
+a caller's ``jit``. A large array on an accelerator is checked there, and only the verdict comes
+back. A traced value cannot raise, and becomes NaN instead.
 """
 
 import math
@@ -20,10 +21,23 @@ Numbers = ArrayLike | Sequence[Any]
 
 # A softmax taken in bfloat16 can miss 1 by two roundings of 2**-8 each.
 SUM_TOLERANCE = 0.009
+SMALL = 4096  # numbers that cost less to fetch from a device than to check on it
 
 
 def is_traced(value: Any) -> bool:
     return isinstance(value, jax.core.Tracer)
+
+
+def _stays_on_device(value: Any) -> bool:
+    """NumPy reads one CPU's array in place. Inside ``jit``, a check in JAX could not raise."""
+    if not isinstance(value, jax.Array) or is_traced(value) or value.size <= SMALL:
+        return False
+    devices = [device.platform for device in value.devices()]
+    return devices != ["cpu"] and not is_traced(jnp.add(0, 0))
+
+
+def _numpy_for(*values: Any) -> Any:
+    return jnp if any(isinstance(value, jax.Array) for value in values) else np
 
 
 def float_dtype(*values: Any) -> np.dtype:
@@ -39,10 +53,10 @@ def float_dtype(*values: Any) -> np.dtype:
 
 
 def array(value: Any, name: str, dtype: DTypeLike | None = None) -> Any:
-    """A NumPy array if ``value`` is concrete, and a tracer otherwise."""
+    """A NumPy array, unless ``value`` is traced or stays on its device."""
     result: Any
     try:
-        result = np.asarray(value)
+        result = value if _stays_on_device(value) else np.asarray(value)
     except jax.errors.TracerArrayConversionError:
         result = jnp.asarray(value)
     except ValueError:
@@ -61,17 +75,16 @@ def require(value: Any, ok: Any, message: str, shown: Any = None) -> Any:
     """
     if is_traced(ok) or is_traced(value):
         return value * jnp.where(ok, 1.0, jnp.nan).astype(value.dtype)
-    ok = np.asarray(ok)
-    if not ok.all():
-        entries, ok = np.broadcast_arrays(value if shown is None else shown, ok)
-        raise ValueError(message.format(f"{entries[~ok][0]:.6g}"))
+    if not np.all(ok):
+        entries, ok = _numpy_for(ok).broadcast_arrays(value if shown is None else shown, ok)
+        raise ValueError(message.format(f"{entries.ravel()[ok.argmin()].item():.6g}"))
     return value
 
 
 def _setting(value: Any, name: str, dtype: DTypeLike | None) -> Any:
     """Floats. With no ``dtype``, concrete ones keep every digit until they meet the data."""
     value = array(value, name)
-    if dtype is None and not is_traced(value):
+    if dtype is None and isinstance(value, np.ndarray):
         return value.astype(np.float64)  # a copy, since a model keeps it
     return value.astype(float_dtype(value) if dtype is None else dtype, copy=False)
 
@@ -130,7 +143,7 @@ def indices(value: Any, name: str, size: int, dtype: DTypeLike) -> tuple[Any, An
         value = value.astype(np.float32)
     ok = (value >= 0) & (value < size) & (value.round() == value)
     message = f"{name} must hold integers from 0 to {size - 1}, but holds {{}}"
-    factor = require(np.ones(value.shape, dtype), ok, message, shown=value)
+    factor = require(_numpy_for(value).ones(value.shape, dtype), ok, message, shown=value)
     return jnp.where(ok, value, 0).astype(jnp.int32), factor
 
 
@@ -143,7 +156,7 @@ def probabilities(value: Any, name: str, axes: tuple[int, ...] = (-1,)) -> jax.A
     shape = value.shape[: -len(axes)]
     rows = value.reshape(*shape, math.prod(value.shape[-len(axes) :]))
     # Over a few classes, this is several times as fast as ``sum``.
-    total = (einsum if is_traced(value) else np.einsum)(
+    total = (einsum if isinstance(value, jax.Array) else np.einsum)(
         "...c,c->...", rows, np.ones(rows.shape[-1], rows.dtype)
     )
     total = total.reshape(*shape, *(1,) * len(axes))
@@ -176,9 +189,8 @@ def mask(value: Any, rows: int, dtype: DTypeLike) -> Any:
 
 def masked(value: Any, keep: Any) -> Any:
     """``value`` with zeros in the rows that do not count, whatever stood there."""
-    where = jnp.where if is_traced(value) or is_traced(keep) else np.where
     kept = keep.reshape(-1, *(1,) * (value.ndim - 1)) != 0
-    return where(kept, value, np.zeros((), value.dtype))
+    return _numpy_for(value, keep).where(kept, value, np.zeros((), value.dtype))
 
 
 def prefix_sizes(value: Any, rows: int, dtype: DTypeLike) -> tuple[Any, Any]:

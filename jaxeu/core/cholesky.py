@@ -1,6 +1,5 @@
 """The Cholesky factor that every Gaussian calculation rests on, and the guard on its accuracy."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,6 +12,7 @@ from jaxeu.core import checks
 from jaxeu.core.batching import without_batched_lapack
 from jaxeu.core.kernel_stack import KernelStack
 from jaxeu.core.numerics import einsum
+from jaxeu.core.small_factors import Band, by_panels, by_tiles
 
 # The most that a magnified rounding error may be. At the limit, errors of about 0.01 nat, and
 # of 0.01 predictive std in a mean, were measured.
@@ -27,47 +27,7 @@ def _whiten_one(gram: Array, columns: Array) -> tuple[Array, Array]:
 
 
 def _whiten_many(grams: Array, columns: Array) -> tuple[Array, Array] | None:
-    return _side_by_side(lambda rows, rest: jnp.moveaxis(grams, 0, -1)[rows, rest], columns, 8)
-
-
-def _side_by_side(
-    band: Callable[[slice, slice], Array], columns: Float[Array, "batch n k"], height: int
-) -> tuple[Array, Array] | None:
-    """Many small matrices at once, by elimination on [gram | columns], which leaves [Lᵀ | solved].
-
-    ``band`` gives part of the Gram matrices, with the batch on the last axis. Each vector lane then
-    takes one matrix, in half the time of a LAPACK call for each. A panel of ``height`` rows is
-    eliminated between passes over the earlier ones; lower panels take longer to compile.
-    """
-    batch, n, _ = columns.shape
-    if batch < 32 or not 0 < n <= 48:
-        return None
-    columns = jnp.moveaxis(columns, 0, -1)
-    done: dict[int, Array] = {}
-    for top in range(0, n, height):
-        own = slice(top, top + height)
-        panel = jnp.concatenate([band(own, slice(top, n)), columns[own]], 1)
-        for earlier, rows in done.items():
-            for row in rows[:, top - earlier :]:
-                panel -= row[: len(panel), None] * row
-        blank = jnp.zeros_like(panel)
-        done[top] = jax.lax.fori_loop(0, len(panel), partial(_eliminate, panel), blank)
-    whole = [jnp.pad(rows, ((0, 0), (top, 0), (0, 0))) for top, rows in done.items()]
-    upper = jnp.concatenate([rows[:, :n] for rows in whole])
-    solved = jnp.concatenate([rows[:, n - top :] for top, rows in done.items()])
-    return jnp.tril(upper.transpose(2, 1, 0)), jnp.moveaxis(solved, -1, 0)
-
-
-def _eliminate(panel: Array, j: Array, rows: Array) -> Array:
-    """Fill in row ``j``. Rows from ``j`` on are still zero, so they subtract nothing."""
-    at_j = partial(
-        jax.lax.dynamic_index_in_dim, index=j, keepdims=False, allow_negative_indices=False
-    )
-    row, multipliers = at_j(panel), at_j(rows, axis=1)
-    for k in range(len(panel) - 1):
-        row -= multipliers[k] * rows[k]
-    row *= jax.lax.rsqrt(at_j(row))
-    return jax.lax.dynamic_update_index_in_dim(rows, row, j, 0, allow_negative_indices=False)
+    return by_panels(lambda rows, rest: jnp.moveaxis(grams, 0, -1)[rows, rest], columns, 8)
 
 
 _whiten = without_batched_lapack(_whiten_one, _whiten_many)
@@ -97,13 +57,11 @@ def _gram(kernel: KernelStack, noise: Array, x: Array) -> Array:
     return kernel.cross(x, x)[0] + noise * jnp.eye(len(x), dtype=x.dtype)
 
 
-def _whiten_inputs_one(kernel: KernelStack, noise: Array, x: Array, columns: Array) -> Any:
-    return _whiten_one(_gram(kernel, noise, x), columns)
+def _whiten_inputs_one(kernel: KernelStack, noise: Array, x: Array, columns: Array) -> Array:
+    return _whiten_one(_gram(kernel, noise, x), columns)[1]
 
 
-def _whiten_inputs_many(
-    kernels: KernelStack, noises: Array, x: Float[Array, "batch n d"], columns: Array
-) -> tuple[Array, Array] | None:
+def _band(kernels: KernelStack, noises: Array, x: Float[Array, "batch n d"]) -> Band:
     entries = jax.vmap(lambda kernel, a, b: kernel.cross(a[None], b[None])[0, 0, 0])
     entries = jax.vmap(jax.vmap(entries, (None, None, 0)), (None, 0, None))
     x = x.swapaxes(0, 1)
@@ -112,21 +70,30 @@ def _whiten_inputs_many(
         diagonal = np.eye(len(x), dtype=x.dtype)[rows, rest, None]
         return entries(kernels, x[rows], x[rest]) + noises * diagonal
 
-    return _side_by_side(band, columns, 4)
+    return band
 
 
-_whiten_inputs = without_batched_lapack(_whiten_inputs_one, _whiten_inputs_many)
+def _inputs_by_panels(kernels: KernelStack, noises: Array, x: Array, columns: Array) -> Any:
+    found = by_panels(_band(kernels, noises, x), columns, 4)
+    return None if found is None else found[1]
+
+
+def _inputs_by_tiles(kernels: KernelStack, noises: Array, x: Array, columns: Array) -> Any:
+    return by_tiles(_band(kernels, noises, x), columns)
+
+
+_whiten_inputs = without_batched_lapack(_whiten_inputs_one, _inputs_by_panels, _inputs_by_tiles)
 
 
 @jax.custom_jvp
 def whiten_inputs(
     kernel: KernelStack, noise: Array, x: Float[Array, "n d"], columns: Float[Array, "n k"]
-) -> tuple[Float[Array, "n n"], Float[Array, "n k"]]:
-    """``whiten`` for one kernel's noisy Gram matrix. A batch makes only the half that it needs."""
+) -> Float[Array, "n k"]:
+    """L⁻¹ ``columns``, for one kernel's noisy Gram matrix. A batch makes only half of that."""
     return _whiten_inputs(kernel, noise, x, columns)
 
 
-whiten_inputs.defjvp(partial(jax.jvp, lambda *a: whiten(_gram(*a[:3]), a[3])))
+whiten_inputs.defjvp(partial(jax.jvp, lambda *a: whiten(_gram(*a[:3]), a[3])[1]))
 
 
 def amplification(gram: Float[Array, "*batch n n"], inverse: Float[Array, "*batch n n"]) -> Array:

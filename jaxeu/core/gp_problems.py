@@ -111,7 +111,7 @@ def _sample_curve(
         components, rows, count = cross.shape
         columns = cross.swapaxes(0, 1).reshape(rows, components * count)
         kernel, noise = problem._on_support or problem._kernels, problem._noises(x.dtype)[0]
-        _, solved = whiten_inputs(kernel, noise, x, columns)
+        solved = whiten_inputs(kernel, noise, x, columns)
         cross = solved.reshape(rows, components, count).swapaxes(0, 1)
         data = Whitened(white[None], jnp.zeros_like(white)[None])
     else:

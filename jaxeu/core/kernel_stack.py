@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from jaxeu.core import checks
 from jaxeu.core.kernels import Covariance, as_pytree
+from jaxeu.core.numerics import full_precision
 from jaxeu.core.pytree import Pytree
 
 
@@ -59,7 +60,8 @@ class KernelStack(Pytree):
 
 
 def _evaluate(kernel: Covariance, a: Array, b: Array) -> Array:
-    value = jnp.asarray(kernel(a, b), a.dtype)
+    with full_precision():
+        value = jnp.asarray(kernel(a, b), a.dtype)
     if value.size != 1:
         raise ValueError(f"a kernel must return one number, but returned shape {value.shape}")
     return value.reshape(())

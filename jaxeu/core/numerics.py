@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 # GPUs and TPUs multiply float32 matrices at reduced precision unless told otherwise.
 einsum = partial(jnp.einsum, precision="highest")
+full_precision = partial(jax.default_matmul_precision, "highest")  # a context, for users' code
 
 
 def log_or(x: Array, at_zero: float) -> Array:

@@ -70,7 +70,7 @@ def sum_over_pages(
     a page of them at a time."""
 
     def turn(panel: Panel, _: None) -> tuple[Panel, Array]:
-        return march(panel, mean, std, PANEL_WIDTH, REACH), _nodes(panel, mean, std)[1]
+        return march(panel, [(mean, std)], PANEL_WIDTH, REACH), _nodes(panel, mean, std)[1]
 
     def add_page(state: tuple[Array, Panel, Array]) -> tuple[Array, Panel, Array]:
         done, panel, total = state
@@ -131,7 +131,7 @@ def _integrate(correlated: bool, with_slopes: bool, before: Array, *fields: Memb
 
     def after(panel: Panel) -> Panel:
         going = fold(jnp.logical_or, (panel.anchor - pairs.mean) + panel.right < REACH * pairs.std)
-        following = march(panel, centres, widths, PANEL_WIDTH, REACH)
+        following = march(panel, [(centres, widths)], PANEL_WIDTH, REACH)
         return following._replace(width=jnp.where(going & valid, following.width, 0))
 
     def add_panel(state: tuple[Array, Panel, Array]) -> tuple[Array, Panel, Array]:

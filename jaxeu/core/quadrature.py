@@ -13,10 +13,10 @@ narrow member far from the origin.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -33,12 +33,14 @@ PANEL_WIDTH = 1.2  # in stds
 EVEN_STEP = 0.7  # in stds, at most
 EVEN_PHASE = 0.9  # the most that two members' log densities may part by in one even step
 EVEN_NODES = 112  # panels are cheaper than more even nodes than this
+FEW = 4  # members that an accelerator takes one by one
 BLOCK = 1 / 32  # members × mixtures integrated at once, for each byte of cache
 
 # Nodes on [−1, 0], and weights that sum to 1: each [ORDER, 1].
 LEGENDRE = ((np.array(np.polynomial.legendre.leggauss(ORDER)) - [[1], [0]]) / 2)[..., None]
 
 Members = Float[Array, "members mixtures"]
+Group = tuple[Members, Members]  # the means and stds of some members
 
 
 @dataclass(frozen=True)
@@ -80,18 +82,33 @@ def _even_step(centred: Members, std: Members) -> Float[Array, " mixtures"]:
 
 
 def march(
-    panel: Panel, mean: Members, std: Members, widest: float = PANEL_WIDTH, reach: float = REACH
+    panel: Panel, groups: Sequence[Group], widest: float = PANEL_WIDTH, reach: float = REACH
 ) -> Panel:
     """The widest next panel that every member not yet passed allows."""
-    past = (panel.anchor - mean) + panel.right
-    ahead = past < reach * std
-    allowed = jnp.where(ahead, jnp.maximum(widest * std, -reach * std - past), jnp.inf)
-    width = fold(jnp.minimum, allowed)
-    anchor = fold(jnp.maximum, jnp.where(allowed == width, mean, -jnp.inf))
+
+    def over_members(operation: Any, function: Callable[[Members, Members], Array]) -> Array:
+        return reduce(operation, (fold(operation, function(*group)) for group in groups))
+
+    def past(mean: Members) -> Array:
+        return (panel.anchor - mean) + panel.right
+
+    def if_ahead(value: Array, mean: Members, std: Members) -> Array:
+        return jnp.where(past(mean) < reach * std, value, jnp.inf)
+
+    def allowed(mean: Members, std: Members) -> Array:
+        return if_ahead(jnp.maximum(widest * std, -reach * std - past(mean)), mean, std)
+
+    width = over_members(jnp.minimum, allowed)
+    anchor = over_members(
+        jnp.maximum, lambda mean, std: jnp.where(allowed(mean, std) == width, mean, -jnp.inf)
+    )
     # After a leap, rounding may have tied several members; from the new anchor they differ.
     left = (panel.anchor - anchor) + panel.right
-    ends = jnp.maximum(left + widest * std, (mean - anchor) - reach * std)
-    right = fold(jnp.minimum, jnp.where(ahead, ends, jnp.inf))
+
+    def end(mean: Members, std: Members) -> Array:
+        return if_ahead(jnp.maximum(left + widest * std, (mean - anchor) - reach * std), mean, std)
+
+    right = over_members(jnp.minimum, end)
     return _choose(width < jnp.inf, Panel(anchor, right, right - left), _finished(panel))
 
 
@@ -126,44 +143,86 @@ def _integrate(
     # No member can hold the march up for longer than it takes to reach and cross it.
     most_panels = len(mean) * (math.ceil(2 * REACH / PANEL_WIDTH) + 3)
 
-    def after(panel: Panel, done: Array) -> Panel:
-        evenly = Panel(origin, start + (done + 1) * ORDER * step, ORDER * step)
-        going = valid & jnp.where(even, done * ORDER < points, done < most_panels)
-        return _choose(going, _choose(even, evenly, march(panel, mean, std)), _finished(panel))
-
     unit = fold(jnp.minimum, std)
-    log_height = vector_log(unit / std)[:, None]
-    inverse_std = (1 / std)[:, None]
-    ranks = np.arange(ORDER, dtype=dtype)[:, None]
-    legendre = LEGENDRE.astype(dtype)
-    from_right = jnp.where(even, ranks / ORDER - 1, legendre[0])
-    shares = jnp.where(even, 1 / ORDER, legendre[1]) / unit
+    log_height, inverse_std = vector_log(unit / std)[:, None], (1 / std)[:, None]
+    nodes = np.arange(ORDER, dtype=dtype)[:, None], *LEGENDRE.astype(dtype)
 
-    def add_panel(state: tuple[Array, Panel, Array]) -> tuple[Array, Panel, Array]:
-        # The panel is made a turn ahead, or XLA would make it again for every node.
-        done, panel, sums = state
-        nodes = panel.right + panel.width * from_right
-        masses = panel.width * shares
+    def rule(rank: Any, place: Any, share: Any) -> tuple[Array, Array, Array]:
+        """Nodes of a panel of unit width: their ranks, places from its right end, and weights."""
+        return (
+            rank,
+            jnp.where(even, rank / ORDER - 1, place),
+            jnp.where(even, 1 / ORDER, share) / unit,
+        )
+
+    def terms_at(
+        done: Array, panel: Panel, nodes: tuple[Array, ...], groups: list[slice]
+    ) -> list[Float[Array, "group nodes mixtures"]]:
+        places, masses = panel.right + panel.width * nodes[1], panel.width * nodes[2]
         if grid is not None:
-            masses = jnp.where(done * ORDER + ranks < grid.points, masses, 0)
-        z = jnp.clip(((panel.anchor - mean)[:, None] + nodes) * inverse_std, -40, 40)
-        log_density = log_height - z * z / 2
-        density = jnp.exp(log_density)
-        mixture = fold(jnp.add, weights[:, None] * density)
-        terms = divergence(density, mixture)
+            masses = jnp.where(done * ORDER + nodes[0] < grid.points, masses, 0)
+        scores = [
+            jnp.clip(((panel.anchor - mean[g])[:, None] + places) * inverse_std[g], -40, 40)
+            for g in groups
+        ]
+        logs = [log_height[g] - z * z / 2 for g, z in zip(groups, scores, strict=True)]
+        densities = list(map(jnp.exp, logs))
+        shares = (weights[g, None] * a for g, a in zip(groups, densities, strict=True))
+        mixture = reduce(jnp.add, (fold(jnp.add, share) for share in shares))
+        terms = [divergence(density, mixture) for density in densities]
         if with_slopes:
-            log_ratio = log_density - vector_log(jnp.maximum(mixture, jnp.finfo(dtype).tiny))
-            pull = density * log_ratio * inverse_std
-            terms = jnp.concatenate([terms, pull * z, pull * (z * z - 1)])
-        return done + 1, after(panel, done + 1), sums + masses * terms
+            log_mixture = vector_log(jnp.maximum(mixture, jnp.finfo(dtype).tiny))
+            each = zip(groups, densities, logs, strict=True)
+            factors = [density * (log - log_mixture) * inverse_std[g] for g, density, log in each]
+            terms += [a * z for a, z in zip(factors, scores, strict=True)]
+            terms += [a * (z * z - 1) for a, z in zip(factors, scores, strict=True)]
+        return [masses * term for term in terms]
 
-    zero = jnp.zeros((), dtype)
-    first = after(Panel(origin, start, span), zero)
-    sums = jnp.zeros((len(mean) * (3 if with_slopes else 1), ORDER, len(origin)), dtype)
-    *_, sums = jax.lax.while_loop(
-        lambda state: (valid & (state[1].width != 0)).any(), add_panel, (zero, first, sums)
-    )
-    return sums.sum(1) * jnp.where(valid, 1 / math.sqrt(2 * math.pi), jnp.nan).astype(dtype)
+    def walk(groups: list[slice], add: Callable[[Array, Panel, Any], Any], zeros: Any) -> Any:
+        def after(panel: Panel, done: Array) -> Panel:
+            evenly = Panel(origin, start + (done + 1) * ORDER * step, ORDER * step)
+            marched = march(panel, [(mean[g], std[g]) for g in groups])
+            going = valid & jnp.where(even, done * ORDER < points, done < most_panels)
+            return _choose(going, _choose(even, evenly, marched), _finished(panel))
+
+        def turn(state: tuple[Array, Panel, Any]) -> tuple[Array, Panel, Any]:
+            # The panel is made a turn ahead, or XLA would make it again for every node.
+            done, panel, sums = state
+            return done + 1, after(panel, done + 1), add(done, panel, sums)
+
+        zero = jnp.zeros((), dtype)
+        first = zero, after(Panel(origin, start, span), zero), zeros
+        return jax.lax.while_loop(lambda s: (valid & (s[1].width != 0)).any(), turn, first)[2]
+
+    rows = len(mean) * (3 if with_slopes else 1)
+
+    def all_together() -> Array:
+        """Each node keeps its own sum, so that a turn is one vectorised loop."""
+        groups, placed = [slice(None)], rule(*nodes)
+
+        def add(done: Array, panel: Panel, sums: Array) -> Array:
+            return sums + jnp.concatenate(terms_at(done, panel, placed, groups))
+
+        return walk(groups, add, jnp.zeros((rows, ORDER, len(origin)), dtype)).sum(1)
+
+    def one_by_one() -> Array:
+        """With no axis of members or of nodes, a GPU keeps a whole turn in its registers."""
+        groups = [slice(member, member + 1) for member in range(len(mean))]
+
+        def add(done: Array, panel: Panel, sums: list[Array]) -> list[Array]:
+            def add_node(sums: list[Array], node: Any) -> tuple[list[Array], None]:
+                terms = terms_at(done, panel, rule(*node), groups)
+                return [total + a[0, 0] for total, a in zip(sums, terms, strict=True)], None
+
+            return jax.lax.scan(add_node, sums, nodes, unroll=True)[0]
+
+        return jnp.stack(walk(groups, add, [jnp.zeros_like(origin)] * rows))
+
+    if len(mean) > FEW:
+        sums = all_together()
+    else:
+        sums = jax.lax.platform_dependent(cuda=one_by_one, default=all_together)
+    return sums * jnp.where(valid, 1 / math.sqrt(2 * math.pi), jnp.nan).astype(dtype)
 
 
 def over_mixtures(integrate: Callable[..., Array]) -> Callable[..., Array]:

@@ -9,10 +9,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxeu.core import checks
-from jaxeu.core.numerics import einsum
+from jaxeu.core.numerics import einsum, full_precision
+from jaxeu.learners.checkpoints import with_checkpoints
 
 
 class MLP(nn.Module):
@@ -78,17 +79,18 @@ def train_ensemble(
     def train(key: PRNGKeyArray) -> Any:
         for_start, for_batches = jax.random.split(key)
         start = network.init(for_start, sample(for_start)[0])
-        return descend(partial(batch_loss, for_batches), start, optimizer, jnp.array(marks))
+        return descend(partial(batch_loss, for_batches), start, optimizer, marks)
 
     keys = jax.random.split(key, checks.count(members, "members", least=1))
-    return jax.vmap(train, out_axes=1)(keys)
+    with full_precision():
+        return jax.vmap(train, out_axes=1)(keys)
 
 
 def descend(
     loss: Callable[[Any, Array], Array],
     start: Any,
     optimizer: optax.GradientTransformation,
-    checkpoints: Int[Array, " checkpoints"],
+    checkpoints: Any,
 ) -> Any:
     """The variables after each of ``checkpoints`` steps down ``loss(variables, step)``."""
 
@@ -98,9 +100,5 @@ def descend(
         updates, moments = optimizer.update(slopes, moments, variables)
         return optax.apply_updates(variables, updates), moments
 
-    def stretch(state: tuple[Any, Any], ends: tuple[Array, Array]) -> tuple[tuple[Any, Any], Any]:
-        state = jax.lax.fori_loop(*ends, step, state)
-        return state, state[0]
-
-    stretches = jnp.pad(checkpoints[:-1], (1, 0)), checkpoints
-    return jax.lax.scan(stretch, (start, optimizer.init(start)), stretches)[1]
+    first = start, optimizer.init(start)
+    return with_checkpoints(step, first, checkpoints, lambda state: state[0])[1]

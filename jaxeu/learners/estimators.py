@@ -7,10 +7,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import digamma, gammaln
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxeu.core import checks
+from jaxeu.core import budget, checks
 from jaxeu.core.cholesky import whiten
 from jaxeu.core.laws import Categorical, Law, Normal
 from jaxeu.core.numerics import einsum
@@ -29,7 +30,8 @@ def _estimator(members: int) -> Callable[[Callable[..., Law]], None]:
     """Register a method, with the settings that all share; ``members`` is its default."""
 
     def register(method: Callable[..., Law]) -> None:
-        compiled = jax.jit(method, static_argnums=2)
+        # A CPU compiles once for any number of steps. An accelerator needs to know them.
+        for_cpu, for_accelerator = (jax.jit(method, static_argnums=s) for s in (2, (2, 3)))
 
         def estimator(
             key: PRNGKeyArray,
@@ -40,6 +42,7 @@ def _estimator(members: int) -> Callable[[Callable[..., Law]], None]:
         ) -> Law:
             counts = checks.count(members, "members", 1), checks.count(steps, "steps", 1)
             scale = float(checks.positive(init_scale, "init_scale"))
+            compiled = for_cpu if budget.accelerator_memory() is None else for_accelerator
             return compiled(key, Data.of(task), *counts, scale)
 
         estimator.__name__ = method.__name__
@@ -112,7 +115,7 @@ def swag(key: PRNGKeyArray, data: Data, members: int, steps: Any, scale: Any) ->
     """Maddox et al. (2019): a normal, half diagonal and half low rank, through the iterates of the
     second half of a run at a constant rate."""
     for_start, for_batches, *for_members = jax.random.split(key, 5)
-    marks = steps * jnp.arange(SNAPSHOTS + 1, 2 * SNAPSHOTS + 1) // (2 * SNAPSHOTS)
+    marks = steps * np.arange(SNAPSHOTS + 1, 2 * SNAPSHOTS + 1) // (2 * SNAPSHOTS)
     start = data.draw_weights(for_start, scale)
     path = shallow.iterates(for_batches, data, _posterior_loss(data), start, marks, shallow.RATE)
     shared = jax.random.normal(for_members[0], (members, SNAPSHOTS), jnp.float32)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from jaxeu.core import checks
 from jaxeu.core.count_model import CountModel, Transitions
 from jaxeu.learners import ppo, rewards
+from jaxeu.learners.checkpoints import with_checkpoints
 from jaxeu.learners.world_networks import Distillation
 
 Reward = Literal["surprisal", "entropy", "epistemic", "progress", "rnd", "random"]
@@ -115,10 +116,9 @@ def explore(
         )
         return explorer.learn(world, reward, batch), now
 
-    def stretch(state: Any, ends: Array) -> tuple[Any, Any]:
-        state = jax.lax.fori_loop(ends[0], ends[1], one_round, state)
-        return state, measure and measure(state[0].model, state[0].visits)
+    def record(state: tuple[Explorer, Any]) -> Any:
+        return measure and measure(state[0].model, state[0].visits)
 
     start = Explorer.of(for_reward, world, model, reward), now
-    (explorer, _), history = jax.lax.scan(stretch, start, np.c_[[0, *marks[:-1]], marks])
+    (explorer, _), history = with_checkpoints(one_round, start, marks, record, costly=True)
     return Exploration(explorer.model, explorer.visits, ROUND * marks, history)

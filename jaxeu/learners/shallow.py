@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -98,7 +99,7 @@ def in_turn(deck: Array, step: Array) -> Array:
 
 
 def iterates(
-    key: PRNGKeyArray, data: Data, loss: Loss, start: Weights, checkpoints: Array, rate: Any
+    key: PRNGKeyArray, data: Data, loss: Loss, start: Weights, checkpoints: Any, rate: Any
 ) -> Weights:
     """Adam, over batches from a shuffled deck that holds each row equally often."""
     deck = jax.random.permutation(key, DECK) % data.rows.astype(int)
@@ -116,4 +117,6 @@ def train(key: PRNGKeyArray, data: Data, loss: Loss, start: Weights, steps: Any)
     def rate(step: Array) -> Array:
         return jnp.float32(RATE * (1 - step / steps))
 
-    return Weights(*(a[0] for a in iterates(key, data, loss, start, jnp.array([steps]), rate)))
+    return Weights(
+        *(a[0] for a in iterates(key, data, loss, start, steps + np.zeros(1, int), rate))
+    )

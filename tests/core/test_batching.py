@@ -3,10 +3,12 @@
 import re
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxeu as eu
+from jaxeu.core.batching import in_slices
 from jaxeu.kernels import Matern32, SquaredExponential
 
 
@@ -70,3 +72,32 @@ def test_accelerators_get_whole_batches_in_full_float32(platform):
     assert all("HIGHEST" in product for product in products)
     assert "f64" not in text
     assert "@lapack" not in text
+
+
+def test_a_users_kernel_multiplies_in_full_precision():
+    def epistemic(x):
+        model = eu.GPMixture([lambda a, b: a @ b], 0.1, latent="function")
+        return model.condition(x, x[:, 0]).uncertainty(x).epistemic
+
+    text = jax.export.export(jax.jit(epistemic), platforms=["cuda"])(np.eye(3)).mlir_module()
+    assert all("HIGHEST" in product for product in re.findall(r"stablehlo\.dot_general.*", text))
+
+
+def sliced(scale, rows):
+    return in_slices(lambda some: jnp.sort(scale * some[:, None] * np.arange(500))[:, -2], rows, 20)
+
+
+def test_lanes_of_a_vmap_share_one_allowance():
+    def memory(lanes):
+        program = jax.jit(jax.vmap(sliced)).lower(np.ones(lanes), np.ones((lanes, 100))).compile()
+        return program.memory_analysis().temp_size_in_bytes
+
+    assert memory(64) < 4 * memory(1)
+
+
+def test_slices_keep_values_and_gradients_under_vmap():
+    scales, rows = np.arange(1.0, 8), np.random.default_rng(0).uniform(size=(7, 45))
+    each = jax.vmap(sliced)
+    np.testing.assert_allclose(each(scales, rows), 498 * scales[:, None] * rows, 1e-6)
+    gradient = jax.grad(lambda scales: each(scales, rows).sum())(scales)
+    np.testing.assert_allclose(gradient, 498 * rows.sum(1), 1e-5)

@@ -1,5 +1,9 @@
 """Wrong input raises when it is concrete, and comes out as NaN under a trace."""
 
+import os
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -87,3 +91,20 @@ def test_a_wrong_value_has_no_plausible_gradient():
 def test_a_wrong_form_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_large_array_on_other_devices_is_checked_where_it_lies():
+    code = """
+import jax, numpy as np, pytest, jaxeu as eu
+from jaxeu.core import checks
+split = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), ("inputs",)), jax.P(None, "inputs"))
+probs = np.tile([[[0.9, 0.1]], [[0.1, 0.9]]], (1, 4096, 1))
+assert isinstance(checks.finite(jax.device_put(probs, split), "probs"), jax.Array)
+terms = eu.decompose(eu.Categorical(probs=jax.device_put(probs, split))).epistemic
+np.testing.assert_allclose(terms, 0.368064, 1e-5)
+probs[1, 3000] = -0.25, 1.25
+with pytest.raises(ValueError, match="holds -0.25"):
+    eu.Categorical(probs=jax.device_put(probs, split))
+"""
+    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
+    subprocess.run([sys.executable, "-c", code], env=os.environ | flags, check=True)

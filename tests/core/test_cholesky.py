@@ -6,6 +6,7 @@ from oracles import slopes
 
 from jaxeu.core.cholesky import _whiten_many, whiten, whiten_inputs
 from jaxeu.core.kernel_stack import KernelStack
+from jaxeu.core.small_factors import by_tiles
 from jaxeu.kernels import SquaredExponential
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -64,12 +65,28 @@ def test_whitening_inputs_matches_numpy_with_a_kernel_for_each(batch):
 
     squares = ((x[:, None] - x[:, :, None]) ** 2).sum(-1) / lengths[:, None, None] ** 2
     grams = np.exp(-squares / 2) + noises[:, None, None] * np.eye(7)
-    check(jax.jit(jax.vmap(one))(lengths, noises, x, columns), grams, columns)
+    right = np.linalg.solve(np.linalg.cholesky(grams), columns)
+    assert_allclose(jax.jit(jax.vmap(one))(lengths, noises, x, columns), right, 0, 1e-10)
 
     data = jax.device_put((x, columns))
-    score = jax.jit(lambda point: jax.vmap(one, (None, None, 0, 0))(*point, *data)[1].sum())
+    score = jax.jit(lambda point: jax.vmap(one, (None, None, 0, 0))(*point, *data).sum())
     point = np.array([1.3, 0.2])
     assert_allclose(jax.jit(jax.grad(score))(point), slopes(score, point), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("n", "k"), [(1, 1), (12, 2), pytest.param(32, 2, marks=pytest.mark.slow)])
+def test_a_gpus_tiles_match_numpy(n, k):
+    grams, columns = systems([33], n, k)
+    right = np.linalg.solve(np.linalg.cholesky(grams), columns)
+    grams[0, -1, -1] = -1
+
+    @jax.jit
+    def tiled(grams, columns):
+        return by_tiles(lambda rows, rest: grams.transpose(1, 2, 0)[rows, rest], columns)
+
+    found = np.asarray(tiled(grams, columns))
+    assert_allclose(found[1:], right[1:], 0, 1e-10)
+    assert np.isnan(found[0, -1]).all()
 
 
 def test_gradients_match_finite_differences():

@@ -164,3 +164,19 @@ def test_nested_vmap_with_shared_arguments():
     nested = jax.vmap(jax.vmap(one, (0, None, None)), (None, 0, None))
     exact = [[normal_epistemic(m, s, weights[0]) for m in mean] for s in std[:2]]
     assert_allclose(jax.jit(nested)(mean, std[:2], weights[0]), exact, rtol=0, atol=1e-8)
+
+
+def test_a_gpus_loop_matches_numpy_and_the_cpus_gradient(monkeypatch):
+    arrays = mixtures(5, 3, 1e3, 20, cases=40)
+    program = jax.vmap(jax.value_and_grad(one, (0, 1)))
+    usual = jax.jit(program)(*arrays)[1]
+    monkeypatch.setattr(
+        jax.lax, "platform_dependent", lambda *, cuda, default: chosen.append(1) or cuda()
+    )
+    chosen = []
+    jax.clear_caches()
+    values, gradients = jax.jit(program)(*arrays)
+    jax.clear_caches()
+    assert chosen
+    assert_allclose(values, expected(*arrays), 0, 1e-9)
+    assert_allclose(gradients, usual, 1e-8, 1e-10)
