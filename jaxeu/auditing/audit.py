@@ -17,6 +17,7 @@ from jaxeu.core import checks
 from jaxeu.driver.compute import environment, job_for, outcomes, resolve_precision
 from jaxeu.driver.dataset import Placed, assemble
 from jaxeu.driver.store import reason
+from jaxeu.experiments.content import content_key
 from jaxeu.experiments.parameters import nearest
 from jaxeu.learners.estimators import ESTIMATORS
 
@@ -101,7 +102,8 @@ class Design(NamedTuple):
             if isinstance(values, str) or not isinstance(values, Iterable):
                 raise ValueError(f"vary gives {setting} the one value {values!r}; give a list")
             for value in values:
-                changes += [{setting: value}] * ({setting: value} not in changes)
+                if content_key({setting: value}) not in map(content_key, changes):
+                    changes.append({setting: value})
         try:
             inspect.signature(function).bind(None, None, **{**vary, **settings})
         except TypeError as error:
@@ -114,6 +116,8 @@ class Design(NamedTuple):
     def scored(self, parts: Sequence[Placed], failed: Mapping[tuple[int, ...], str]) -> Audit:
         """``failed`` has a reason for each place that lacks any of its seeds."""
         labels = [", ".join(f"{k}={v}" for k, v in each.items()) or "none" for each in self.changes]
+        # The text of a long array is abbreviated, so two changes may read alike.
+        labels = [f"{a} ({i})" if labels.count(a) > 1 else a for i, a in enumerate(labels)]
         axes = {"problem": self.problems, "change": labels}
         parts = [part for part in parts if part[0] not in failed]
         results = assemble(parts, Trial.outputs, axes, np.arange(self.seeds), environment())

@@ -38,6 +38,18 @@ def main() -> None:
 
 
 @app.command()
+def doctor(
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for a bug report.")] = False,
+) -> None:
+    """Check this machine's answers and speed, in about a minute. Exits 1 if a check fails."""
+    from jaxeu.cli.doctor import doctor
+
+    with short_errors():
+        healthy = doctor(as_json)
+    raise typer.Exit(0 if healthy else 1)
+
+
+@app.command()
 def reproduce(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path(
         "reproduction"
@@ -113,6 +125,9 @@ def plot(
     along: Annotated[
         str | None, typer.Option(metavar="NAME", help="The dimension on the horizontal axis.")
     ] = None,
+    curves: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The dimension with a curve for each value.")
+    ] = None,
     select: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="Fix a dimension; may be repeated."),
@@ -125,7 +140,7 @@ def plot(
     from jaxeu.cli.plot import plot
 
     with short_errors():
-        plot(folder, out, only, along, select or [], heat_map)
+        plot(folder, out, only, along, select or [], heat_map, curves)
 
 
 def _names(help: str) -> Any:

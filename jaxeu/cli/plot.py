@@ -5,11 +5,14 @@ import re
 from pathlib import Path
 
 import xarray as xr
+from matplotlib.figure import Figure
 
 from jaxeu.cli.console import output, short_warnings
 from jaxeu.driver.load import load
+from jaxeu.driver.store import Store
 from jaxeu.experiments.parameters import nearest
-from jaxeu.report.sweep import save, save_comparison
+from jaxeu.report.drawing import plain_text, save
+from jaxeu.report.sweep import draw, draw_comparison
 
 
 def plot(
@@ -19,6 +22,7 @@ def plot(
     along: str | None,
     choices: list[str],
     heat_map: bool,
+    curves: str | None,
 ) -> None:
     with short_warnings():
         results = load(folder)
@@ -27,31 +31,45 @@ def plot(
         raise ValueError(f"there is no output {name!r}. {nearest(name, known)}")
     for choice in choices:
         results = _chosen(results, choice)
-    if along is not None:
-        _check_dimension(results, along)
+    if along is not None and along == curves:
+        raise ValueError(f"--along and --curves both name {along}; give them different dimensions")
+    for name in filter(None, (along, curves)):
+        results = _as_dimension(results, name)
     names = [name for name in only or known if results[name].notnull().any()]
     if not names:
         raise ValueError(f"{folder} has no numbers to draw yet; see jaxeu status")
     out = out or folder / "plots"
     out.mkdir(parents=True, exist_ok=True)
-    for name in names:
-        file = out / (re.sub(r"[^\w-]", lambda match: f"%{ord(match[0]):02X}", name) + ".png")
-        save(results, name, along, heat_map, file)
-        output.print(str(file))
-    if {"exact", "estimate"} <= set(names) and not results.exact.equals(results.estimate):
-        save_comparison(results, out / "estimate-against-exact.png")
-        output.print(str(out / "estimate-against-exact.png"))
+    special = Store(folder).manifest().plots
+    with plain_text():
+        for name in names:
+            figure = draw(results, name, along, heat_map, curves, special.get("floor_plan", ()))
+            _save(figure, out, name)
+        truth, estimate = special.get("comparison", ("", ""))
+        if {truth, estimate} <= set(names) and not results[truth].equals(results[estimate]):
+            _save(draw_comparison(results, truth, estimate), out, f"{estimate}-against-{truth}")
 
 
-def _check_dimension(results: xr.Dataset, name: str) -> None:
-    known = [str(each) for each in results.dims if each != "seed"]
+def _save(figure: Figure, out: Path, name: str) -> None:
+    file = out / (re.sub(r"[^\w-]", lambda match: f"%{ord(match[0]):02X}", name) + ".png")
+    save(figure, file)
+    output.print(str(file))
+
+
+def _as_dimension(results: xr.Dataset, name: str) -> xr.Dataset:
+    """A parameter of a paired axis may stand for that axis."""
+    known = [str(each) for each, labels in results.coords.items() if labels.ndim and each != "seed"]
     if name not in known:
         raise ValueError(f"there is no dimension {name!r}. {nearest(name, known)}")
+    (axis,), labels = results[name].dims, results[name].values.tolist()
+    if len(set(labels)) < len(labels):
+        raise ValueError(f"{name} repeats along the paired axis {axis}; name that axis instead")
+    return results if axis == name else results.swap_dims({axis: name}).drop_vars([axis])
 
 
 def _chosen(results: xr.Dataset, choice: str) -> xr.Dataset:
     name, _, text = choice.partition("=")
-    _check_dimension(results, name)
+    results = _as_dimension(results, name)
     labels = results[name].values.tolist()
     for position, label in enumerate(labels):
         spellings = str(label), json.dumps(label), f"{label:g}" if isinstance(label, float) else ""

@@ -3,11 +3,10 @@
 from functools import partial
 from pathlib import Path
 
-import jax
-
 from jaxeu.cli.console import output, print_table, progress_bars
 from jaxeu.driver.load import load
 from jaxeu.driver.manifest import Manifest
+from jaxeu.driver.program import forget_compilations
 from jaxeu.driver.store import Store
 from jaxeu.driver.survey import Survey
 from jaxeu.driver.sweep import fill, plan
@@ -45,7 +44,7 @@ def reproduce(out: Path, only: list[str] | None, seeds: int, precision: str | No
                 for _, reason in state.failed:
                     raise ValueError(f"{name} failed: {reason}. See {store.logs}")
                 results[name][label] = load(store.folder)
-        jax.clear_caches()  # compiled programs would add up to gigabytes
+        forget_compilations()
 
     claims = {name: module.claims(results[name]) for name, module in modules.items()}
     everything = [claim for each in claims.values() for claim in each]

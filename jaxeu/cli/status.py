@@ -14,9 +14,7 @@ def status(folder: Path) -> None:
     now = manifest.definition
     axes = "".join(f"{len(values)} {axis} × " for axis, values in manifest.grid.items())
     output.print(f"{now.experiment}, {now.precision}: {axes}{manifest.seeds:,} seeds")
-    listing(
-        "Mixed with rows from before", [d for o in manifest.mixed_with for d in o.differences(now)]
-    )
+    listing("Mixed with rows from before", manifest.forced_changes())
     state = survey(store, manifest, manifest.units())
     failed = {unit.name for unit, _ in state.failed}
     listing("Missing", shortened([unit for unit in state.missing if unit.name not in failed]))

@@ -7,15 +7,19 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
+from jaxeu.cli.cache import keep_compilations
 from jaxeu.cli.console import output, progress_bars
 from jaxeu.cli.status import listing, report
 from jaxeu.driver import slurm, sweep_file
-from jaxeu.driver.compute import environment
+from jaxeu.driver.compute import environment, resolve_precision
 from jaxeu.driver.estimate import estimate
 from jaxeu.driver.manifest import Manifest
+from jaxeu.driver.slurm_job import require_gpu
 from jaxeu.driver.store import Store
 from jaxeu.driver.survey import STRAYS, Survey, shortened, survey
-from jaxeu.driver.sweep import fill, jobs_for, plan
+from jaxeu.driver.sweep import CHUNK_SECONDS, as_sweep, fill, jobs_for, plan
+
+CHUNKS_A_JOB = 20  # at least; those under way at its time limit are lost
 
 
 def sweep(
@@ -33,7 +37,7 @@ def sweep(
     index, count = read_shard(shard or "0/1")
     settings, store = sweep_file.read(file, seeds), Store(out)
     folders = [file.resolve().parent, Path.cwd()]
-    wanted = plan(settings, folders)
+    wanted = plan(settings, folders, here=not on_slurm)
     manifest = store.merged(wanted, force)
     if on_slurm and not dry_run:
         slurm.check_available(store)
@@ -47,7 +51,7 @@ def sweep(
     if not on_slurm or not state.missing:
         return not finish(store, manifest, state, manifest.definition.experiment).failed
 
-    work = partial(_in_job, out.resolve(), folders)
+    work = partial(_in_job, out.resolve(), folders, settings.slurm)
     jobs = slurm.submit(store, manifest, state.missing, settings.slurm, work)
     listing(f"Queued for {len(state.missing):,} units", shortened(jobs))
     if not jobs:
@@ -56,14 +60,19 @@ def sweep(
     return True
 
 
-def finish(store: Store, manifest: Manifest, state: Survey, title: str) -> Survey:
+def finish(
+    store: Store,
+    manifest: Manifest,
+    state: Survey,
+    title: str,
+    chunk_seconds: float = CHUNK_SECONDS,
+) -> Survey:
     total = sum(job.size for job in jobs_for(manifest, state.missing))
     if total:
         output.print(f"Computing {len(state.missing):,} units on {environment()['device']}")
     with progress_bars(shown=total > 0) as bars:
-        state = fill(
-            store, manifest, state, partial(bars.advance, bars.add_task(title, total=total))
-        )
+        advance = partial(bars.advance, bars.add_task(title, total=total))
+        state = fill(store, manifest, state, advance, chunk_seconds)
     report(store, state)
     return state
 
@@ -79,7 +88,7 @@ def _estimate(manifest: Manifest, state: Survey, cluster: sweep_file.Slurm | Non
     listing("To compute", shortened(state.missing))
     output.print(state.tally())
     if state.missing:
-        cost = estimate(manifest, state.missing)
+        cost = estimate(manifest, state.missing, CHUNK_SECONDS)
         output.print(
             f"About {timedelta(seconds=round(cost.seconds))} on this machine's "
             f"{environment()['device']}, and {decimal(round(cost.bytes))} on disk"
@@ -88,15 +97,24 @@ def _estimate(manifest: Manifest, state: Survey, cluster: sweep_file.Slurm | Non
             output.print(f"Slurm would share that among up to {cluster.shards} jobs")
 
 
-def _in_job(out: Path, folders: list[Path], index: int, count: int) -> None:
-    """One process's shard on a cluster. It trusts the store, since the sweep file may change."""
+def _in_job(
+    out: Path, folders: list[Path], asked: sweep_file.Slurm, index: int, count: int
+) -> None:
+    """One process's shard on a cluster. It does the store's units, which may have grown since."""
+    keep_compilations()
     store = Store(out)
     manifest = store.manifest()
-    stored = manifest.model_dump(include={"seeds", "block", "grid"})
-    stored |= manifest.definition.model_dump(include={"experiment", "precision", "parameters"})
-    store.merged(
-        plan(sweep_file.SweepFile(**stored), folders)
-    )  # refuses code edited since it was queued
     state = survey(store, manifest, manifest.units()[index::count])
-    if failed := finish(store, manifest, state, f"shard {index}/{count}").failed:
+    if not state.missing:
+        return
+    try:
+        store.merged(plan(as_sweep(manifest), folders, here=False))  # refuses code edited since
+        if asked.gpus:
+            require_gpu(jobs_for(manifest, state.missing[:1])[0].experiment.compiled)
+        resolve_precision(manifest.definition.precision)
+    except ValueError as error:
+        store.record_failure(state.missing[0], error)  # so that jaxeu status shows it
+        raise
+    seconds = min(CHUNK_SECONDS, 60 * asked.time / CHUNKS_A_JOB)
+    if failed := finish(store, manifest, state, f"shard {index}/{count}", seconds).failed:
         raise RuntimeError(f"{len(failed)} units failed")

@@ -62,7 +62,7 @@ def _numbers(text: pd.Series, decimal: str) -> pd.Series:
 
 def kind_of(text: pd.Series) -> Kind:
     """By what at least half of the different values look like, so a stray word changes nothing."""
-    values = text.dropna().drop_duplicates()[:2000]
+    values = text.dropna().drop_duplicates().head(2000)
     if (values.str.fullmatch(ISO_TIME) | values.str.fullmatch(OTHER_TIME)).mean() >= 0.5:
         return "time"
     units = values.str.extract(WITH_UNIT)[0].value_counts()

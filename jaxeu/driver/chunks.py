@@ -1,25 +1,39 @@
-"""Runs (grid point, seed, replicate) triples in fixed-size chunks, on every local device."""
+"""Runs jobs in chunks on every local device, and averages each seed's replicates.
 
+The (grid point, seed, replicate) triples of all the jobs lie end to end on one line. This module
+cuts that line into the pieces that a compiled chunk takes, and gathers their sums by seed.
+"""
+
+import math
 import os
+import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, PartitionSpec
 
 from jaxeu.core import budget
+from jaxeu.core.numerics import full_precision
+from jaxeu.driver.program import (
+    Arrays,
+    Layout,
+    Pieces,
+    Program,
+    check_real,
+    check_results,
+    key_for,
+    split_parameters,
+)
+from jaxeu.driver.width import Width, Work
 from jaxeu.experiments.base import Experiment
-from jaxeu.experiments.parameters import parameters_of
 
-CHUNK = 1 / 4  # numbers for each byte of a core's cache
 MAX_THREADS = 8  # beyond this, Python cannot hand out chunks fast enough
+PADDING = 1 / 16  # the share of an accelerator's lanes that whole tiles may leave idle
 
-Arrays = dict[str, np.ndarray]
 Advance = Callable[[int], None]  # hears how many replicates were just finished
 
 
@@ -33,184 +47,194 @@ class Job(NamedTuple):
         return len(self.seeds) * self.replicates
 
 
-class Kernel(NamedTuple):
-    """``call(jobs, seeds, replicates)`` simulates ``width`` lanes, from three indices each."""
+class Cut(NamedTuple):
+    """The work of one call."""
 
-    call: Callable[[np.ndarray, np.ndarray, np.ndarray], Any]
-    width: int
-    threads: int
-
-
-def key_for(seed: Any, replicate: Any) -> jax.Array:
-    """Draws depend on these two numbers alone: not on parameters, chunks or devices."""
-    return jax.random.fold_in(jax.random.fold_in(jax.random.key(0), seed), replicate)
+    pieces: Pieces  # padded to the chunk's size with copies of the last
+    rows: np.ndarray  # of the real pieces; a row is one seed of one job
+    start: int  # on the line
+    end: int
 
 
-def traced_parameters(experiment: Experiment) -> Arrays:
-    def numeric(value: Any) -> bool:
-        entries = value if isinstance(value, list | tuple) else [value]
-        return all(type(entry) in (int, float) for entry in entries)
+class Line:
+    """Jobs that share a program, and differ only in the parameters named in ``axes``.
 
-    return {
-        name: np.asarray(value)
-        for name, value in parameters_of(experiment).items()
-        if experiment.compiled and name not in experiment.static and numeric(value)
-    }
+    ``seconds`` is how long one call should take at most.
+    """
 
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        axes: Collection[str],
+        x64: bool,
+        seconds: float = math.inf,
+        devices: Sequence[Any] = (),
+    ) -> None:
+        self.x64, self.devices = x64, tuple(devices or jax.local_devices())
+        self.on_cpu = budget.accelerator_memory() is None
+        self.program = Program.of(jobs[0].experiment)
+        self.shared, self.varying = split_parameters([job.experiment for job in jobs], axes, x64)
+        self.seeds = np.concatenate([np.asarray(job.seeds, np.uint32) for job in jobs])
+        self.replicates = np.array([job.replicates for job in jobs])
+        self.first_rows = np.cumsum([0, *(len(job.seeds) for job in jobs)])
+        self.starts = np.cumsum([0, *(job.size for job in jobs)])
+        self.length = int(self.starts[-1])
+        sizes = self.length, max(job.size for job in jobs)
+        work = Work(*(-(-size // len(self.devices)) for size in sizes))
+        name = self.program, x64, self.devices
+        self.width = Width(self._compile_at, name, jobs[0].experiment, work, seconds)
+        # XLA spreads small operations poorly over cores, so each core takes chunks of its own.
+        # One more thread covers the time that the others spend in Python.
+        self.threads = min(MAX_THREADS, cores() // len(self.devices) + 1) if self.on_cpu else 2
 
-@dataclass(frozen=True)
-class Program:
-    """Equal for experiments that one compilation serves."""
+    def layout(self, lanes: int) -> Layout:
+        """A CPU loops over replicates, so that no count of them compiles anew. An accelerator
+        would wait for the host at each turn of such a loop, and takes them side by side."""
+        if not self.program.averaged:
+            return Layout(lanes)
+        if self.on_cpu:
+            return Layout(lanes, None)
+        tile, seeds = lanes & -lanes, np.diff(self.first_rows)
+        while seeds @ (-self.replicates % tile) > PADDING * self.length:
+            tile //= 2
+        return Layout(lanes // tile, tile)
 
-    kind: type[Experiment]
-    signature: str
-    static: dict[str, Any] = field(compare=False)
+    def _compile_at(self, lanes: int) -> jax.stages.Compiled:
+        layout = self.layout(lanes)
+        return self.program.compile(layout, self.devices, self.shared, self.varying, self.x64)
 
-    @classmethod
-    def of(cls, experiment: Experiment) -> "Program":
-        shapes = {name: (a.shape, a.dtype) for name, a in traced_parameters(experiment).items()}
-        static = {name: v for name, v in parameters_of(experiment).items() if name not in shapes}
-        return cls(type(experiment), repr((static, shapes)), static)
+    def _piece_length(self, layout: Layout, job: int) -> int:
+        if layout.tile:
+            return layout.tile
+        # Long enough to spread Python's cost, but short beside the job and beside the whole line.
+        # Wide chunks have light lanes, which can take more turns.
+        short = min(self.starts[job + 1] - self.starts[job], self.length // (2 * self.threads))
+        turns = min(short // (layout.pieces * len(self.devices)), max(16, layout.pieces // 4))
+        parts = -(-self.replicates[job] // max(1, turns))
+        return int(-(-self.replicates[job] // parts))
+
+    def cuts(self, start: int) -> Iterator[Cut]:
+        """From ``start`` to the end of the line, or until the width changes."""
+        lanes = self.width.lanes
+        layout = self.layout(lanes)
+        count = layout.pieces * len(self.devices)
+        while start < self.length and lanes == self.width.lanes:
+            job = int(np.searchsorted(self.starts, start, "right")) - 1
+            row, done = divmod(start - self.starts[job], self.replicates[job])
+            row += self.first_rows[job]
+            length = self._piece_length(layout, job)
+            rows = np.arange(row, min(row + count, self.first_rows[-1]))
+            jobs = np.searchsorted(self.first_rows, rows, "right") - 1
+            left = self.replicates[jobs]
+            left[0] -= done
+            ends = np.cumsum(-(-left // length))  # each row's last piece, plus one
+            real = min(count, ends[-1])
+            piece = np.minimum(np.arange(count), real - 1)
+            own = np.searchsorted(ends, piece, "right")
+            rest = left[own] - (piece - np.r_[0, ends][own]) * length
+            first, counts = self.replicates[jobs[own]] - rest, np.minimum(rest, length)
+            pieces = Pieces(
+                {name: values[jobs[own]] for name, values in self.varying.items()},
+                self.seeds[rows[own]],
+                first.astype(np.uint32),
+                counts.astype(np.uint32),
+            )
+            end = start + int(counts[:real].sum())
+            yield Cut(pieces, rows[own[:real]], start, end)
+            start = end
+
+    def call(self, chunk: jax.stages.Compiled, cut: Cut) -> tuple[Cut, Arrays, float]:
+        """The cut with one entry a row, each row's sums, and the seconds that they took."""
+        began = time.perf_counter()
+        with jax.enable_x64(self.x64):
+            results = jax.block_until_ready(chunk(self.shared, cut.pieces))
+        real = len(cut.rows)
+        if self.program.averaged:
+            firsts = np.flatnonzero(np.diff(cut.rows, prepend=-1))
+            with np.errstate(invalid="ignore", over="ignore"):
+                sums = {k: np.add.reduceat(v.on_host()[:real], firsts) for k, v in results.items()}
+            cut = cut._replace(rows=cut.rows[firsts])
+        else:
+            sums = {name: np.asarray(values)[:real] for name, values in results.items()}
+        return cut, sums, time.perf_counter() - began
+
+    def sums(self) -> Iterator[tuple[Cut, Arrays]]:
+        """Along the whole line. A call that runs out of memory is made again, half as wide."""
+        position = 0
+        while position < self.length:
+            call, lanes = partial(self.call, self.width.compiled()), self.width.lanes
+            try:
+                for cut, sums, seconds in in_order(call, self.cuts(position), self.threads):
+                    position = cut.end
+                    if lanes == self.width.lanes:
+                        calls_left = (self.length - cut.end) / (cut.end - cut.start)
+                        self.width.adapt(seconds, calls_left)
+                    yield cut, sums
+            except Exception as error:
+                self.width.lanes = lanes
+                self.width.halve_after(error)
+
+    def averages(self, advance: Advance) -> Iterator[Arrays]:
+        current = 0
+        totals: Arrays = {}
+        for cut, sums in self.sums():
+            advance(cut.end - cut.start)
+            while self.starts[current] < cut.end:
+                low, high = self.first_rows[current : current + 2]
+                own = slice(*np.searchsorted(cut.rows, [low, high]))
+                totals = totals or {
+                    name: np.zeros((high - low, *a.shape[1:]), a.dtype) for name, a in sums.items()
+                }
+                for name, values in sums.items():
+                    totals[name][cut.rows[own] - low] += values[own]
+                if self.starts[current + 1] > cut.end:
+                    break
+                if self.program.averaged:
+                    totals = {name: a / self.replicates[current] for name, a in totals.items()}
+                yield totals
+                current, totals = current + 1, {}
 
 
 def averages(
-    jobs: Sequence[Job], axes: Collection[str], x64: bool, advance: Advance
+    jobs: Sequence[Job], axes: Collection[str], x64: bool, advance: Advance, seconds: float
 ) -> Iterator[Arrays]:
-    """For each job in turn, the results of ``simulate`` averaged over replicates: ``[seeds, ...]``.
+    """For each job in turn, ``simulate``'s results averaged over replicates: ``[seeds, ...]``."""
+    if jobs[0].experiment.compiled:
+        return Line(jobs, axes, x64, seconds).averages(advance)
+    return (_in_plain_python(job, x64, advance) for job in jobs)
 
-    The jobs share a program, and differ only in the parameters named in ``axes``. They are laid
-    end to end, so one chunk may hold several.
-    """
-    lanes = np.cumsum([0, *(job.size for job in jobs)])
-    rows = np.cumsum([0, *(len(job.seeds) for job in jobs)])
-    seeds = np.concatenate([np.asarray(job.seeds, np.uint32) for job in jobs])
-    replicates, total = np.array([job.replicates for job in jobs]), int(lanes[-1])
-    call, width, threads = kernel(jobs, axes, x64)
-    # Compiled results that are never averaged keep their type. Python's may vary from call to call.
-    experiment = jobs[0].experiment
-    averaged = type(experiment).replicates is not Experiment.replicates or not experiment.compiled
-    # A task is several chunks, to spread Python's cost, but short beside a seed and beside the run.
-    span = width * max(1, min(16, replicates.min() // width, total // (32 * width)))
 
-    def compute(first: int) -> tuple[int, np.ndarray, Arrays]:
-        real = min(span, total - first)
-        lane = np.minimum(first + np.arange(real + -real % width), total - 1)
-        job = np.searchsorted(lanes, lane, "right") - 1
-        row, replicate = np.divmod(lane - lanes[job], replicates[job])
-        row += rows[job]
-        indices = (a.reshape(-1, width) for a in (job, seeds[row], replicate.astype(np.uint32)))
-        with jax.enable_x64(x64):
-            results = [jax.block_until_ready(each) for each in map(call, *indices)]
-        if not isinstance(results[0], dict):
-            raise ValueError("simulate must return a dict, from each output's name to its value")
-        starts = np.flatnonzero(np.diff(row[:real], prepend=-1))
-        sums = {name: np.concatenate([r[name] for r in results])[:real] for name in results[0]}
-        for name in (name for name, values in sums.items() if values.dtype.kind not in "fiubV"):
-            raise ValueError(f"the result {name!r} must hold real numbers")
-        if averaged:
-            sums = {name: np.add.reduceat(a, starts, dtype=np.float64) for name, a in sums.items()}
-        return first + real, row[starts], sums
-
-    current, done = 0, 0
+def _in_plain_python(job: Job, x64: bool, advance: Advance) -> Arrays:
+    """The types of Python's results may vary from call to call, so all become floats."""
     totals: Arrays = {}
-    for end, row, sums in in_order(compute, range(0, total, span), threads):
-        advance(end - done)
-        done = end
-        while current < len(jobs) and lanes[current] < end:
-            low, high = rows[current : current + 2]
-            own = slice(*np.searchsorted(row, [low, high]))
-            totals = totals or {
-                name: np.zeros((high - low, *a.shape[1:]), a.dtype) for name, a in sums.items()
-            }
-            first, now = ({name: a.shape[1:] for name, a in d.items()} for d in (totals, sums))
-            if first != now:
+    for row, seed in enumerate(np.asarray(job.seeds, np.uint32)):
+        for replicate in range(job.replicates):
+            with jax.enable_x64(x64), full_precision():
+                key = jax.jit(key_for)(seed, np.uint32(replicate))
+                results = check_results(job.experiment.simulate(key))
+            arrays = {name: check_real(name, np.asarray(a)) for name, a in results.items()}
+            now = {name: a.shape for name, a in arrays.items()}
+            totals = totals or {name: np.zeros((len(job.seeds), *s)) for name, s in now.items()}
+            if (first := {name: a.shape[1:] for name, a in totals.items()}) != now:
                 raise ValueError(f"simulate gave shapes {first} and then {now}; keep them fixed")
-            for name, values in sums.items():
-                totals[name][row[own] - low] += values[own]
-            if lanes[current + 1] > end:
-                break
-            yield {name: a / replicates[current] if averaged else a for name, a in totals.items()}
-            current, totals = current + 1, {}
-
-
-def kernel(jobs: Sequence[Job], axes: Collection[str], x64: bool) -> Kernel:
-    experiment = jobs[0].experiment
-    if not experiment.compiled:
-
-        def plainly(job: np.ndarray, seed: np.ndarray, replicate: np.ndarray) -> Any:
-            results = jobs[job[0]].experiment.simulate(jax.jit(key_for)(seed[0], replicate[0]))
-            if not isinstance(results, dict):
-                return results
-            return {name: np.asarray(value)[None] for name, value in results.items()}
-
-        return Kernel(plainly, 1, 0)
-
-    devices = tuple(jax.local_devices())
-    on_cpu = devices[0].platform == "cpu"
-    fitting = max(1, budget.entries(CHUNK) // experiment.footprint())
-    # A CPU's chunk is small, so it stays one size and no new count of seeds recompiles.
-    each = -(-sum(job.size for job in jobs) // len(devices))
-    width = min(fitting, 1024 if on_cpu else 1 << (each - 1).bit_length()) * len(devices)
-
-    shared = traced_parameters(experiment)
-    varying = {
-        name: np.array([getattr(job.experiment, name) for job in jobs])
-        for name in axes
-        if shared.pop(name, None) is not None
-    }
-
-    for name, values in (shared | varying).items():
-        if values.dtype.kind != "f" and abs(values).max() >= 2 ** (63 if x64 else 31):
-            raise ValueError(f"{name} is too large an integer for this precision; make it static")
-
-    def arguments(job: np.ndarray, seed: np.ndarray, replicate: np.ndarray) -> tuple[Any, ...]:
-        return shared, {name: values[job] for name, values in varying.items()}, seed, replicate
-
-    with jax.enable_x64(x64):
-        blank = arguments(*np.zeros((3, width), np.uint32))
-        compiled = _chunk(Program.of(experiment), devices).lower(*blank).compile()
-    # XLA spreads small operations poorly over cores, so each core takes chunks of its own.
-    # One more thread covers the time that the others spend in Python.
-    threads = min(MAX_THREADS, cores() // len(devices) + 1) if on_cpu else 2
-    return Kernel(lambda *indices: compiled(*arguments(*indices)), width, threads)
-
-
-@lru_cache(maxsize=32)
-def _chunk(program: Program, devices: tuple[Any, ...]) -> jax.stages.Wrapped:
-    def lane(shared: Arrays, own: Arrays, seed: jax.Array, replicate: jax.Array) -> Any:
-        # Built afresh, so that nothing derived from one grid point's values outlives it.
-        experiment = program.kind.model_construct(None, **program.static | shared | own)
-        return experiment.simulate(key_for(seed, replicate))
-
-    mesh = jax.make_mesh((len(devices),), ("lanes",), (AxisType.Auto,), devices=devices)
-    whole, split = PartitionSpec(), PartitionSpec("lanes")
-    sharded = jax.shard_map(
-        jax.vmap(lane, (None, 0, 0, 0)),
-        mesh=mesh,
-        in_specs=(whole, split, split, split),
-        out_specs=split,
-        check_vma=False,
-    )
-    # XLA stops at 256-bit vectors by default, which wastes a fifth of the time on wider CPUs.
-    options = {"xla_cpu_prefer_vector_width": 512} if devices[0].platform == "cpu" else None
-    return jax.jit(sharded, compiler_options=options)
+            for name, values in arrays.items():
+                totals[name][row] += values.astype(np.float64)
+            advance(1)
+    return {name: total / job.replicates for name, total in totals.items()}
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_order(function: Callable[[int], Any], tasks: range, threads: int) -> Iterator[Any]:
+def in_order(function: Callable[[Any], Any], tasks: Iterable[Any], threads: int) -> Iterator[Any]:
     """``map`` on a pool of threads, with a bounded number of tasks under way."""
-    if not threads:
-        yield from map(function, tasks)
-        return
     pool = ThreadPoolExecutor(threads)
     pending: deque[Future[Any]] = deque()
     try:
         for task in tasks:
             pending.append(pool.submit(function, task))
-            if len(pending) > 2 * threads:
+            if len(pending) >= 2 * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -1,5 +1,6 @@
 """Jobs → checked rows, with as few compilations as their parameters allow."""
 
+import math
 import platform
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
@@ -10,7 +11,8 @@ from typing import Literal
 import jax
 import numpy as np
 
-from jaxeu.driver.chunks import Advance, Arrays, Job, Program, averages, key_for
+from jaxeu.driver.chunks import Advance, Job, averages
+from jaxeu.driver.program import Arrays, Program, key_for
 from jaxeu.driver.rows import Rows
 from jaxeu.experiments.base import Experiment
 
@@ -46,15 +48,24 @@ def job_for(experiment: Experiment, seeds: Sequence[int] | np.ndarray) -> Job:
 def by_program(jobs: Sequence[Job]) -> list[list[int]]:
     """The jobs' positions, grouped by the compilation that serves them."""
     groups: dict[object, list[int]] = {}
+    experiments = {id(job.experiment): job.experiment for job in jobs}  # units share them
+    programs = {identity: Program.of(each) for identity, each in experiments.items()}
     for position, job in enumerate(jobs):
-        groups.setdefault(Program.of(job.experiment), []).append(position)
+        groups.setdefault(programs[id(job.experiment)], []).append(position)
     return list(groups.values())
 
 
 def outcomes(
-    jobs: Sequence[Job], axes: Collection[str], precision: Precision, advance: Advance
+    jobs: Sequence[Job],
+    axes: Collection[str],
+    precision: Precision,
+    advance: Advance,
+    chunk_seconds: float = math.inf,
 ) -> Iterator[tuple[int, Rows | Exception]]:
-    """Each job's position, with its rows or with what it raised. No failure stops the rest."""
+    """Each job's position, with its rows or with what it raised. No failure stops the rest.
+
+    A caller that stores the rows as they come gives ``chunk_seconds``, so that they come often.
+    """
     x64 = precision == "float64"
     for group in by_program(jobs):
         waiting, alone = deque(group), False
@@ -62,9 +73,10 @@ def outcomes(
             together = jobs[waiting[0]].experiment.compiled and not alone
             batch = [jobs[i] for i in (waiting if together else [waiting[0]])]
             try:
-                for job, means in zip(batch, averages(batch, axes, x64, advance), strict=True):
+                each = averages(batch, axes, x64, advance, chunk_seconds)
+                for job, means in zip(batch, each, strict=True):
                     try:
-                        outcome: Rows | Exception = _rows(job, means, precision)
+                        outcome: Rows | Exception = rows_of(job, means, precision)
                     except Exception as error:
                         outcome = error
                     yield waiting.popleft(), outcome
@@ -89,7 +101,7 @@ def _with_hint(error: Exception) -> Exception:
     return error
 
 
-def _rows(job: Job, means: Arrays, precision: Precision) -> Rows:
+def rows_of(job: Job, means: Arrays, precision: Precision) -> Rows:
     experiment = job.experiment
     with jax.enable_x64(precision == "float64"):
         given = {name: np.array(value) for name, value in experiment.summarise(means).items()}

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -14,6 +15,7 @@ from jaxeu.driver.survey import STRAYS, Survey, shortened
 
 def load(folder: str | os.PathLike[str]) -> xr.Dataset:
     """The results of a sweep: as from ``run``, with a leading dimension for each grid axis.
+    A paired axis has each of its parameters as a coordinate.
 
     The experiment's code is not needed. If the sweep is unfinished, a warning says what is
     missing, and those entries are NaN.
@@ -40,10 +42,21 @@ def load(folder: str | os.PathLike[str]) -> xr.Dataset:
     if strays := store.strays(manifest):
         warnings.warn(f"{STRAYS}: {', '.join(shortened(strays))}", stacklevel=2)
     now = manifest.definition
-    if changes := [change for old in manifest.mixed_with for change in old.differences(now)]:
+    if changes := manifest.forced_changes():
         message = f"{store.folder} mixes rows from before a forced change: {'; '.join(changes)}"
         warnings.warn(message, stacklevel=2)
     notes = attributes(now.experiment, now.revision, now.precision, now.parameters, environments)
-    axes = {axis: list(map(label, values)) for axis, values in manifest.grid.items()}
+    axes = {
+        axis: list(map(_listed if axis in manifest.paired else label, values))
+        for axis, values in manifest.grid.items()
+    }
     notes["description"] = manifest.description
-    return assemble(parts, manifest.outputs, axes, np.arange(manifest.seeds), notes)
+    results = assemble(parts, manifest.outputs, axes, np.arange(manifest.seeds), notes)
+    for axis in manifest.paired:
+        for name in manifest.grid[axis][0]:
+            results.coords[name] = axis, [label(row[name]) for row in manifest.grid[axis]]
+    return results
+
+
+def _listed(row: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={label(value)}" for name, value in row.items())

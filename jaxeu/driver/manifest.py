@@ -3,12 +3,16 @@
 import hashlib
 import json
 import math
+from collections.abc import Collection, Iterator
 from itertools import product
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, computed_field, model_validator
 
-FORMAT = 1
+# Format 2 adds paired axes and rows of lost definitions. A store with neither stays in format 1.
+FORMAT = 2
+
+Plots = dict[str, tuple[str, str]]  # as an experiment declares them
 
 MAX_SEEDS = 10**6
 MAX_ROWS = 10**7  # grid points × seeds
@@ -23,6 +27,20 @@ def digest(value: Any) -> str:
 def label(value: Any) -> Any:
     """A grid value as a coordinate: a list or a table becomes its JSON text."""
     return value if isinstance(value, str | int | float) else json.dumps(value)
+
+
+def places(grid: dict[str, list[Any]]) -> Iterator[tuple[int, ...]]:
+    return product(*(range(len(values)) for values in grid.values()))
+
+
+def point_at(
+    grid: dict[str, list[Any]], paired: Collection[str], place: tuple[int, ...]
+) -> dict[str, Any]:
+    """Each varying parameter's value."""
+    point: dict[str, Any] = {}
+    for (axis, values), i in zip(grid.items(), place, strict=True):
+        point |= values[i] if axis in paired else {axis: values[i]}
+    return point
 
 
 class Unit(NamedTuple):
@@ -70,13 +88,12 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
         key: [json.dumps(d[key], sort_keys=True) if key in d else "unset" for d in (old, new)]
         for key in old | new
     }
-    return [f"{key} was {a} and is now {b}" for key, (a, b) in pairs.items() if a != b]
+    return [f"{key} was {a:.200} and is now {b:.200}" for key, (a, b) in pairs.items() if a != b]
 
 
 class Manifest(BaseModel):
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
 
-    format: int = FORMAT
     description: str
     definition: Definition
     outputs: dict[str, list[str]]
@@ -85,16 +102,46 @@ class Manifest(BaseModel):
     block: int
     mixed_with: list[Definition] = []  # earlier ones, whose rows the user chose to keep
     environments: list[dict[str, str]] = []
+    paired: list[str] = []  # the axes whose every value is a table of several parameters
+    lost: list[str] = []  # fingerprints of earlier definitions, whose manifest is gone
+    plots: Plots
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def format(self) -> int:
+        return 2 if self.paired or self.lost else 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_plots(cls, fields: Any) -> Any:
+        """The first release recorded none, and chose them by these names."""
+        if "plots" in fields:
+            return fields
+        plots = {"floor_plan": ("row", "column"), "comparison": ("exact", "estimate")}
+        return fields | {"plots": plots}
+
+    @property
+    def parameter_axes(self) -> list[str]:
+        """The parameters that vary over the grid."""
+        return list(self.point((0,) * len(self.grid)))
+
+    def point(self, place: tuple[int, ...]) -> dict[str, Any]:
+        return point_at(self.grid, self.paired, place)
 
     @property
     def fingerprints(self) -> set[str]:
-        return {each.fingerprint for each in (self.definition, *self.mixed_with)}
+        return {each.fingerprint for each in (self.definition, *self.mixed_with)} | {*self.lost}
+
+    def forced_changes(self) -> list[str]:
+        """How the definitions of the older rows differ from the present one."""
+        known = [change for old in self.mixed_with for change in old.differences(self.definition)]
+        return known + ["other settings or code, whose record was lost"] * bool(self.lost)
 
     def units(self) -> list[Unit]:
         """Point by point. A unit's name depends on its values, never on their order."""
         units = []
-        for place in product(*(range(len(values)) for values in self.grid.values())):
-            point = {axis: self.grid[axis][i] for axis, i in zip(self.grid, place, strict=True)}
+        for place in places(self.grid):
+            point = self.point(place)
             prefix = digest(point)
             for first in range(0, self.seeds, self.block):
                 seeds = range(first, min(first + self.block, self.seeds))
@@ -115,12 +162,14 @@ class Manifest(BaseModel):
                 "or pass --force to mix new rows with the old"
             )
         mixed = [d for d in (*self.mixed_with, self.definition) if d != new.definition]
-        return new.model_copy(update={"mixed_with": mixed, "environments": self.environments})
+        kept = {"mixed_with": mixed, "environments": self.environments, "lost": self.lost}
+        return new.model_copy(update=kept)
 
     def _obstacles(self, new: "Manifest") -> list[str]:
         """The differences under which old rows would be lost, or would not fit."""
         layouts = [
             {"[grid]": sorted(each.grid), "block": each.block, "outputs": each.outputs}
+            | {"[paired]": sorted(each.paired)}
             for each in (self, new)
         ]
         found = _changes(*layouts)

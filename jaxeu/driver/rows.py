@@ -24,6 +24,10 @@ class Rows(NamedTuple):
         each = (~np.isfinite(a).reshape(len(a), -1).all(1) for a in self.outputs.values())
         return np.any(list(each), axis=0)
 
+    def first(self, count: int) -> "Rows":
+        outputs = {name: values[:count] for name, values in self.outputs.items()}
+        return Rows(self.seeds[:count], self.coordinates, outputs)
+
     def continuing(self, earlier: "Rows") -> "Rows":
         """These rows, with ``earlier`` in the place of the first ones."""
         if not all(np.array_equal(a, self.coordinates[d]) for d, a in earlier.coordinates.items()):

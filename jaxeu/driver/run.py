@@ -53,10 +53,13 @@ def run(
 
 
 def _seed_numbers(seeds: Any) -> np.ndarray:
+    given = seeds
     if isinstance(seeds, int | np.integer) and not isinstance(seeds, bool):
-        seeds = range(seeds)
-    if isinstance(seeds, Sized) and 1 <= len(seeds) <= MAX_SEEDS:
-        numbers = np.asarray(seeds)
+        given = range(seeds)
+    if isinstance(given, range):
+        given = given[: MAX_SEEDS + 1]  # or its length could overflow
+    if isinstance(given, Sized) and np.iterable(given) and 1 <= len(given) <= MAX_SEEDS:
+        numbers = np.asarray(given)
         whole = numbers.ndim == 1 and numbers.dtype.kind in "iu"
         in_range = whole and 0 <= numbers.min() <= numbers.max() < 2**32
         if in_range and len(np.unique(numbers)) == len(numbers):

@@ -5,53 +5,23 @@ says what is alive.
 """
 
 import json
+import os
 import shutil
 import subprocess
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from jaxeu.driver.manifest import Manifest, Unit, digest
+from jaxeu.driver.slurm_job import Task
 from jaxeu.driver.store import Store
 from jaxeu.driver.sweep_file import Slurm
 
 ALIVE = "PENDING,CONFIGURING,RUNNING,SUSPENDED,REQUEUED"
 WARNING_SECONDS = 30  # before the time limit, a job is told to requeue itself
-
-
-@dataclass(frozen=True)
-class _Task:
-    """One job. It has a process for each GPU, and ``work(index, count)`` runs one's shard."""
-
-    work: Callable[[int, int], None]
-    number: int
-    jobs: int
-
-    def __call__(self) -> None:
-        import submitit
-
-        job = submitit.JobEnvironment()
-        try:
-            self.work(self.number + self.jobs * job.global_rank, self.jobs * job.num_tasks)
-        except Exception:
-            self._outlast_siblings(job)
-            raise
-        self._outlast_siblings(job)
-
-    def checkpoint(self) -> Any:
-        """Called on preemption and at the time limit. The store is all the state there is."""
-        import submitit
-
-        return submitit.helpers.DelayedSubmission(self)
-
-    @staticmethod
-    def _outlast_siblings(job: Any) -> None:
-        """Only the first process can requeue the job, so it leaves last."""
-        for rank in range(1, job.num_tasks) if job.global_rank == 0 else ():
-            while not (job.paths.folder / f"{job.job_id}_{rank}_result.pkl").exists():
-                time.sleep(1)
+# These describe the machine or the allocation that submits, and would mislead the jobs.
+NOT_PASSED_ON = "SLURM_", "SLURMD_", "SRUN_CPUS_PER_TASK", "JAX_PLATFORM"
+HOW_TO_REACH_SLURM = "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"
 
 
 def check_available(store: Store) -> None:
@@ -84,6 +54,8 @@ def submit(
     if not numbers:
         return []
 
+    options = {name.replace("-", "_"): value for name, value in settings.options.items()}
+    cpus = options.get("cpus_per_task", settings.cpus)
     executor = submitit.SlurmExecutor(store.logs.resolve(), max_num_timeout=settings.requeues)
     executor.update_parameters(
         job_name=f"jaxeu-{manifest.definition.experiment}",
@@ -98,11 +70,13 @@ def submit(
         signal_delay_s=WARNING_SECONDS,
         array_parallelism=settings.shards,
         stderr_to_stdout=True,
-        additional_parameters={"requeue": True}
-        | {name.replace("-", "_"): value for name, value in settings.options.items()},
+        wckey=None,  # submitit's own is refused where a cluster enforces its list
+        srun_args=[f"--cpus-per-task={cpus}"] if cpus else None,  # Slurm 22.05 doesn't pass it on
+        additional_parameters={"requeue": True} | options,
     )
     try:
-        jobs = executor.submit_array([_Task(work, n, settings.shards) for n in numbers])
+        with _clean_environment():
+            jobs = executor.submit_array([Task(work, n, settings.shards) for n in numbers])
     except submitit.core.utils.FailedJobError as error:
         raise ValueError(f"Slurm refused the jobs; check [slurm]. {str(error).strip()}") from None
     queued = {job.job_id: tags[number] for job, number in zip(jobs, numbers, strict=True)}
@@ -111,12 +85,23 @@ def submit(
     return list(queued)
 
 
+@contextmanager
+def _clean_environment() -> Iterator[None]:
+    names = [n for n in os.environ if n.startswith(NOT_PASSED_ON) and n not in HOW_TO_REACH_SLURM]
+    hidden = {name: os.environ.pop(name) for name in names}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
 def live_jobs(store: Store) -> dict[str, str]:
     """The state of each of this store's jobs that is queued or running."""
     ours = _records(store)
     if not ours or not shutil.which("squeue"):
         return {}
-    command = ["squeue", "--noheader", "--array", f"--states={ALIVE}", "--format=%i %T"]
+    # Without --all, the jobs of a hidden partition would seem to have ended.
+    command = ["squeue", "--all", "--noheader", "--array", f"--states={ALIVE}", "--format=%i %T"]
     answer = subprocess.run(command, capture_output=True, text=True)
     if answer.returncode:
         raise ValueError(f"squeue failed; try again later. {answer.stderr.strip()}")

@@ -7,14 +7,12 @@ to compare a file with the one that it would replace.
 import json
 import os
 import traceback
-import uuid
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import FileLock
-
+from jaxeu.driver.files import READ_ONLY, draft_of, locked, write_whole
 from jaxeu.driver.manifest import FORMAT, Manifest, Unit, digest, label
 from jaxeu.driver.rows import Rows, decode, encode
 
@@ -57,24 +55,40 @@ class Store:
         except (ValueError, KeyError, TypeError):
             raise ValueError(
                 f"{self._manifest} is damaged, or not jaxeu's. If this is a store, delete that "
-                "file and run its sweep again: finished units are kept"
+                "file and run its sweep again, with --force if it ever had that: finished units "
+                "are kept"
             ) from None
         raise ValueError(f"{self.folder} has the newer format {fields['format']}; upgrade jaxeu")
 
     def merged(self, wanted: Manifest, force: bool = False) -> Manifest:
         """The manifest that ``adopt`` would leave, without writing anything."""
-        if not self._manifest.exists():
-            return wanted
-        current = self.manifest()
-        try:
-            return current.extended_to(wanted, force)
-        except ValueError as error:
-            raise ValueError(f"{self.folder} holds a different sweep: {error}") from None
+        merged, recorded = wanted, self._manifest.exists()
+        if recorded:
+            current = self.manifest()
+            try:
+                merged = current.extended_to(wanted, force)
+            except ValueError as error:
+                raise ValueError(f"{self.folder} holds a different sweep: {error}") from None
+        if recorded and not force:
+            return merged
+        lost = set(merged.lost)
+        for unit in merged.units():
+            with suppress(FileNotFoundError, ValueError):  # it will be computed
+                fingerprint = decode(self.file(unit), merged.outputs)[1]["definition"]
+                lost |= {fingerprint} - merged.fingerprints
+            if lost and not force:
+                raise self._foreign(unit)
+        return merged.model_copy(update={"lost": sorted(lost)})
+
+    def _foreign(self, unit: Unit) -> ValueError:
+        return ValueError(
+            f"{self.file(unit)} was computed with other settings or code than this sweep's. "
+            "Move that sweep's files out of this store; or, to mix them in, run it with --force"
+        )
 
     def adopt(self, wanted: Manifest, force: bool = False) -> Manifest:
         """Create the store, or extend it."""
         self.merged(wanted, force)  # so that a refusal leaves no trace
-        self._units.mkdir(parents=True, exist_ok=True)
         return self._update(lambda: self.merged(wanted, force))
 
     def widen(self, wanted: Manifest) -> None:
@@ -89,7 +103,6 @@ class Store:
             seeds = max(current.seeds, wanted.seeds)
             return self.merged(wanted.model_copy(update={"grid": grid, "seeds": seeds}))
 
-        self._units.mkdir(parents=True, exist_ok=True)
         self._update(joined)
 
     def note_environment(self, environment: dict[str, str]) -> None:
@@ -122,29 +135,24 @@ class Store:
         except ValueError:
             return Found(damaged=True)
         if stamp["definition"] not in manifest.fingerprints or len(rows.seeds) > manifest.block:
-            raise ValueError(
-                f"{self.file(unit)} was computed with other settings or code than "
-                f"{self._manifest} records; move that sweep's files out of this store"
-            )
+            raise self._foreign(unit)
         if stamp["unit"] != unit.name:
             return Found(damaged=True)
         # A writer with more seeds may have been here since the manifest was read.
-        count = len(unit.seeds)
-        outputs = {name: values[:count] for name, values in rows.outputs.items()}
-        return Found(Rows(rows.seeds[:count], rows.coordinates, outputs), stamp["environment"])
+        return Found(rows.first(len(unit.seeds)), stamp["environment"])
 
     def write(self, manifest: Manifest, unit: Unit, rows: Rows, environment: Mapping) -> None:
         stamp = {
-            "format": FORMAT,
+            "format": manifest.format,
             "unit": unit.name,
             "definition": manifest.definition.fingerprint,
             "environment": environment,
         }
         labels = {axis: label(value) for axis, value in unit.point.items()}
         # After a forced change, the seeds that a part-filled block has would come out otherwise.
-        if manifest.mixed_with and (earlier := self.read(manifest, unit).rows):
+        if len(manifest.fingerprints) > 1 and (earlier := self.read(manifest, unit).rows):
             rows = rows.continuing(earlier)
-        with _draft(self.file(unit), encode(rows, labels, stamp)) as draft, self._lock():
+        with draft_of(self.file(unit), encode(rows, labels, stamp)) as draft, self._lock():
             if not self.read(manifest, unit).covers(unit):
                 draft.replace(self.file(unit))
         self.failure_log(unit).unlink(missing_ok=True)
@@ -153,8 +161,7 @@ class Store:
         """The log's first line is the short reason."""
         text = f"{reason(error)}\n\n{unit}\n"
         text += "".join(traceback.format_exception(error))
-        with _draft(self.failure_log(unit), text.encode(errors="replace")) as draft:
-            draft.replace(self.failure_log(unit))
+        write_whole(self.failure_log(unit), text.encode(errors="replace"))
 
     def failure(self, unit: Unit) -> str | None:
         try:
@@ -166,37 +173,39 @@ class Store:
         """Clear away what killed writers left of units that have since been finished."""
         for draft in self._units.glob(".*.draft"):
             if draft.name.split(".")[1] in finished:
-                draft.unlink(missing_ok=True)
+                with suppress(OSError):  # the store may be read-only by now
+                    draft.unlink()
 
-    def _lock(self) -> FileLock:
-        return FileLock(self.folder / ".lock")
+    def _lock(self) -> AbstractContextManager[None]:
+        return locked(self.folder / ".lock")
 
     def _update(self, change: Callable[[], Manifest]) -> Manifest:
-        with self._lock():
+        try:
+            self._units.mkdir(parents=True, exist_ok=True)
+            with self._lock():
+                manifest = change()
+                if not self._manifest.exists() or _text(self.manifest()) != _text(manifest):
+                    write_whole(self._manifest, _text(manifest))
+        except OSError as error:
+            if error.errno not in READ_ONLY or not self._manifest.exists():
+                raise
             manifest = change()
-            content = (manifest.model_dump_json(indent=2) + "\n").encode()
-            if not self._manifest.exists() or self._manifest.read_bytes() != content:
-                with _draft(self._manifest, content) as draft:
-                    draft.replace(self._manifest)
+            if _substance(manifest) != _substance(self.manifest()):
+                raise
         return manifest
+
+
+def _text(manifest: Manifest) -> bytes:
+    return (manifest.model_dump_json(indent=2) + "\n").encode()
+
+
+def _substance(manifest: Manifest) -> tuple:
+    """What a read-only store must record already, if it is to serve as it stands."""
+    units = {(unit.name, unit.seeds) for unit in manifest.units()}
+    return manifest.fingerprints, units, manifest.environments
 
 
 def reason(error: Exception) -> str:
     """One line."""
     first_line = str(error).partition("\n")[0].removesuffix("Traceback (most recent call last):")
     return " ".join([f"{type(error).__name__}:", first_line, *getattr(error, "__notes__", [])[-1:]])
-
-
-@contextmanager
-def _draft(target: Path, content: bytes) -> Iterator[Path]:
-    """A hidden file beside ``target``, wholly on the disk. It is removed unless renamed."""
-    target.parent.mkdir(exist_ok=True)
-    draft = target.with_name(f".{target.stem}.{uuid.uuid4().hex}.draft")
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        yield draft
-    finally:
-        draft.unlink(missing_ok=True)

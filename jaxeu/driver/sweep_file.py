@@ -12,6 +12,7 @@ from jaxeu.experiments.parameters import validated
 
 BLOCK = 100
 
+Axes = dict[str, Annotated[list[Any], Field(min_length=1)]]
 OneLine = Annotated[str, Field(pattern=r"^[^\r\n]+$")]
 
 
@@ -50,8 +51,27 @@ class SweepFile(_Table):
     block: Annotated[int, Field(ge=1, le=10**5)] = BLOCK
     precision: Literal["float32", "float64"] | None = None
     parameters: dict[str, Any] = {}
-    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    grid: Axes = {}
+    paired: dict[str, Axes] = {}  # each is one axis, along which its parameters move together
     slurm: Slurm = Slurm()
+
+    @field_validator("paired", mode="before")
+    @classmethod
+    def _named(cls, tables: Any) -> Any:
+        if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
+            raise ValueError("give the axis a name, as in [paired.setting]")
+        return tables
+
+    def axes(self) -> dict[str, list[Any]]:
+        """The grid, and then each paired axis as a list of tables."""
+        axes = dict(self.grid)
+        for name, columns in self.paired.items():
+            lengths = {parameter: len(values) for parameter, values in columns.items()}
+            if len(set(lengths.values())) != 1:
+                raise ValueError(f"[paired.{name}] needs lists of one length, but has {lengths}")
+            rows = zip(*columns.values(), strict=True)
+            axes[name] = [dict(zip(columns, row, strict=True)) for row in rows]
+        return axes
 
 
 def read(path: Path, seeds: int | None = None) -> SweepFile:

@@ -19,6 +19,9 @@ class Experiment(BaseModel):
             Text and truth values always do.
         revision: raise it whenever the same parameters and seed give other numbers.
         compiled: if false, ``simulate`` runs as plain Python, on one concrete key at a time.
+        plots: optionally, special pictures for ``jaxeu plot``, as a ``ClassVar`` dict.
+            ``"floor_plan"`` names two dimensions, down and across; ``"comparison"`` names two
+            outputs, the truth and its estimate.
 
     >>> import jax, jaxeu as eu
     >>> class Walk(eu.Experiment):
@@ -58,7 +61,8 @@ class Experiment(BaseModel):
         return means
 
     def footprint(self) -> int:
-        """Roughly how many numbers one ``simulate`` holds at once. It sets the size of a batch."""
+        """Roughly how many numbers one ``simulate`` holds at once. It is the first guess at a
+        chunk's width, which the compiled program's real memory then corrects."""
         return 2**14
 
     def _modules(self) -> list[str]:

@@ -50,6 +50,7 @@ class Curiosity(Experiment):
         "estimate": ("row", "column"),
         "exact": ("row", "column"),
     }
+    plots: ClassVar = {"floor_plan": ("row", "column"), "comparison": ("exact", "estimate")}
 
     reward: Reward = "progress"
     model: Literal["count", "ensemble"] = "count"

@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from itertools import pairwise
 from typing import Annotated, Any, TypeVar
 
+import numpy as np
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -53,5 +54,11 @@ def parameters_of(model: BaseModel) -> dict[str, Any]:
 
 
 def as_json(model: BaseModel) -> dict[str, Any]:
-    """The parameters in JSON's types; one that has no such form becomes its ``repr``."""
-    return model.model_dump(mode="json", round_trip=True, fallback=repr)
+    """The parameters in JSON's types; what is neither that nor an array becomes its ``repr``."""
+    return model.model_dump(mode="json", round_trip=True, fallback=_plain)
+
+
+def _plain(value: Any) -> Any:
+    real = hasattr(value, "__array__") and getattr(value, "ndim", 0) > 0
+    array = np.asarray(value) if real else None
+    return array.tolist() if array is not None and array.dtype.kind in "fiub" else repr(value)

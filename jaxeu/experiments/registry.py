@@ -87,6 +87,7 @@ def _check_declarations(kind: type[Experiment]) -> None:
         raise ValueError(f"the output {name!r} has one dimension twice; give each its own name")
     for name in (name for name, declared in kind.model_fields.items() if declared.validation_alias):
         raise ValueError(f"the parameter {name!r} has an alias; drop it, and use the one name")
+    _check_plots(kind, {"floor_plan": dimensions, "comparison": set(outputs)})
     if isinstance(kind.static, str):
         raise ValueError(f"{kind.__name__}.static must be a set: write {{{kind.static!r}}}")
     for name in set(kind.static) - kind.model_fields.keys():
@@ -94,3 +95,24 @@ def _check_declarations(kind: type[Experiment]) -> None:
             f"{kind.__name__}.static names {name!r}, which is not a parameter. "
             + nearest(name, kind.model_fields)
         )
+
+
+def _check_plots(kind: type[Experiment], choices: dict[str, set[str]]) -> None:
+    for plot, names in declared_plots(kind).items():
+        if plot not in choices:
+            raise ValueError(
+                f"{kind.__name__}.plots has no kind {plot!r}. {nearest(plot, choices)}"
+            )
+        if (
+            not isinstance(names, tuple | list)
+            or not len(names) == len(choices[plot] & {*names}) == 2
+        ):
+            raise ValueError(
+                f"{kind.__name__}.plots gives {plot} {names!r}; name two of {sorted(choices[plot])}"
+            )
+
+
+def declared_plots(kind: type[Experiment]) -> dict[str, Any]:
+    """A class may have a parameter or a method of that name, which declares nothing."""
+    plots = getattr(kind, "plots", None)
+    return plots if isinstance(plots, dict) else {}

@@ -1,5 +1,7 @@
 """What every figure shares."""
 
+import io
+from pathlib import Path
 from typing import Any
 
 import xarray as xr
@@ -7,6 +9,7 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jaxeu.driver.files import write_whole
 from jaxeu.experiments.claims import mean_and_error
 
 DPI = 130
@@ -42,6 +45,16 @@ def add_legend(figure: Figure, columns: int | None = None) -> None:
     }
     count = min(columns or len(entries), len(entries))
     figure.legend(entries.values(), entries, frameon=False, loc="outside lower center", ncols=count)
+
+
+def png(figure: Figure) -> bytes:
+    figure.savefig(content := io.BytesIO(), format="png")
+    return content.getvalue()
+
+
+def save(figure: Figure, file: Path) -> None:
+    """A full disk leaves the earlier picture, or none."""
+    write_whole(file, png(figure))
 
 
 def plain_text() -> Any:

@@ -1,11 +1,12 @@
 """Pages that need no other file. Users' text is escaped."""
 
 import base64
-import io
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
+
+from jaxeu.report.drawing import png
 
 
 def render(template: str, title: str, **values: Any) -> str:
@@ -16,5 +17,4 @@ def render(template: str, title: str, **values: Any) -> str:
 
 
 def embedded(figure: Figure) -> str:
-    figure.savefig(png := io.BytesIO(), format="png")
-    return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+    return f"data:image/png;base64,{base64.b64encode(png(figure)).decode()}"

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from jaxeu.experiments.claims import Claim, Results
+from jaxeu.report.drawing import save
 from jaxeu.report.html import embedded, render
 from jaxeu.report.paper import PLATES
 
@@ -46,7 +47,7 @@ def write(out: Path, results: Mapping[str, Results], claims: Mapping[str, Sequen
     for name, runs in results.items():
         plate = PLATES[name]
         figure = plate.draw(runs)
-        figure.savefig(out / plate.file)
+        save(figure, out / plate.file)
         image = embedded(figure)
         rows = [cells(claim) for claim in claims[name]]
         sections.append({"name": name, "plate": plate, "image": image, "rows": rows, "runs": runs})

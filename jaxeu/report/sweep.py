@@ -4,63 +4,71 @@ import json
 import math
 import textwrap
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from matplotlib import colormaps, colors
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 
-from jaxeu.report.drawing import panels, plain_text
+from jaxeu.report.drawing import panels
 
 MAX_CURVES = 10
 MAX_PANELS = 24
 MAX_TICKS = 12
-PLAN = "column", "row"  # an output with these dimensions is drawn as a floor plan
 # Positive numbers whose span lies between these get a logarithmic axis. On a wider one, values
 # that are as good as zero would squeeze the rest together.
 LOG_SPAN = 30, 1e16
 
 
-def save(results: xr.Dataset, name: str, along: str | None, heat_map: bool, file: Path) -> None:
-    with plain_text():
-        draw(results, name, along, heat_map).savefig(file)
+def draw_comparison(results: xr.Dataset, truth: str, estimate: str) -> Figure:
+    """One output against another: a point for each entry's mean over seeds."""
+    x, y = xr.broadcast(results[truth].mean("seed"), results[estimate].mean("seed"))
+    if not ((x < 0) | (y < 0)).any():  # zeros, such as walls, would forbid logarithmic axes
+        x, y = (each.where((x > 0) & (y > 0)) for each in (x, y))
+    grid = [str(d) for d in results[truth].dims[: results[truth].dims.index("seed")]]
+    figure, (axes,) = panels(1, _title(results, results[truth], 80), small_title=True)
+    for place in product(*(range(x.sizes[d]) for d in grid)):
+        where = dict(zip(grid, place, strict=True))
+        label = ", ".join(f"{d} = {_text(x[d].values[i])}" for d, i in where.items())
+        axes.scatter(x.isel(where), y.isel(where), 8, label=label)
+    axes.plot(*[[x.min(), x.max()]] * 2, "k", linewidth=0.7, label="equal")
+    axes.set(xlabel=truth, ylabel=estimate)
+    _scale(axes, "x", x)
+    _scale(axes, "y", y)
+    if len(axes.collections) <= MAX_CURVES:
+        axes.legend(frameon=False, fontsize=8)
+    return figure
 
 
-def save_comparison(results: xr.Dataset, file: Path) -> None:
-    """``estimate`` against ``exact``: a point for each entry's mean over seeds."""
-    pair = results[["exact", "estimate"]].mean("seed")
-    pair = pair.where((pair.exact > 0) & (pair.estimate > 0))
-    grid = [str(d) for d in results.exact.dims[: results.exact.dims.index("seed")]]
-    with plain_text():
-        figure, (axes,) = panels(1, _title(results, results.exact, 80), small_title=True)
-        for place in product(*(range(pair.sizes[d]) for d in grid)):
-            own = pair.isel(dict(zip(grid, place, strict=True)))
-            label = ", ".join(f"{d} = {_text(own[d].item())}" for d in grid)
-            axes.scatter(own.exact, own.estimate, 8, label=label)
-        axes.plot(*[[pair.exact.min(), pair.exact.max()]] * 2, "k", linewidth=0.7, label="equal")
-        axes.set(xlabel="exact", ylabel="estimate")
-        _scale(axes, "x", pair.exact)
-        _scale(axes, "y", pair.estimate)
-        if len(axes.collections) <= MAX_CURVES:
-            axes.legend(frameon=False, fontsize=8)
-        figure.savefig(file)
+def draw(
+    results: xr.Dataset,
+    name: str,
+    along: str | None,
+    heat_map: bool,
+    curves: str | None = None,
+    floor_plan: tuple[str, ...] = (),
+) -> Figure:
+    """One dimension runs across, the next makes curves or rows, and the rest make panels.
 
-
-def draw(results: xr.Dataset, name: str, along: str | None, heat_map: bool) -> Figure:
-    """One dimension runs across, the next makes curves or rows, and the rest make panels."""
+    An output that has the two dimensions of ``floor_plan``, down and across, is drawn as one.
+    """
     values = results[name].astype(float)
     values = values.where(np.isfinite(values))
     values = values.squeeze([d for d in values.dims if d != "seed" and values.sizes[d] == 1])
     free = [str(d) for d in values.dims if d != "seed"]
     values = values.sortby([d for d in free if _numeric(values[d])])
     free.sort(key=lambda d: (d != along, not _numeric(values[d]), -values.sizes[d]))
-    spatial = along is None and set(PLAN) <= set(free)
+    spatial = along is None and curves not in free and len({*floor_plan} & {*free}) == 2
+    order: list[Any] = [*free, None, None]
     if spatial:
-        free.sort(key=lambda d: PLAN.index(d) if d in PLAN else len(PLAN))
-    across, down, *others = (*free, None, None)[: max(2, len(free))]
+        order = [*reversed(floor_plan), *(d for d in free if d not in floor_plan)]
+    elif curves in free:
+        order.remove(curves)
+        order.insert(1, curves)
+    across, down, *others = order[: max(2, len(free))]
     places = list(product(*(range(values.sizes[d]) for d in others)))
     if len(places) > MAX_PANELS:
         raise ValueError(
@@ -82,7 +90,9 @@ def draw(results: xr.Dataset, name: str, along: str | None, heat_map: bool) -> F
     each = each[: len(places)]
     for axes in each[1:]:
         axes.sharey(each[0])
-    as_map = down is not None and (heat_map or spatial or values.sizes[down] > MAX_CURVES)
+    as_map = down is not None and (
+        heat_map or spatial or (down != curves and values.sizes[down] > MAX_CURVES)
+    )
     norm = colors.LogNorm() if _logarithmic(mean) else colors.Normalize()
     norm.autoscale(np.ma.masked_invalid(mean.values.ravel()))
     for axes, place in zip(each, places, strict=True):
@@ -100,12 +110,17 @@ def draw(results: xr.Dataset, name: str, along: str | None, heat_map: bool) -> F
     if as_map:
         worst = f" (2 s.e. ≤ {float(error.max()):.1g})" if error.notnull().any() else ""
         figure.colorbar(mesh, ax=each, label=f"mean {name}{worst}", format="%.3g")
-    elif down:
+    elif down and values.sizes[down] <= 2 * MAX_CURVES:
         labels = list(map(_text, values[down].values))
         each[columns - 1].legend(
             each[0].containers, labels, title=down, frameon=False, loc="center left",
             bbox_to_anchor=(1, 0.5),
         )  # fmt: skip
+    elif down:  # too many for a legend; their colours run in order
+        scale = ScalarMappable(colors.Normalize(0, (values.sizes[down] - 1) / 0.9), "viridis")
+        bar = figure.colorbar(scale, ax=each, label=down)
+        _ticks(bar.ax.yaxis, values[down].values)
+        bar.ax.set_ylim(0, values.sizes[down] - 1)
     return figure
 
 
@@ -129,9 +144,12 @@ def _curves(axes: Axes, mean: xr.DataArray, error: xr.DataArray, across: Any, do
     lines = mean.sizes[down] if down else 1
     for i in range(lines):
         y, spread = (np.atleast_1d(a.isel({down: i}) if down else a) for a in (mean, error))
-        ordered = down and _numeric(mean[down])
+        ordered = down and (_numeric(mean[down]) or lines > MAX_CURVES)
         color = colormaps["viridis"](0.9 * i / max(1, lines - 1)) if ordered else f"C{i}"
-        known, aside = ~np.isnan(y), 0 if numeric else 0.05 * (i - (lines - 1) / 2)
+        known, aside = (
+            ~np.isnan(y),
+            0 if numeric else min(0.05, 0.5 / lines) * (i - (lines - 1) / 2),
+        )
         axes.errorbar(
             x[known] + aside, y[known], np.nan_to_num(spread[known]), color=color, marker="o",
             markersize=3, capsize=2, linestyle="-" if numeric else "",
@@ -141,7 +159,7 @@ def _curves(axes: Axes, mean: xr.DataArray, error: xr.DataArray, across: Any, do
         axes.locator_params("x", nbins=6)
         _scale(axes, "x", labels)
     else:
-        _ticks(axes.xaxis, labels)
+        _ticks(axes.xaxis, np.char.replace(labels.astype(str), ", ", "\n"))
         axes.margins(x=0.2)
 
 
@@ -189,4 +207,4 @@ def _numeric(labels: xr.DataArray) -> bool:
 def _text(value: Any) -> str:
     if isinstance(value, list):
         return textwrap.shorten(f"[{', '.join(map(_text, value))}]", 30, placeholder=" …]")
-    return f"{value:g}" if isinstance(value, float | np.floating) else f"{value!s:.40}"
+    return f"{value:g}" if isinstance(value, float | np.floating) else f"{value!s:.80}"

@@ -1,3 +1,7 @@
+import errno
+import os
+import sys
+
 import numpy as np
 import pytest
 from commands import jaxeu, sweep
@@ -39,6 +43,42 @@ def test_a_heat_map_has_its_axes_the_right_way_round(store):
     np.testing.assert_allclose(values - values[0, 0], np.outer([1, 2, 4], [0, 10, 20]), atol=1e-12)
 
 
+def test_curves_can_be_chosen(store):
+    figure = pictures.draw(eu.load(store).sel(note="_b"), "table", "x", False, "column")
+    assert [axes.get_title() for axes in figure.axes] == [f"slope = {s}" for s in (1, 2, 4)]
+    assert figure.axes[-1].get_legend().get_title().get_text() == "column"
+
+
+def test_a_paired_parameter_may_stand_for_its_axis(tmp_path):
+    sweep(tmp_path, **{"paired.case": "slope = [1, 3, 4]\nnote = ['a', 'b', 'a']"})
+    for flags in ["--curves", "case"], ["--along", "slope"], ["--select", "slope=3"]:
+        assert jaxeu("plot", tmp_path / "out", "--only", "y", *flags).exit_code == 0
+    assert "name that axis" in jaxeu("plot", tmp_path / "out", "--along", "note").stderr
+
+
+@pytest.mark.parametrize("plots", [{}, {"comparison": ("exact", "estimate")}])
+def test_special_plots_are_declared_and_not_guessed(tmp_path, monkeypatch, plots):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (tmp_path / f"declares_{len(plots)}.py").write_text(
+        "import jaxeu, typing\n"
+        "class Two(jaxeu.Experiment):\n"
+        "    outputs = {'exact': (), 'estimate': ()}\n"
+        f"    plots: typing.ClassVar = {plots}\n"
+        "    def simulate(self, key): return {'exact': 1.0, 'estimate': 2.0}\n"
+    )
+    sweep(tmp_path, experiment=f"declares_{len(plots)}:Two")
+    assert ("estimate-against-exact" in jaxeu("plot", tmp_path / "out").stdout) == bool(plots)
+
+
+def test_a_full_disk_leaves_no_picture(store, tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    assert "No space left" in jaxeu("plot", store, "--out", tmp_path).stderr
+    assert not list(tmp_path.iterdir())
+
+
 def test_an_unfinished_sweep_is_drawn_with_a_warning(tmp_path):
     sweep(tmp_path, "--shard", "0/6", grid="slope = [1, 2]")
     result = jaxeu("plot", tmp_path / "out", "--only", "y", "--select", "x=10")
@@ -50,6 +90,8 @@ def test_an_unfinished_sweep_is_drawn_with_a_warning(tmp_path):
     [
         (["--only", "tabel"], "Did you mean 'table'"),
         (["--along", "slop"], "Did you mean 'slope'"),
+        (["--curves", "slop"], "Did you mean 'slope'"),
+        (["--curves", "x", "--along", "x"], "different dimensions"),
         (["--select", "slope=3"], "slope has no value '3'"),
     ],
 )

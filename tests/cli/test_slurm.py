@@ -2,20 +2,26 @@
 
 import re
 import shutil
+import signal
 import subprocess
 
+import jax
 import pytest
-import submitit  # noqa: F401  (imported mid-test, it would close the stream that pytest captures)
-from commands import TESTS, jaxeu, sweep, unit_files, wait_for
-from toys import draw
+import submitit
+from commands import TESTS, jaxeu, jaxeu_process, sweep, sweep_file, unit_files, wait_for
+from toys import Plain, draw
 
 import jaxeu as eu
+from jaxeu.driver import slurm_job
 
 needs_slurm = pytest.mark.skipif(not shutil.which("sbatch"), reason="there is no sbatch")
 
 
-def queue(folder, slurm):
-    setup = f"setup = ['export PYTHONPATH={TESTS}', 'echo set up']"
+def queue(folder, slurm, card="GPU 0: Pretend (UUID: 0)"):
+    (folder / "nvidia-smi").write_text(f"#!/bin/sh\necho '{card}'\n")
+    (folder / "nvidia-smi").chmod(0o755)
+    exports = f"export PYTHONPATH={TESTS} PATH={folder}:$PATH"
+    setup = f"setup = ['{exports}', 'echo set up', 'env > {folder}/environment']"
     top, parameters = "seeds = 40\nblock = 2", "pause = 0.3"
     settings = {"top": top, "parameters": parameters, "slurm": f"{setup}\n{slurm}"}
     result = sweep(folder, "--slurm", experiment="toys:Plain", **settings)
@@ -59,6 +65,60 @@ def test_a_job_has_a_process_for_each_gpu_and_requeues_when_warned(tmp_path):
     assert len(unit_files(tmp_path / "out")) < 20
     subprocess.run(["scontrol", "update", f"JobId={job}", "StartTime=now+12"], check=True)
     assert_whole(tmp_path)
+
+
+@needs_slurm
+def test_a_job_without_its_gpu_fails_and_inherits_nothing_misleading(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("JAX_PLATFORMS", "cpu")
+        patch.setenv("SLURM_CPU_BIND", "an enclosing allocation's")
+        _, (job,) = queue(tmp_path, "gpus = 1\ncpus = 1\nmemory = '2G'", card="")
+    wait_for(lambda: idle(tmp_path))
+    assert not unit_files(tmp_path / "out")
+    assert "asked for a GPU, but JAX found only" in jaxeu("status", tmp_path / "out").stdout
+    assert not re.search("JAX_PLATFORMS|enclosing", (tmp_path / "environment").read_text())
+    script = (tmp_path / "out/logs" / f"{job}_submission.sh").read_text()
+    assert "wckey" not in script
+    assert re.search("srun .*--cpus-per-task=1", script)
+
+
+@needs_slurm
+def test_submitting_starts_no_backend(tmp_path):
+    file = sweep_file(tmp_path, slurm=f"memory = '2G'\nsetup = ['export PYTHONPATH={TESTS}']")
+    command = "sweep", file, "--out", tmp_path / "out", "--slurm"
+    assert jaxeu_process(*command, JAX_PLATFORMS="nowhere").wait() == 0
+    wait_for(lambda: len(unit_files(tmp_path / "out")) == 3)
+
+
+@pytest.mark.parametrize(("mark", "ended"), [("ended", True), ("running", False), (None, False)])
+def test_a_dead_sibling_is_noticed(tmp_path, mark, ended):
+    if mark:
+        (tmp_path / "mark").write_text(mark)
+    assert slurm_job.ends(tmp_path / "mark", start_by=0) == ended
+
+
+def test_running_out_of_requeues_ends_the_job_and_blames_no_unit(tmp_path, monkeypatch):
+    def out_of_requeues(*_):
+        raise submitit.core.utils.UncompletedJobError("Timed out too many times.")
+
+    before = signal.signal(signal.SIGUSR2, out_of_requeues)
+    try:
+        slurm_job.exit_on_failure_of_handler(signal.SIGUSR2)
+        monkeypatch.setattr(Plain, "simulate", lambda *_: signal.raise_signal(signal.SIGUSR2))
+        result = sweep(tmp_path, experiment="toys:Plain")
+    finally:
+        signal.signal(signal.SIGUSR2, before)
+    assert (result.exit_code, "too many times" in str(result.exception)) == (1, True)
+    assert not list(tmp_path.glob("out/logs/*"))
+
+
+@pytest.mark.skipif(jax.default_backend() == "gpu", reason="JAX has its GPU")
+def test_a_card_that_jax_cannot_use_serves_only_plain_python(monkeypatch):
+    monkeypatch.setattr(slurm_job, "listed_cards", lambda: ["H100"])
+    monkeypatch.delenv("JAX_PLATFORMS", raising=False)
+    slurm_job.require_gpu(compiled=False)
+    with pytest.raises(ValueError, match="cuda13 extra"):
+        slurm_job.require_gpu(compiled=True)
 
 
 @needs_slurm

@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,9 @@ from numpy.testing import assert_allclose
 from toys import draw
 
 import jaxeu as eu
+from jaxeu.driver import estimate
 from jaxeu.driver import sweep_file as files
+from jaxeu.driver.store import Store
 from jaxeu.driver.sweep import plan
 
 SLOPES = "slope = [1, 2.5]"
@@ -48,6 +51,20 @@ def test_axes_that_change_shapes_are_joined(tmp_path):
     table = eu.load(tmp_path / "out").table.sel(seed=4, note="b") - draw(4)
     assert_allclose(table.sel(points=3, offsets="[5.0]"), [[5, np.nan], [15, np.nan], [25, np.nan]])
     assert_allclose(table.sel(points=1, offsets="[0.0, 7.0]"), [[0, 7], *[[np.nan] * 2] * 2])
+
+
+def test_paired_parameters_move_together_and_extend(tmp_path):
+    pairs = "slope = [1, 3, 1]\npoints = [2, 2, 3]"
+    assert "9 of 9 units" in sweep(tmp_path, **{"paired.case": pairs}).stdout
+    more = "points = [2, 2, 3, 2]\nslope = [1, 3, 1, 5]"
+    assert "Computing 3 units" in sweep(tmp_path, **{"paired.case": more}).stdout
+    y = eu.load(tmp_path / "out").y
+    assert y.dims == ("case", "seed", "x")
+    assert (y.slope.values.tolist(), y.points.values.tolist()) == ([1, 3, 1, 5], [2, 2, 3, 2])
+    assert_allclose(y.sel(seed=1, x=10) - draw(1), 10 * y.slope)
+    assert y.sel(seed=1, x=20).notnull().values.tolist() == [False, False, True, False]
+    assert set(pd.read_parquet(tmp_path / "out/units").slope) == {1, 3, 5}
+    assert "case no longer holds" in sweep(tmp_path, **{"paired.case": pairs}).stderr
 
 
 def test_nothing_cached_at_one_point_reaches_another(tmp_path):
@@ -265,6 +282,18 @@ def test_a_dry_run_estimates_and_writes_nothing(tmp_path):
     assert 0.6 < 1000 * float(re.search(r"([\d.]+) kB", text)[1]) / size < 1.6
 
 
+def test_a_dry_run_counts_the_cost_of_each_file(tmp_path, monkeypatch):
+    clock, write = [0.0], Store.write
+
+    def slow_write(*arguments):
+        clock[0] += 0.01
+        write(*arguments)
+
+    monkeypatch.setattr(Store, "write", slow_write)
+    monkeypatch.setattr(estimate, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    assert "About 0:01:00" in sweep(tmp_path, "--dry-run", top="seeds = 6000\nblock = 1").stdout
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -277,6 +306,14 @@ def test_a_dry_run_estimates_and_writes_nothing(tmp_path):
         ({"grid": "slope = []"}, "grid.slope=[]"),
         ({"grid": "slope = 1"}, "grid.slope=1"),
         ({"grid": "slope = [1, 1.0]"}, "slope holds a value twice"),
+        ({"grid": "slope = [0.0, -0.0]"}, "slope holds a value twice"),
+        ({"top": f"seeds = {10**30}"}, "seeds=1000"),
+        ({"paired": SLOPES}, "[paired.setting]"),
+        ({"paired.p": SLOPES + "\npoints = [2]"}, "lists of one length"),
+        ({"paired.p": "slope = [1, 1.0]\npoints = [2, 2]"}, "p holds a value twice"),
+        ({"paired.p": SLOPES, "grid": SLOPES}, "slope is under both [grid] and [paired.p]"),
+        ({"paired.slope": "points = [2]"}, "rename it"),
+        ({"paired.p": "slop = [2]"}, "Did you mean 'slope'"),
         ({"grid": 'slope = [1, "2"]'}, "slope='2'"),
         ({"grid": "slope = [1, nan]"}, "slope=nan"),
         ({"grid": SLOPES, "parameters": "slope = 1"}, "slope is under both"),

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxeu as eu
-from jaxeu.driver import chunks
+from jaxeu.driver.program import key_for
 
 SMALL = {"contexts": 300, "sizes": [1, 4]}
 
@@ -22,7 +22,7 @@ def test_a_row_is_the_mean_of_the_public_core_over_its_contexts(x64):
 
     @jax.jit
     def one(replicate):
-        x, y = problem.sample(chunks.key_for(2, replicate), 4)
+        x, y = problem.sample(key_for(2, replicate), 4)
         return problem.learning_curve(x, y, 4.0, [1, 4]).epistemic
 
     results = small()
@@ -97,6 +97,7 @@ def test_ill_conditioning_is_explained_not_averaged():
         ("collapse", {"noise": 0.7}, "0.5"),
         ("inflation", {"seeds": 0}, "seeds must be"),
         ("inflation", {"seeds": 10**12}, "seeds must be"),
+        ("inflation", {"seeds": 10**30}, "seeds must be"),
         ("inflation", {"seeds": [1, 1]}, "different"),
         ("inflation", {"seeds": 2.5}, "seeds must be"),
         ("inflation", {"precision": "float16"}, "precision"),
