@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: reproduce test test-slow lint docs benchmarks peers
+.PHONY: reproduce test test-slow lint docs benchmarks peers h100
 
 reproduce: $(VENV)/has-jaxeu
 	$(BIN)/jaxeu reproduce $(ARGS)
@@ -24,6 +24,11 @@ docs: $(VENV)/has-jaxeu
 
 peers: $(VENV)/has-peers
 	$(BIN)/python benchmarks/peers.py $(ARGS)
+
+# Its compiler pins jax, so it has an environment of its own. It needs Python 3.12.
+h100:
+	$(MAKE) VENV=.venv-h100 .venv-h100/has-h100
+	.venv-h100/bin/python benchmarks/h100.py $(ARGS)
 
 benchmarks: $(VENV)/has-jaxeu
 	for each in device startup memory sweeps value diagnose curiosity; do \

@@ -9,7 +9,7 @@ from timing import Contest, Rival, hold, start_table
 
 import jaxeu as eu
 from jaxeu import curiosity
-from jaxeu.driver.chunks import key_for
+from jaxeu.driver.program import key_for
 from jaxeu.learners import explore, ppo
 
 WORLD, STEPS, SEEDS = curiosity.Rooms(), 204_800, 10

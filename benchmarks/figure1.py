@@ -13,7 +13,7 @@ from limits import limit
 from timing import Contest, Rival, fastest, installed
 
 import jaxeu as eu
-from jaxeu.driver.chunks import key_for
+from jaxeu.driver.program import key_for
 
 SIZES = (2, 4, 8, 16, 32)
 NOISE, QUERY = 0.04, 4.0

@@ -1,17 +1,21 @@
-"""What a sweep costs beyond its compiled kernel, how it scales, and how fast it loads."""
+"""What a sweep costs beyond its compiled chunk, how it scales, and how fast it loads."""
 
 import os
 import statistics
 import tempfile
+from functools import partial
 from pathlib import Path
+from typing import ClassVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from memory import measure
-from timing import seconds
+from timing import Rival, fastest, seconds
 
 import jaxeu as eu
-from jaxeu.driver.chunks import Job, in_order, kernel
+from jaxeu.driver.chunks import Job, Line, in_order
+from jaxeu.driver.program import key_for
 from jaxeu.driver.store import Store
 from jaxeu.driver.survey import survey
 from jaxeu.driver.sweep import fill, plan
@@ -20,6 +24,7 @@ from jaxeu.experiments.strict_increase import StrictIncrease
 
 GRID = {"query": [3.5, 4.0, 4.5, 5.0, 6.0], "noise_variance": [0.01, 0.04, 0.1, 0.4]}
 CONTEXTS = 2000
+TINY_REPLICATES = 200_000
 
 
 def sweep(folder, **settings):
@@ -30,35 +35,70 @@ def sweep(folder, **settings):
 
 
 def bare(seeds):
-    """The same contexts through the compiled kernel on the same threads; nothing is kept."""
-    for query in GRID["query"]:
-        for noise in GRID["noise_variance"]:
-            job = Job(StrictIncrease(query=query, noise_variance=noise), range(seeds), CONTEXTS)
-            bare_point(job)
+    """The same contexts through the compiled chunk on the same threads; nothing is kept."""
+    jobs = [
+        Job(StrictIncrease(query=query, noise_variance=noise), range(seeds), CONTEXTS)
+        for query in GRID["query"]
+        for noise in GRID["noise_variance"]
+    ]
+    line = Line(jobs, GRID, True)
+    chunk = line.width.compiled()
 
-
-def bare_point(job):
-    call, width, threads = kernel([job], (), True)
-    lanes = np.arange(-(-job.size // width) * width, dtype=np.uint32).reshape(-1, width)
-    seeds, replicates = np.divmod(lanes, CONTEXTS)
-
-    def chunk(i):
+    def call(cut):
         with jax.enable_x64(True):
-            jax.block_until_ready(call(None, seeds[i], replicates[i]))
+            jax.block_until_ready(chunk(line.shared, cut.pieces))
 
-    for _ in in_order(chunk, range(len(lanes)), threads):
+    for _ in in_order(call, line.cuts(0), line.threads):
         pass
 
 
+class Tiny(eu.Experiment):
+    outputs: ClassVar = {"value": ()}
+
+    def replicates(self):
+        return TINY_REPLICATES
+
+    def simulate(self, key):
+        return {"value": jax.random.uniform(key)}
+
+
+def tiny(seeds):
+    """Beside the best of several loops that do nothing but the same draws and their mean."""
+
+    @partial(jax.jit, static_argnums=1)
+    def loop(seed, size):
+        def some(first):
+            keys = jax.vmap(key_for, (None, 0))(seed, first + jnp.arange(size, dtype=jnp.uint32))
+            return jax.vmap(jax.random.uniform)(keys).sum()
+
+        return jax.lax.map(some, np.arange(0, TINY_REPLICATES, size, np.uint32)).sum()
+
+    def looped(size):
+        def work():
+            with jax.enable_x64(True):
+                return np.array([loop(seed, size) for seed in range(seeds)]) / TINY_REPLICATES
+
+        return Rival("the bare compiled loop", work, seeds)
+
+    best = fastest(looped, [1000, 10_000, TINY_REPLICATES]).work
+    ours = partial(eu.run, Tiny, seeds)
+    np.testing.assert_allclose(ours().value, best(), 1e-12)
+    ratios = [seconds(ours) / seconds(best) for _ in range(9)]
+    print(
+        f"One uniform draw, {seeds} seeds × {TINY_REPLICATES:,} replicates, over the bare loop: "
+        f"{statistics.median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f}); target 1.5×"
+    )
+
+
 def overhead(folder):
-    bare(1), sweep(folder, seeds=1, grid=GRID)  # compile
+    bare(20), sweep(folder, seeds=20, grid=GRID)  # compile
     pairs = [
         (seconds(lambda: bare(200)), seconds(lambda: sweep(folder, seeds=200, grid=GRID)))
         for _ in range(3)
     ]
     ratio = statistics.median(whole / inner for inner, whole in pairs)
     shown = ", ".join(f"{whole:.1f} s / {inner:.1f} s" for inner, whole in pairs)
-    print(f"20 points × 200 seeds, over the bare kernel: {ratio:.2f}× ({shown}); target 1.15×")
+    print(f"20 points × 200 seeds, over the bare chunk: {ratio:.2f}× ({shown}); target 1.15×")
 
 
 def scaling(folder):
@@ -86,4 +126,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         scaling(scratch)  # first, since a child's peak memory starts at its parent's
         overhead(scratch)
+        tiny(10), tiny(100)
         loading(scratch)
