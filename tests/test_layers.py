@@ -39,7 +39,7 @@ def test_a_layer_imports_only_from_above(layer):
     allowed = set(sys.stdlib_module_names)
     for name in list(LAYERS)[: list(LAYERS).index(layer) + 1]:
         allowed |= {f"jaxeu.{name}"} | LAYERS[name]
-    for file in (PACKAGE / layer).glob("*.py"):
+    for file in (PACKAGE / layer).rglob("*.py"):
         for name in imports(file):
             parts = name.split(".")
             assert {parts[0], ".".join(parts[:2])} & allowed, f"{file.name} imports {name}"
