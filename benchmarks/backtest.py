@@ -16,10 +16,10 @@ from scipy.special import logsumexp
 from scipy.stats import norm
 
 import jaxeu as eu
-from jaxeu.core.fitting import Posterior
-from jaxeu.diagnosis import model
 from jaxeu.diagnosis.problem import pose
 from jaxeu.diagnosis.table import Table
+from jaxeu.fitting import gp as model
+from jaxeu.fitting.hyperparameters import Posterior
 
 PROBES = 10
 

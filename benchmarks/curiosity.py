@@ -9,8 +9,9 @@ from timing import Contest, Rival, hold, start_table
 
 import jaxeu as eu
 from jaxeu import curiosity
+from jaxeu.curiosity import exploration as explore
+from jaxeu.curiosity import ppo
 from jaxeu.driver.program import key_for
-from jaxeu.learners import explore, ppo
 
 WORLD, STEPS, SEEDS = curiosity.Rooms(), 204_800, 10
 ROUNDS = 8  # for the loops, whose cost a step does not fall with more

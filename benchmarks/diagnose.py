@@ -10,7 +10,7 @@ import pandas as pd
 from memory import measure
 
 import jaxeu as eu
-from jaxeu.diagnosis import model
+from jaxeu.fitting import gp as model
 
 TARGETS = 100
 

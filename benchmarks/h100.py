@@ -21,7 +21,7 @@ import numpy as np
 from jax.experimental.topologies import get_topology_desc
 from timing import row
 
-from jaxeu.core import budget
+from jaxeu.core.base import block_size
 from jaxeu.driver import width
 from jaxeu.driver.chunks import Line
 from jaxeu.driver.compute import job_for
@@ -126,7 +126,7 @@ def measure(name, parameters, devices):
     """For a chunk of 1,024 seeds, at the widest that the driver would make it."""
     experiment = find(name)(**parameters)
     with (
-        patch.object(budget, "accelerator_memory", lambda: USABLE),
+        patch.object(block_size, "accelerator_memory", lambda: USABLE),
         patch.object(width, "PROBE_LANES", width.DEVICE_LANES),  # which saves a compilation
     ):
         line = Line([job_for(experiment, np.arange(SEEDS))], (), True, devices=devices)

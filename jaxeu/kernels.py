@@ -1,6 +1,6 @@
 """Covariance functions. Any callable from two inputs ``[d]`` to a scalar also serves."""
 
-from jaxeu.core.kernels import (
+from jaxeu.core.beliefs.gp.kernels import (
     Linear,
     Matern32,
     Matern52,

@@ -10,7 +10,9 @@ import jaxeu
 # From the top down, each with the libraries that it is the first to use.
 LAYERS = {
     "core": {"jax", "jaxtyping", "numpy"},
+    "fitting": set(),
     "learners": {"flax", "optax"},
+    "curiosity": set(),
     "experiments": {"pydantic", "scipy"},
     "driver": {"filelock", "pyarrow", "submitit", "xarray"},
     "diagnosis": {"pandas"},

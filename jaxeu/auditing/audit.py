@@ -13,7 +13,7 @@ import xarray as xr
 from jaxeu.auditing.problems import PLACES, PROBLEMS
 from jaxeu.auditing.scores import scores
 from jaxeu.auditing.trial import Trial, resolve
-from jaxeu.core import checks
+from jaxeu.core.base import checks
 from jaxeu.driver.compute import environment, job_for, outcomes, resolve_precision
 from jaxeu.driver.dataset import Placed, assemble
 from jaxeu.driver.store import reason

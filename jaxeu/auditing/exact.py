@@ -8,9 +8,9 @@ import numpy as np
 from jax.scipy.special import ndtr, ndtri
 from jaxtyping import Array, Float
 
-from jaxeu.core.information import surprisal
-from jaxeu.core.laws import Categorical, Law, Mixture, Normal
-from jaxeu.core.numerics import einsum
+from jaxeu.core.base.numerics import einsum
+from jaxeu.core.measures.information import surprisal
+from jaxeu.core.measures.laws import Categorical, Law, Mixture, Normal
 
 LABELS = 256  # quantiles that stand for a real label
 BANDS = np.array([0.5, 0.8, 0.95])

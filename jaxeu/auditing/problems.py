@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxeu.core import gp_problems
-from jaxeu.core.cholesky import whiten
-from jaxeu.core.finite import FiniteModel
-from jaxeu.core.gp import GPMixture
-from jaxeu.core.kernels import Linear, SquaredExponential
-from jaxeu.core.laws import Mixture
-from jaxeu.core.numerics import einsum
-from jaxeu.core.two_region import two_region
+from jaxeu.core.base.cholesky import whiten
+from jaxeu.core.base.numerics import einsum
+from jaxeu.core.beliefs.finite.model import FiniteModel
+from jaxeu.core.beliefs.gp.kernels import Linear, SquaredExponential
+from jaxeu.core.beliefs.gp.mixture import GPMixture
+from jaxeu.core.measures.laws import Mixture
+from jaxeu.core.paper import gp_problems
+from jaxeu.core.paper.two_region import two_region
 
 NOISE_VARIANCE = 0.04
 PLACES = np.repeat(["on", "near", "far"], 4)  # of the queries, from the support

@@ -10,9 +10,9 @@ from jaxtyping import PRNGKeyArray
 
 from jaxeu.auditing import exact, problems
 from jaxeu.auditing.problems import NOISE_VARIANCE, PLACES, PROBLEMS
-from jaxeu.core import checks
-from jaxeu.core.decomposition import Uncertainty, decompose
-from jaxeu.core.laws import Categorical, Law, Mixture, Normal
+from jaxeu.core.base import checks
+from jaxeu.core.measures.decomposition import Uncertainty, decompose
+from jaxeu.core.measures.laws import Categorical, Law, Mixture, Normal
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.parameters import nearest
 from jaxeu.experiments.registry import imported

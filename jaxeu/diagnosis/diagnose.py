@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binom
 
-from jaxeu.core import checks
-from jaxeu.core.outlook import BAND_STDS
-from jaxeu.diagnosis import model
+from jaxeu.core.base import checks
+from jaxeu.diagnosis.outlook import BAND_STDS
 from jaxeu.diagnosis.problem import Problem, pose
 from jaxeu.diagnosis.result import Diagnosis
 from jaxeu.diagnosis.study import Study, study
 from jaxeu.diagnosis.table import Table
 from jaxeu.diagnosis.verdict import PARTS, Reading, overall
+from jaxeu.fitting import gp as model
 
 MAX_PROBES = 256
 MAX_MORE = 10**9

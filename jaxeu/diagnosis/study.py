@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from jaxeu.core import forecast, outlook
-from jaxeu.core.gp import GPMixture
-from jaxeu.core.low_rank import LowRankMixture
-from jaxeu.core.outlook import BAND_STDS, TAIL, Outlook
-from jaxeu.core.screening import screen
-from jaxeu.diagnosis import model
+from jaxeu.core.beliefs.gp.low_rank import LowRankMixture
+from jaxeu.core.beliefs.gp.mixture import GPMixture
+from jaxeu.core.planning.screening import screen
+from jaxeu.diagnosis import forecast, outlook
+from jaxeu.diagnosis.outlook import BAND_STDS, TAIL, Outlook
 from jaxeu.diagnosis.problem import Problem
-from jaxeu.diagnosis.support import Support
+from jaxeu.fitting import gp as model
+from jaxeu.fitting.support import Support
 
 SAMPLED_TARGETS = 256  # of each group, for the power law and the choice of probes
 CHECKED_ROWS = 1024

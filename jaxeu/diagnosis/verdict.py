@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from jaxeu.core.forecast import extend
+from jaxeu.diagnosis.forecast import extend
 from jaxeu.diagnosis.problem import Scale
 from jaxeu.diagnosis.result import Bands, Group, Tolerance, Verdict
 from jaxeu.diagnosis.study import Study

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxeu.core.decomposition import decompose
-from jaxeu.core.gp_problems import amplitude, lengthscale
-from jaxeu.core.laws import Categorical, Normal
+from jaxeu.core.measures.decomposition import decompose
+from jaxeu.core.measures.laws import Categorical, Normal
+from jaxeu.core.paper.gp_problems import amplitude, lengthscale
 from jaxeu.driver.chunks import Job, Line
 from jaxeu.driver.compute import Precision, job_for
 from jaxeu.driver.estimate import time_calls

@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxeu.core import budget
-from jaxeu.core.numerics import full_precision
+from jaxeu.core.base import block_size
+from jaxeu.core.base.numerics import full_precision
 from jaxeu.driver.program import (
     Arrays,
     Layout,
@@ -71,7 +71,7 @@ class Line:
         devices: Sequence[Any] = (),
     ) -> None:
         self.x64, self.devices = x64, tuple(devices or jax.local_devices())
-        self.on_cpu = budget.accelerator_memory() is None
+        self.on_cpu = block_size.accelerator_memory() is None
         self.program = Program.of(jobs[0].experiment)
         self.shared, self.varying = split_parameters([job.experiment for job in jobs], axes, x64)
         self.seeds = np.concatenate([np.asarray(job.seeds, np.uint32) for job in jobs])

@@ -16,7 +16,7 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
-from jaxeu.core.numerics import full_precision
+from jaxeu.core.base.numerics import full_precision
 from jaxeu.driver.sums import Sum
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.content import content_key

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import jax
 
-from jaxeu.core import budget
+from jaxeu.core.base import block_size
 from jaxeu.experiments.base import Experiment
 
 FIXED_WIDTH = "JAXEU_CHUNK_WIDTH"
@@ -65,16 +65,18 @@ class Width:
     ) -> None:
         self._compile_at, self._name, self._seconds = compile_at, name, seconds
         self.compile_seconds = 0.0
-        memory, self._fixed = budget.accelerator_memory(), _fixed_width()
+        memory, self._fixed = block_size.accelerator_memory(), _fixed_width()
         if memory is None:
-            first = min(CPU_LANES, max(1, budget.entries(CPU_NUMBERS) // experiment.footprint()))
+            first = min(
+                CPU_LANES, max(1, block_size.entries(CPU_NUMBERS) // experiment.footprint())
+            )
             declared = type(experiment).footprint is not Experiment.footprint
             plenty = min(CPU_LANES, _power_below(work.total / CPU_CALLS))
             self._most = first if declared else max(first, plenty)
-            self._room, self._aim = float(CPU_BYTES), float(budget.entries(1))
+            self._room, self._aim = float(CPU_BYTES), float(block_size.entries(1))
         else:
             self._most = min(DEVICE_LANES, _power_above(work.total))
-            self._room = self._aim = memory * DEVICE_SHARE * min(1, budget.scale())
+            self._room = self._aim = memory * DEVICE_SHARE * min(1, block_size.scale())
             guess = _power_below(self._room / (8 * experiment.footprint()))
             first = min(self._most, PROBE_LANES, guess)
         self._most = min(self._most, _ceilings.get(name, DEVICE_LANES))

@@ -9,11 +9,11 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field
 
-from jaxeu.core.gp import GPMixture, Latent
-from jaxeu.core.gp_problems import amplitude, two_sided
-from jaxeu.core.information import surprisal
-from jaxeu.core.numerics import einsum
-from jaxeu.core.value import value_of_joint
+from jaxeu.core.base.numerics import einsum
+from jaxeu.core.beliefs.gp.mixture import GPMixture, Latent
+from jaxeu.core.measures.information import surprisal
+from jaxeu.core.measures.value import value_of_joint
+from jaxeu.core.paper.gp_problems import amplitude, two_sided
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.claims import Claim, Results, between, positive, rounding, within
 from jaxeu.experiments.parameters import Contexts

@@ -10,10 +10,10 @@ from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field
 from scipy.special import ndtri
 
-from jaxeu.core.gp import GPMixture
-from jaxeu.core.kernels import Linear
-from jaxeu.core.linear import gradient_descent
-from jaxeu.core.numerics import einsum
+from jaxeu.core.base.numerics import einsum
+from jaxeu.core.beliefs.gp.kernels import Linear
+from jaxeu.core.beliefs.gp.mixture import GPMixture
+from jaxeu.core.paper.linear import gradient_descent
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.claims import LEVEL, Claim, Results, within
 from jaxeu.experiments.inflation import PRIOR_SCALE, RATE, ROWS, WEIGHTS, linear_problem

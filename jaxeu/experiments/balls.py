@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field, model_validator
 
-from jaxeu.core import box
-from jaxeu.core.count_model import MAX_ENTRIES, CountModel, Transitions
-from jaxeu.core.decomposition import decompose
-from jaxeu.core.laws import Categorical
+from jaxeu.core.measures.decomposition import decompose
+from jaxeu.core.measures.laws import Categorical
+from jaxeu.curiosity.count_model import MAX_ENTRIES, CountModel, Transitions
+from jaxeu.experiments import box
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.parameters import Rising
 

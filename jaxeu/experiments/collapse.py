@@ -9,9 +9,9 @@ import optax
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field
 
-from jaxeu.core.decomposition import decompose
-from jaxeu.core.laws import Categorical
-from jaxeu.core.two_region import two_region
+from jaxeu.core.measures.decomposition import decompose
+from jaxeu.core.measures.laws import Categorical
+from jaxeu.core.paper.two_region import two_region
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.claims import (
     Claim,

@@ -8,12 +8,12 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field
 
-from jaxeu.core.count_model import CountModel, Transitions
+from jaxeu.curiosity.count_model import CountModel, Transitions
+from jaxeu.curiosity.exploration import ROUND, Reward, checkpoints, explore
+from jaxeu.curiosity.rooms import MAP, REGISTERS, Layout, Rooms
+from jaxeu.curiosity.world_networks import EnsembleModel
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.parameters import Positive
-from jaxeu.learners.explore import ROUND, Reward, checkpoints, explore
-from jaxeu.learners.rooms import MAP, REGISTERS, Layout, Rooms
-from jaxeu.learners.world_networks import EnsembleModel
 
 PROBES = 256  # random registers, on which the hash is judged
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field
 
-from jaxeu.core.two_region import MAX_SIZE, two_region
+from jaxeu.core.paper.two_region import MAX_SIZE, two_region
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.claims import Claim, Results, rounding, within
 from jaxeu.experiments.parameters import Rising

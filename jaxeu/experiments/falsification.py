@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field
 
-from jaxeu.core import gp_problems
-from jaxeu.core.falsification import hoeffding
-from jaxeu.core.quadrature import Grid
+from jaxeu.core.measures.quadrature import Grid
+from jaxeu.core.paper import gp_problems
+from jaxeu.core.paper.falsification import hoeffding
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.claims import Claim, Results, agrees, positive, within
 from jaxeu.experiments.parameters import Contexts, ContextSizes, Positive

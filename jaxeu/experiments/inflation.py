@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field
 
-from jaxeu.core.linear import gradient_descent, gradient_flow
-from jaxeu.core.numerics import einsum
+from jaxeu.core.base.numerics import einsum
+from jaxeu.core.paper.linear import gradient_descent, gradient_flow
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.claims import (
     PAPER_SEEDS,

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field
 
-from jaxeu.core.gp import GPMixture
+from jaxeu.core.beliefs.gp.mixture import GPMixture
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.parameters import ContextSizes, Positive
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jaxeu.core.kernels import SquaredExponential
-from jaxeu.core.schur import schur
+from jaxeu.core.beliefs.gp.kernels import SquaredExponential
+from jaxeu.core.paper.schur import schur
 
 NOISE_VARIANCE = 0.04
 CONTEXT_SIZE = 7

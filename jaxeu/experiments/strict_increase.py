@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field
 
-from jaxeu.core.gp import Latent
-from jaxeu.core.gp_problems import amplitude
-from jaxeu.core.quadrature import Grid
+from jaxeu.core.beliefs.gp.mixture import Latent
+from jaxeu.core.measures.quadrature import Grid
+from jaxeu.core.paper.gp_problems import amplitude
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.claims import (
     Claim,

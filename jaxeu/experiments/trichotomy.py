@@ -9,11 +9,11 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field
 
-from jaxeu.core import gp_problems
-from jaxeu.core.gp import Latent
-from jaxeu.core.mechanisms import Draws, Probes
-from jaxeu.core.trichotomy import draw_budgets, trichotomy
-from jaxeu.core.two_region import two_region
+from jaxeu.core.beliefs.gp.mixture import Latent
+from jaxeu.core.paper import gp_problems
+from jaxeu.core.paper.two_region import two_region
+from jaxeu.core.planning.mechanisms import Draws, Probes
+from jaxeu.core.planning.trichotomy import draw_budgets, trichotomy
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.claims import Claim, Results, between, rounding, within
 from jaxeu.experiments.exchange_rates import bounds

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxeu.core import checks
+from jaxeu.core.base import checks
 
 State = TypeVar("State")
 

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxeu.core import checks
-from jaxeu.core.numerics import einsum, full_precision
+from jaxeu.core.base import checks
+from jaxeu.core.base.numerics import einsum, full_precision
 from jaxeu.learners.checkpoints import with_checkpoints
 
 

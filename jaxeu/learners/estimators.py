@@ -11,10 +11,10 @@ import numpy as np
 from jax.scipy.special import digamma, gammaln
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxeu.core import budget, checks
-from jaxeu.core.cholesky import whiten
-from jaxeu.core.laws import Categorical, Law, Normal
-from jaxeu.core.numerics import einsum
+from jaxeu.core.base import block_size, checks
+from jaxeu.core.base.cholesky import whiten
+from jaxeu.core.base.numerics import einsum
+from jaxeu.core.measures.laws import Categorical, Law, Normal
 from jaxeu.learners import shallow
 from jaxeu.learners.shallow import Data, Loss, Weights, distance, features, forward, train
 from jaxeu.learners.task import Task
@@ -42,7 +42,7 @@ def _estimator(members: int) -> Callable[[Callable[..., Law]], None]:
         ) -> Law:
             counts = checks.count(members, "members", 1), checks.count(steps, "steps", 1)
             scale = float(checks.positive(init_scale, "init_scale"))
-            compiled = for_cpu if budget.accelerator_memory() is None else for_accelerator
+            compiled = for_cpu if block_size.accelerator_memory() is None else for_accelerator
             return compiled(key, Data.of(task), *counts, scale)
 
         estimator.__name__ = method.__name__

@@ -14,8 +14,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxeu.core.laws import Categorical, Law, Normal
-from jaxeu.core.numerics import einsum
+from jaxeu.core.base.numerics import einsum
+from jaxeu.core.measures.laws import Categorical, Law, Normal
 from jaxeu.learners.ensemble import descend
 from jaxeu.learners.task import Task
 

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxeu.core.trichotomy import Trichotomy
+from jaxeu.core.planning.trichotomy import Trichotomy
 from jaxeu.report.drawing import add_legend, panels
 
 COLORS = {"remaining": "#b0b0b0", "mechanism-reducible": "#e69f00", "sample-reducible": "#56b4e9"}

@@ -5,10 +5,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Patch
 from scipy.optimize import brentq
 
-from jaxeu.core.checks import Numbers
-from jaxeu.core.decomposition import decompose
-from jaxeu.core.information import entropy
-from jaxeu.core.laws import Categorical, Mixture
+from jaxeu.core.base.checks import Numbers
+from jaxeu.core.measures.decomposition import decompose
+from jaxeu.core.measures.information import entropy
+from jaxeu.core.measures.laws import Categorical, Mixture
 from jaxeu.report.drawing import panels
 
 LABEL, BOTH, LATENT = "#f5c77e", "#7fc8a9", "#a9cdee"

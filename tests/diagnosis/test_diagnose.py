@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import jaxeu as eu
-from jaxeu.diagnosis import model
+from jaxeu.fitting import gp as model
 
 ROWS, NOISE = 60, 0.1
 

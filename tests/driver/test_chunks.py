@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxeu as eu
-from jaxeu.core import budget
+from jaxeu.core.base import block_size
 from jaxeu.driver import width
 from jaxeu.driver.chunks import Job, Line
 from jaxeu.driver.program import key_for
@@ -41,7 +41,7 @@ class Hungry(Mean):
 def device(request, monkeypatch):
     monkeypatch.setattr(width, "_ceilings", {})
     if request.param == "accelerator":
-        monkeypatch.setattr(budget, "accelerator_memory", lambda: 2**24)
+        monkeypatch.setattr(block_size, "accelerator_memory", lambda: 2**24)
     return request.param
 
 
@@ -128,7 +128,7 @@ def test_a_chunk_starts_at_one_unit_and_grows_while_it_stays_short(
         widths.append(len(cut.pieces.seed))
         return *call(line, chunk, cut)[:2], seconds_a_lane * widths[-1]
 
-    monkeypatch.setattr(budget, "accelerator_memory", lambda: 2**36)
+    monkeypatch.setattr(block_size, "accelerator_memory", lambda: 2**36)
     monkeypatch.setattr(Line, "call", slow)
     monkeypatch.setattr(time, "perf_counter", lambda: 0.0)  # so that compiling costs nothing
     jobs = [Job(Mean(), range(first, first + 4), 1) for first in range(0, 4096, 4)]

@@ -6,7 +6,7 @@ import pytest
 from commands import jaxeu, sweep
 
 import jaxeu as eu
-from jaxeu.core import box
+from jaxeu.experiments import box
 
 
 @pytest.mark.slow

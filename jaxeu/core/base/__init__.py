@@ -1,0 +1,1 @@
+"""What every calculation stands on: checks, pytrees, careful arithmetic and block sizes."""

@@ -1,0 +1,135 @@
+"""The Cholesky factor that every Gaussian calculation rests on, and the guard on its accuracy."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxeu.core.base import checks
+from jaxeu.core.base.batching import without_batched_lapack
+from jaxeu.core.base.numerics import einsum
+from jaxeu.core.base.small_factors import Band, by_panels, by_tiles
+from jaxeu.core.beliefs.gp.kernel_stack import KernelStack
+
+# The most that a magnified rounding error may be. At the limit, errors of about 0.01 nat, and
+# of 0.01 predictive std in a mean, were measured.
+ROUNDING_SHARE = 1e-3
+
+
+def _whiten_one(gram: Array, columns: Array) -> tuple[Array, Array]:
+    factor = jax.lax.linalg.cholesky(gram, symmetrize_input=False)
+    if not columns.size:
+        return factor, columns
+    return factor, jax.lax.linalg.triangular_solve(factor, columns, left_side=True, lower=True)
+
+
+def _whiten_many(grams: Array, columns: Array) -> tuple[Array, Array] | None:
+    return by_panels(lambda rows, rest: jnp.moveaxis(grams, 0, -1)[rows, rest], columns, 8)
+
+
+_whiten = without_batched_lapack(_whiten_one, _whiten_many)
+
+
+@jax.custom_jvp
+def whiten(
+    gram: Float[Array, "n n"], columns: Float[Array, "n k"]
+) -> tuple[Float[Array, "n n"], Float[Array, "n k"]]:
+    """The lower Cholesky factor L of ``gram``, and L⁻¹ ``columns``."""
+    return _whiten(gram, columns)
+
+
+@whiten.defjvp
+def _whiten_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Any, Any]:
+    (gram, columns), (d_gram, d_columns) = primals, tangents
+    identity = jnp.eye(len(gram), dtype=gram.dtype)
+    factor, solved = whiten(gram, jnp.concatenate([identity, columns], axis=1))
+    inverse, whitened = jnp.split(solved, [len(gram)], axis=1)
+    inner = einsum("ij,jk,lk->il", inverse, d_gram, inverse)
+    relative = jnp.tril(inner) - inner * identity / 2  # L⁻¹ dL
+    d_whitened = einsum("ij,jk->ik", inverse, d_columns) - einsum("ij,jk->ik", relative, whitened)
+    return (factor, whitened), (einsum("ij,jk->ik", factor, relative), d_whitened)
+
+
+def _gram(kernel: KernelStack, noise: Array, x: Array) -> Array:
+    return kernel.cross(x, x)[0] + noise * jnp.eye(len(x), dtype=x.dtype)
+
+
+def _whiten_inputs_one(kernel: KernelStack, noise: Array, x: Array, columns: Array) -> Array:
+    return _whiten_one(_gram(kernel, noise, x), columns)[1]
+
+
+def _band(kernels: KernelStack, noises: Array, x: Float[Array, "batch n d"]) -> Band:
+    entries = jax.vmap(lambda kernel, a, b: kernel.cross(a[None], b[None])[0, 0, 0])
+    entries = jax.vmap(jax.vmap(entries, (None, None, 0)), (None, 0, None))
+    x = x.swapaxes(0, 1)
+
+    def band(rows: slice, rest: slice) -> Array:
+        diagonal = np.eye(len(x), dtype=x.dtype)[rows, rest, None]
+        return entries(kernels, x[rows], x[rest]) + noises * diagonal
+
+    return band
+
+
+def _inputs_by_panels(kernels: KernelStack, noises: Array, x: Array, columns: Array) -> Any:
+    found = by_panels(_band(kernels, noises, x), columns, 4)
+    return None if found is None else found[1]
+
+
+def _inputs_by_tiles(kernels: KernelStack, noises: Array, x: Array, columns: Array) -> Any:
+    return by_tiles(_band(kernels, noises, x), columns)
+
+
+_whiten_inputs = without_batched_lapack(_whiten_inputs_one, _inputs_by_panels, _inputs_by_tiles)
+
+
+@jax.custom_jvp
+def whiten_inputs(
+    kernel: KernelStack, noise: Array, x: Float[Array, "n d"], columns: Float[Array, "n k"]
+) -> Float[Array, "n k"]:
+    """L⁻¹ ``columns``, for one kernel's noisy Gram matrix. A batch makes only half of that."""
+    return _whiten_inputs(kernel, noise, x, columns)
+
+
+whiten_inputs.defjvp(partial(jax.jvp, lambda *a: whiten(_gram(*a[:3]), a[3])[1]))
+
+
+def amplification(gram: Float[Array, "*batch n n"], inverse: Float[Array, "*batch n n"]) -> Array:
+    """How many times conditioning on these rows magnifies a rounding error; ``inverse`` is L⁻¹.
+
+    A label's variance given the others is its prior variance less nearly all of itself, so it
+    carries their ratio times the error. The errors of correlated rows also add up.
+    """
+    variances = jnp.diagonal(gram, axis1=-2, axis2=-1)
+    return _crowded(gram, variances * jnp.sum(inverse * inverse, axis=-2))
+
+
+def worst_amplification(factor: Array, gram: Array, ratios: Float[Array, "*batch n"]) -> Array:
+    """A bound on ``amplification`` that needs no inverse, from each variance over the noise."""
+    return _crowded(gram, ratios + 0 * jnp.diagonal(factor, axis1=-2, axis2=-1))
+
+
+def _crowded(gram: Array, ratios: Array) -> Array:
+    scales = jax.lax.rsqrt(jnp.diagonal(gram, axis1=-2, axis2=-1))
+    each = ratios * crowding(scales * jnp.sum(jnp.abs(gram) * scales[..., None], axis=-2))
+    return jnp.where(jnp.isnan(each), jnp.inf, each).max(initial=1)
+
+
+def crowding(neighbours: Array | int) -> Array:
+    return jnp.maximum(1, neighbours / 10)
+
+
+def trusted(result: Any, amplified: Array) -> Any:
+    """``result``, unless rounding may have swamped it: a factor can succeed and be wrong."""
+    dtype = amplified.dtype
+    limit = ROUNDING_SHARE / float(jnp.finfo(dtype).eps)
+    cure = "use float64, or raise" if dtype == jnp.float32 else "raise"
+    message = (
+        f"the Gram matrix is too ill-conditioned for {dtype}, or not positive definite: it "
+        f"magnifies rounding errors {{}} times, and the limit is {limit:.2g}; {cure} noise_variance"
+    )
+    one = amplified * 0 + 1  # traced whenever the estimate is, as under an eager grad
+    factor = checks.require(one, amplified <= limit, message, shown=amplified)
+    return jax.tree.map(lambda leaf: leaf * factor, result) if checks.is_traced(factor) else result

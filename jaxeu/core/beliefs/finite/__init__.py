@@ -1,0 +1,1 @@
+"""Beliefs over finitely many hypotheses. Start at ``model``, the public class."""

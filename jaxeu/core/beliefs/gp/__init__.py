@@ -1,0 +1,1 @@
+"""Mixtures of Gaussian processes. Start at ``mixture``, the public class."""

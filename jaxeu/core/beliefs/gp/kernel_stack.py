@@ -1,0 +1,83 @@
+"""Many kernels evaluated together, on checked inputs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from jaxeu.core.base import checks
+from jaxeu.core.base.numerics import full_precision
+from jaxeu.core.base.pytree import Pytree
+from jaxeu.core.beliefs.gp.kernels import Covariance, as_pytree
+
+
+class KernelStack(Pytree):
+    """Kernels of one structure are stacked into a family, which is traced once."""
+
+    _static = ("places",)
+    families: tuple[Any, ...]
+    places: tuple[tuple[int, ...], ...]  # where each family's members stood in the caller's list
+
+    def __init__(self, kernels: Sequence[Covariance]) -> None:
+        if not isinstance(kernels, Sequence) or not kernels:
+            raise ValueError("kernels must be a list of one or more kernels, such as [kernel]")
+        trees = [as_pytree(kernel, "each of kernels") for kernel in kernels]
+        places: dict[Any, list[int]] = {}
+        for place, tree in enumerate(trees):
+            leaves, structure = jax.tree.flatten(tree)
+            places.setdefault((structure, tuple(map(np.shape, leaves))), []).append(place)
+        families = (
+            jax.tree.map(lambda *leaves: checks.array(leaves, "kernel"), *(trees[i] for i in own))
+            for own in places.values()
+        )
+        self._set(families=tuple(families), places=tuple(map(tuple, places.values())))
+
+    def __len__(self) -> int:
+        return sum(map(len, self.places))
+
+    def cross(
+        self, a: Float[Array, "n d"], b: Float[Array, "k d"]
+    ) -> Float[Array, "components n k"]:
+        return self._each(
+            lambda kernel: jax.vmap(lambda u: jax.vmap(lambda v: _evaluate(kernel, u, v))(b))(a)
+        )
+
+    def diagonal(self, a: Float[Array, "n d"]) -> Float[Array, "components n"]:
+        return self._each(lambda kernel: jax.vmap(lambda u: _evaluate(kernel, u, u))(a))
+
+    def _each(self, function: Callable[[Covariance], Array]) -> Array:
+        parts = [
+            jax.vmap(function, axis_size=len(own))(family)
+            for family, own in zip(self.families, self.places, strict=True)
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        return jnp.concatenate(parts)[np.argsort(np.concatenate(self.places))]
+
+
+def _evaluate(kernel: Covariance, a: Array, b: Array) -> Array:
+    with full_precision():
+        value = jnp.asarray(kernel(a, b), a.dtype)
+    if value.size != 1:
+        raise ValueError(f"a kernel must return one number, but returned shape {value.shape}")
+    return value.reshape(())
+
+
+def points(value: Any, name: str, dtype: DTypeLike, width: int | None = None) -> Any:
+    """Inputs as ``[n, d]``, from ``[n, d]``, ``[n]`` or one number; ``d`` must equal ``width``."""
+    given = checks.array(value, name, dtype)
+    if given.ndim > 2:
+        raise ValueError(f"{name} must have shape [n] or [n, d], but has shape {given.shape}")
+    rows = given if given.ndim == 2 else given.reshape(-1, 1)
+    if not len(rows):
+        return rows.reshape(0, width or rows.shape[1])
+    if width not in (None, rows.shape[1]):
+        raise ValueError(
+            f"{name} has shape {given.shape}, but the other inputs have {width} dimensions; "
+            f"give it shape [n, {width}]"
+        )
+    return rows

@@ -1,0 +1,205 @@
+"""Covariance functions of two single inputs."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxeu.core.base import checks
+from jaxeu.core.base.checks import Numbers
+from jaxeu.core.base.numerics import root
+from jaxeu.core.base.pytree import Pytree
+
+Input = Float[Array, " d"]
+Scalar = Float[Array, ""]
+Covariance = Callable[[Input, Input], Any]
+
+
+def as_pytree(function: Any, name: str) -> Any:
+    """``function`` as a pytree of numbers, so that it can be an argument of ``jit``."""
+    if not callable(function) or isinstance(function, type):
+        raise ValueError(f"{name} must be a function or a callable instance, but is {function!r}")
+    numbers = jax.Array | np.ndarray | np.generic | float | int
+    if all(isinstance(leaf, numbers) for leaf in jax.tree.leaves(function)):
+        return function
+    return jax.tree_util.Partial(function)
+
+
+def _inputs(*points: Numbers) -> list[Array]:
+    dtype = checks.float_dtype(*points)
+    arrays = [jnp.atleast_1d(jnp.asarray(point, dtype)) for point in points]
+    if any(a.shape != (arrays[0].size,) for a in arrays):
+        shapes = " and ".join(str(a.shape) for a in arrays)
+        raise ValueError(f"a kernel takes single inputs of one shape [d], not {shapes}; use vmap")
+    return arrays
+
+
+class Kernel(Pytree):
+    """A covariance function that can be added to, or multiplied by, another."""
+
+    def __call__(self, a: Numbers, b: Numbers) -> Scalar:
+        return self._evaluate(*_inputs(a, b))
+
+    def _evaluate(self, a: Input, b: Input) -> Scalar:
+        raise NotImplementedError
+
+    def __add__(self, other: Covariance) -> "Kernel":
+        return Sum(self, other)
+
+    def __mul__(self, other: Covariance) -> "Kernel":
+        return Product(self, other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+class _Pair(Kernel):
+    left: Covariance
+    right: Covariance
+
+    def __init__(self, left: Covariance, right: Covariance) -> None:
+        self._set(left=as_pytree(left, "a kernel"), right=as_pytree(right, "a kernel"))
+
+
+class Sum(_Pair):
+    def _evaluate(self, a: Input, b: Input) -> Scalar:
+        return self.left(a, b) + self.right(a, b)
+
+
+class Product(_Pair):
+    def _evaluate(self, a: Input, b: Input) -> Scalar:
+        return self.left(a, b) * self.right(a, b)
+
+
+class _Basic(Kernel):
+    """``variance`` times a function of inputs in units of ``lengthscale``."""
+
+    lengthscale: Any
+    variance: Any
+
+    def __init__(self, lengthscale: Numbers = 1.0, variance: Numbers = 1.0) -> None:
+        self._set(
+            lengthscale=checks.positive(lengthscale, "lengthscale"),
+            variance=checks.scalar(checks.positive(variance, "variance"), "variance"),
+        )
+
+    def _evaluate(self, a: Input, b: Input) -> Scalar:
+        inverse = 1 / _per_input(self.lengthscale, "lengthscale", a)
+        return jnp.asarray(self.variance, a.dtype) * self._unit(a, b, inverse)
+
+    def _unit(self, a: Input, b: Input, inverse_lengthscale: Array) -> Scalar:
+        raise NotImplementedError
+
+
+def _per_input(setting: Any, name: str, point: Input) -> Array:
+    value = jnp.asarray(setting, point.dtype)
+    if value.shape not in ((), (1,), point.shape):
+        raise ValueError(
+            f"{name} has shape {value.shape}, but inputs have {len(point)} dimensions; "
+            "give one number, or one for each dimension"
+        )
+    return value
+
+
+class _Radial(_Basic):
+    def _unit(self, a: Input, b: Input, inverse_lengthscale: Array) -> Scalar:
+        return self._profile(jnp.sum(jnp.square((a - b) * inverse_lengthscale)))
+
+    @staticmethod
+    def _profile(square: Array) -> Array:
+        """The correlation, from the squared distance in lengthscales."""
+        raise NotImplementedError
+
+
+class SquaredExponential(_Radial):
+    """variance · exp(−r²/2), with r the distance in lengthscales (one, or one an input).
+
+    >>> print(f"{SquaredExponential(lengthscale=2.0)([0.0], [2.0]):.4f}")
+    0.6065
+    """
+
+    @staticmethod
+    def _profile(square: Array) -> Array:
+        return jnp.exp(-square / 2)
+
+
+class Matern32(_Radial):
+    """variance · (1 + s) exp(−s), with s = √3 times the distance in lengthscales."""
+
+    @staticmethod
+    def _profile(square: Array) -> Array:
+        s = math.sqrt(3) * root(square)
+        return (1 + s) * jnp.exp(-s)
+
+
+class Matern52(_Radial):
+    """variance · (1 + s + s²/3) exp(−s), with s = √5 times the distance in lengthscales."""
+
+    @staticmethod
+    def _profile(square: Array) -> Array:
+        s = math.sqrt(5) * root(square)
+        return (1 + s + s * s / 3) * jnp.exp(-s)
+
+
+class Linear(_Basic):
+    """variance · Σ a b / lengthscale²."""
+
+    def _unit(self, a: Input, b: Input, inverse_lengthscale: Array) -> Scalar:
+        return jnp.sum(a * b * jnp.square(inverse_lengthscale))
+
+
+class Periodic(_Basic):
+    """variance · exp(−2 Σ sin²(π (a − b) / period) / lengthscale²)."""
+
+    period: Any
+
+    def __init__(
+        self, lengthscale: Numbers = 1.0, variance: Numbers = 1.0, period: Numbers = 1.0
+    ) -> None:
+        super().__init__(lengthscale, variance)
+        self._set(period=checks.positive(period, "period"))
+
+    def _unit(self, a: Input, b: Input, inverse_lengthscale: Array) -> Scalar:
+        sine = jnp.sin(math.pi * (a - b) / _per_input(self.period, "period", a))
+        return jnp.exp(-2 * jnp.sum(jnp.square(sine * inverse_lengthscale)))
+
+
+class Scaled(Kernel):
+    """amplitude(a) · amplitude(b) · kernel(a, b); ``amplitude`` maps an input to a scalar.
+
+    >>> print(f"{Scaled(SquaredExponential(), Ramp(0.25, 3.0))([7.0], [7.0]):.1f}")
+    4.0
+    """
+
+    kernel: Covariance
+    amplitude: Callable[[Input], Any]
+
+    def __init__(self, kernel: Covariance, amplitude: Callable[[Input], Any]) -> None:
+        self._set(kernel=as_pytree(kernel, "kernel"), amplitude=as_pytree(amplitude, "amplitude"))
+
+    def _evaluate(self, a: Input, b: Input) -> Scalar:
+        return self.amplitude(a) * self.amplitude(b) * self.kernel(a, b)
+
+
+class Ramp(Pytree):
+    """The amplitude 1 + slope · max(‖x‖ − radius, 0): flat inside a ball, and rising beyond."""
+
+    slope: Any
+    radius: Any
+
+    def __init__(self, slope: Numbers, radius: Numbers) -> None:
+        self._set(
+            slope=checks.scalar(checks.finite(slope, "slope"), "slope"),
+            radius=checks.scalar(checks.between(radius, "radius", 0, math.inf), "radius"),
+        )
+
+    def __call__(self, x: Numbers) -> Scalar:
+        (point,) = _inputs(x)
+        excess = jnp.maximum(
+            root(jnp.sum(point * point)) - jnp.asarray(self.radius, point.dtype), 0
+        )
+        return 1 + jnp.asarray(self.slope, point.dtype) * excess

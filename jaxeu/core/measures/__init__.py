@@ -1,0 +1,1 @@
+"""Laws over a label, and the information measures that are computed from laws alone."""

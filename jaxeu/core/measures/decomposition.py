@@ -1,0 +1,134 @@
+"""Total uncertainty, split into its aleatoric and epistemic parts."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxeu.core.base import block_size
+from jaxeu.core.base.batching import in_slices
+from jaxeu.core.base.checks import Numbers
+from jaxeu.core.base.numerics import divergence, fold, log_or, weighted_sum
+from jaxeu.core.measures.laws import Categorical, Law, Mixture, check_law
+from jaxeu.core.measures.quadrature import Grid, information
+
+BLOCK = 1 / 2  # members × inputs × classes held at once, for each byte of cache
+
+
+class Uncertainty(NamedTuple):
+    """In nats: ``total = aleatoric + epistemic``."""
+
+    total: Float[Array, " *batch"]
+    aleatoric: Float[Array, " *batch"]
+    epistemic: Float[Array, " *batch"]
+
+
+def decompose(
+    law: Law | Mixture,
+    weights: Numbers | None = None,
+    axis: int = 0,
+    *,
+    quadrature: Grid | None = None,
+) -> Uncertainty:
+    """Split the entropy of a mixture of members, in nats.
+
+    ``aleatoric`` is Σ w H(member), and ``epistemic`` is Σ w KL(member ‖ mixture), the mutual
+    information between the member and the label. Each has the law's batch shape, less ``axis``.
+
+    Args:
+        law: the members, or a ``Mixture``, which brings its own weights.
+        weights: one a member, normalised for you; equal by default.
+        axis: the members' axis in the array that the law was built from, so for a
+            ``Categorical`` -1 is the classes and -2 the last batch axis.
+        quadrature: for normal members, a fixed ``Grid`` in place of the adaptive rule.
+
+    >>> parts = decompose(Categorical(probs=[[0.9, 0.1], [0.1, 0.9]]))
+    >>> print(f"{parts.aleatoric:.4f} {parts.epistemic:.4f}")
+    0.3251 0.3681
+    """
+    check_quadrature(quadrature)
+    if not isinstance(law, Mixture):
+        place = members_axis(law, axis, "law")
+        law = Mixture(jax.tree.map(lambda leaf: jnp.moveaxis(leaf, place, 0), law), weights)
+    elif weights is not None or axis != 0:
+        raise ValueError(
+            "a Mixture carries its own weights and axis; pass its .components to choose others"
+        )
+    return _decompose(law, quadrature)
+
+
+def check_quadrature(quadrature: object) -> None:
+    if not isinstance(quadrature, Grid | None):
+        raise ValueError(f"quadrature must be None or Grid(points, reach), but is {quadrature!r}")
+
+
+def members_axis(law: Law, axis: int, name: str) -> int:
+    """``axis``, checked and counted from the left."""
+    check_law(law, name)
+    shape = jax.tree.leaves(law)[0].shape
+    if not -len(shape) <= axis < len(shape) or axis % len(shape) >= len(law.batch_shape):
+        raise ValueError(
+            f"axis={axis} is not an axis of members in a {type(law).__name__} of shape {shape}"
+            + ("; the last axis holds the classes" if isinstance(law, Categorical) else "")
+        )
+    return axis % len(shape)
+
+
+@partial(jax.jit, static_argnums=1)
+def _decompose(mixture: Mixture, quadrature: Grid | None) -> Uncertainty:
+    law = mixture.components
+    if isinstance(law, Categorical):
+        return _in_blocks(law, mixture.weights)
+    weights = mixture.weights.reshape(-1, *(1,) * (len(law.batch_shape) - 1))
+    return split_normal(law.mean, law.std, weights, quadrature)
+
+
+def _in_blocks(law: Categorical, weights: Float[Array, " members"]) -> Uncertainty:
+    members, *batch, classes = jax.tree.leaves(law)[0].shape
+    flat = jax.tree.map(lambda leaf: leaf.reshape(members, math.prod(batch), classes), law)
+    most = block_size.entries(BLOCK) // (members * classes)
+    parts = in_slices(lambda some: split_categorical(some.probs, weights), flat, most, axis=1)
+    return Uncertainty(*(part.reshape(batch) for part in parts))
+
+
+def split_categorical(
+    probs: Float[Array, "members *batch classes"], weights: Float[Array, "members *#batch"]
+) -> Uncertainty:
+    """``decompose`` without its checks, for weights that may vary over the batch."""
+    shape = probs.shape[1:]
+    if weights.ndim == 1:  # one long axis vectorises, where a few classes would not
+        probs = probs.reshape(len(probs), -1)
+    else:
+        shape = jnp.broadcast_shapes(shape, (*weights.shape[1:], 1))
+
+    def mean(x: Array) -> Array:
+        if weights.ndim == 1:
+            return weighted_sum(weights, x)
+        return fold(jnp.add, weights[..., None] * x)
+
+    aleatoric = mean(probs * (0 - log_or(probs, 0))).reshape(shape).sum(-1)
+    epistemic = mean(divergence(probs, mean(probs))).reshape(shape).sum(-1)
+    return Uncertainty(aleatoric + epistemic, aleatoric, epistemic)
+
+
+def split_normal(
+    mean: Float[Array, "members *batch"],
+    std: Float[Array, "members *batch"],
+    weights: Float[Array, "members *#batch"],
+    quadrature: Grid | None,
+) -> Uncertainty:
+    """``decompose`` without its checks, for weights that may vary over the batch."""
+    flat = (a.reshape(len(mean), -1) for a in jnp.broadcast_arrays(mean, std, weights))
+    if len(mean) == 1:  # nothing to disagree with; but NaN must still get through
+        epistemic = jnp.abs(0 * mean * std * weights)[0]
+    else:
+        epistemic = information(quadrature, *flat).reshape(mean.shape[1:])
+    aleatoric = fold(jnp.add, weights * normal_entropy(std))
+    return Uncertainty(aleatoric + epistemic, aleatoric, epistemic)
+
+
+def normal_entropy(std: Array) -> Array:
+    return jnp.log(std) + math.log(2 * math.pi * math.e) / 2

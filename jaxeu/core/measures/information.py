@@ -1,0 +1,87 @@
+"""Information measures, in nats."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxeu.core.base import checks
+from jaxeu.core.base.checks import Numbers
+from jaxeu.core.base.numerics import divergence, log_or
+from jaxeu.core.measures.decomposition import decompose, normal_entropy
+from jaxeu.core.measures.laws import Law, Mixture, Normal, check_law, common_shape
+
+
+def entropy(law: Law | Mixture) -> Float[Array, " *batch"]:
+    """−E log p for each law in the batch; differential for normal laws, so it can be negative.
+
+    >>> from jaxeu import Categorical
+    >>> print(f"{entropy(Categorical(probs=[0.5, 0.5, 0.0])):.4f}")
+    0.6931
+    """
+    if isinstance(law, Mixture):
+        return decompose(law).total
+    check_law(law, "law")
+    if isinstance(law, Normal):
+        return normal_entropy(law.std)
+    probs = law.probs
+    return (probs * (0 - log_or(probs, 0))).sum(-1)
+
+
+def surprisal(law: Law | Mixture, outcome: Numbers) -> Float[Array, " *batch"]:
+    """−log p(outcome). ``outcome`` is a class or a real, and broadcasts against the batch.
+
+    >>> from jaxeu import Categorical
+    >>> print(f"{surprisal(Categorical(probs=[0.25, 0.75]), 0):.4f}")
+    1.3863
+    """
+    if isinstance(law, Mixture):
+        each = jax.vmap(lambda member: surprisal(member, outcome), out_axes=-1)(law.components)
+        return -jax.nn.logsumexp(log_or(law.weights, -math.inf) - each, axis=-1)
+    check_law(law, "law")
+    shape = common_shape(law=law.batch_shape, outcome=checks.array(outcome, "outcome").shape)
+    if isinstance(law, Normal):
+        dtype = checks.float_dtype(law.mean, outcome)
+        z = (checks.finite(outcome, "outcome", dtype) - law.mean) / law.std
+        return normal_entropy(law.std) + (z * z - 1) / 2
+    log_probs = jax.nn.log_softmax(law.logits)
+    classes = log_probs.shape[-1]
+    label, factor = checks.indices(outcome, "outcome", classes, log_probs.dtype)
+    log_probs = jnp.broadcast_to(log_probs, (*shape, classes))
+    chosen = jnp.take_along_axis(log_probs, jnp.broadcast_to(label, shape)[..., None], -1)
+    return (0 - chosen[..., 0]) * factor
+
+
+def mutual_information(joint: Numbers) -> Float[Array, " *batch"]:
+    """I(A; B) for a table of probabilities ``joint[..., a, b]``.
+
+    >>> print(f"{mutual_information([[0.5, 0.0], [0.0, 0.5]]):.4f}")
+    0.6931
+    """
+    return table_information(checks.probabilities(joint, "joint", (-2, -1)))
+
+
+def table_information(table: Float[Array, "*batch a b"]) -> Float[Array, " *batch"]:
+    """``mutual_information`` without its checks."""
+    a, b = table.sum(-1, keepdims=True), table.sum(-2, keepdims=True)
+    return divergence(table, a * b).sum((-2, -1))
+
+
+def conditional_entropy(joint: Numbers) -> Float[Array, " *batch"]:
+    """H(B | A) for a table of probabilities ``joint[..., a, b]``.
+
+    >>> print(f"{conditional_entropy([[0.25, 0.25], [0.0, 0.5]]):.4f}")
+    0.3466
+    """
+    table = checks.probabilities(joint, "joint", (-2, -1))
+    return (table * (log_or(table.sum(-1, keepdims=True), 0) - log_or(table, 0))).sum((-2, -1))
+
+
+def to_bits(nats: Numbers) -> Array:
+    """Nats, divided by log 2.
+
+    >>> print(f"{to_bits(math.log(8)):.1f}")
+    3.0
+    """
+    return jnp.asarray(checks.array(nats, "nats", checks.float_dtype(nats))) / math.log(2)

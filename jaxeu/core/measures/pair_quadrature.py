@@ -1,0 +1,179 @@
+"""How far observing Z lowers I(component; Y), in a mixture of bivariate normals over (Z, Y).
+
+Given Z = z, Y is again a Gaussian mixture, whose information ``quadrature`` gives. Panels march
+along z as they do there. Besides the members, they must resolve each place where two members'
+conditional means cross: the information dips sharply there, so it counts as one more narrow member.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxeu.core.base.numerics import fold
+from jaxeu.core.measures.quadrature import (
+    LEGENDRE,
+    ORDER,
+    Members,
+    Panel,
+    information,
+    march,
+    over_mixtures,
+)
+
+REACH = 6.0  # in stds
+PANEL_WIDTH = 1.7
+PANELS_EACH = math.ceil(2 * REACH / PANEL_WIDTH) + 3  # the most that one member can need
+PAGE = 4  # panels that are tabulated together
+DIP_WIDTH = 1.25  # a dip's std, in units of √(s₀² + s₁²) / |Δslope|
+NEGLIGIBLE = 1e-10  # a weight whose dips are not worth resolving
+
+
+class Pairs(NamedTuple):
+    """Z is ``mean + std · u``, and Y is ``target_mean + pull · u + rest · v``, for unit normals."""
+
+    mean: Members
+    std: Members
+    target_mean: Members
+    pull: Members
+    rest: Members
+    weights: Members
+
+
+def _before(mean: Members, std: Members) -> Panel:
+    """A panel that ends where the first one starts."""
+    origin = fold(jnp.minimum, mean)
+    start = fold(jnp.minimum, (mean - origin) - REACH * std)
+    return Panel(origin, start, start)
+
+
+def _nodes(panel: Panel, mean: Members, std: Members) -> tuple[Array, Array]:
+    """The nodes in each member's stds, and its mass at them: ``[members, nodes, mixtures]``."""
+    positions, shares = LEGENDRE.astype(mean.dtype)
+    offsets = (panel.anchor - mean)[:, None] + (panel.right + panel.width * positions)
+    u = jnp.clip(offsets / std[:, None], -40, 40)
+    return u, jnp.exp(-u * u / 2) * (panel.width * shares / std[:, None] / math.sqrt(2 * math.pi))
+
+
+def sum_over_pages(
+    function: Callable[[Float[Array, "members mixtures nodes"]], Array],
+    mean: Members,
+    std: Members,
+    zero: Array,
+) -> Array:
+    """Treat the nodes along the line as classes, and sum ``function`` of their probabilities,
+    a page of them at a time."""
+
+    def turn(panel: Panel, _: None) -> tuple[Panel, Array]:
+        return march(panel, [(mean, std)], PANEL_WIDTH, REACH), _nodes(panel, mean, std)[1]
+
+    def add_page(state: tuple[Array, Panel, Array]) -> tuple[Array, Panel, Array]:
+        done, panel, total = state
+        panel, masses = jax.lax.scan(turn, panel, length=PAGE)
+        page = masses.transpose(1, 3, 0, 2).reshape(*mean.shape, PAGE * ORDER)
+        return done + PAGE, panel, total + function(page)
+
+    first, _ = turn(_before(mean, std), None)
+    return jax.lax.while_loop(
+        lambda state: (state[0] < len(mean) * PANELS_EACH) & (state[1].width > 0).any(),
+        add_page,
+        (jnp.zeros((), int), first, zero),
+    )[2]
+
+
+def _features(pairs: Pairs, correlated: bool) -> tuple[Array, Array]:
+    """The centres and widths of all that the panels must resolve."""
+    if not correlated:
+        return pairs.mean, pairs.std
+    first, second = np.triu_indices(len(pairs.mean), 1)
+    a, b = (Pairs(*(field[which] for field in pairs)) for which in (first, second))
+    closing = a.pull / a.std - b.pull / b.std
+    gap = b.target_mean + b.pull / b.std * (a.mean - b.mean) - a.target_mean  # at Z = a.mean
+    centre = a.mean + gap / closing
+    width = DIP_WIDTH * jnp.hypot(a.rest, b.rest) / jnp.abs(closing)
+    matters = width < jnp.minimum(a.std, b.std)
+    for each in a, b:
+        matters &= (abs(centre - each.mean) < REACH * (each.std + width)) & (
+            each.weights > NEGLIGIBLE
+        )
+    return (
+        jnp.concatenate([pairs.mean, jnp.where(matters, centre, a.mean)]),
+        jnp.concatenate([pairs.std, jnp.where(matters, width, a.std)]),
+    )
+
+
+def _panel_sum(panel: Panel, before: Array, pairs: Pairs) -> tuple[Array, Array]:
+    """The panel's share of ∫ p(z) (before − I(component; Y | z)) dz: summed, and by mixture."""
+    u, masses = _nodes(panel, pairs.mean, pairs.std)
+    _, _, target_mean, pull, rest, weights = (field[:, None] for field in pairs)
+    masses = weights * masses
+    mass = fold(jnp.add, masses)
+    empty = mass < jnp.finfo(mass.dtype).tiny ** 0.5
+    posterior = jnp.where(empty, weights, masses / jnp.where(empty, 1, mass))
+    # Far past its reach a member has no weight, and is held near, where it costs no more nodes.
+    given = target_mean + pull * jnp.clip(u, -2 * REACH, 2 * REACH), rest, posterior
+    flat = (a.reshape(len(u), -1) for a in jnp.broadcast_arrays(*given))
+    after = information(None, *flat).reshape(mass.shape)
+    each = (mass * (before - after)).sum(0)
+    return each.sum(), each
+
+
+def _integrate(correlated: bool, with_slopes: bool, before: Array, *fields: Members) -> Array:
+    """The fall as one row, followed by its slope in each row of ``Pairs`` if asked."""
+    pairs = Pairs(*fields)
+    valid = fold(jnp.add, jnp.concatenate(fields) * 0) == 0
+    centres, widths = _features(pairs, correlated)
+
+    def after(panel: Panel) -> Panel:
+        going = fold(jnp.logical_or, (panel.anchor - pairs.mean) + panel.right < REACH * pairs.std)
+        following = march(panel, [(centres, widths)], PANEL_WIDTH, REACH)
+        return following._replace(width=jnp.where(going & valid, following.width, 0))
+
+    def add_panel(state: tuple[Array, Panel, Array]) -> tuple[Array, Panel, Array]:
+        done, panel, sums = state
+        share = partial(_panel_sum, panel, before[0])
+        if with_slopes:  # the mixtures are independent, so one gradient holds every one's slopes
+            slopes, each = jax.grad(share, has_aux=True)(pairs)
+            terms = jnp.concatenate([each[None], *slopes])
+        else:
+            terms = share(pairs)[1][None]
+        return done + 1, after(panel), sums + terms
+
+    start = _before(pairs.mean, pairs.std)
+    sums = jnp.zeros((1 + with_slopes * len(fields) * len(pairs.mean), len(valid)), before.dtype)
+    *_, sums = jax.lax.while_loop(
+        lambda state: (state[0] < len(centres) * PANELS_EACH) & (state[1].width != 0).any(),
+        add_panel,
+        (jnp.zeros((), int), after(start), sums),
+    )
+    return sums * jnp.where(valid, 1, jnp.nan).astype(sums.dtype)
+
+
+def _mapped(correlated: bool, with_slopes: bool, before: Array, pairs: Pairs) -> Array:
+    before = jnp.broadcast_to(before, pairs.mean.shape)
+    return over_mixtures(partial(_integrate, correlated, with_slopes))(before, *pairs)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def fall(
+    correlated: bool, before: Float[Array, " mixtures"], pairs: Pairs
+) -> Float[Array, " mixtures"]:
+    """I(component; Y) − I(component; Y | Z), with the first of them given as ``before``.
+
+    The difference is taken under the integral, so that the rule's own error cancels where Z
+    says little. ``correlated`` is false if every ``pull`` is zero.
+    """
+    return _mapped(correlated, False, before, pairs)[0]
+
+
+@fall.defjvp
+def _fall_jvp(
+    correlated: bool, primals: tuple[Array, Pairs], tangents: tuple[Array, Pairs]
+) -> tuple[Array, Array]:
+    rows = _mapped(correlated, True, *primals)
+    return rows[0], tangents[0] + (rows[1:] * jnp.concatenate(tangents[1])).sum(0)

@@ -1,0 +1,184 @@
+"""What one observation is worth to one target (Theorem 4), from a joint table or from members."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxeu.core.base import block_size, checks
+from jaxeu.core.base.batching import in_slices
+from jaxeu.core.base.checks import Numbers
+from jaxeu.core.base.numerics import divergence, einsum, weighted_sum
+from jaxeu.core.measures.decomposition import members_axis, split_categorical, split_normal
+from jaxeu.core.measures.information import table_information
+from jaxeu.core.measures.laws import Categorical, Law, Mixture
+from jaxeu.core.measures.pair_quadrature import PAGE, Pairs, fall, sum_over_pages
+from jaxeu.core.measures.quadrature import ORDER
+
+# Held at once, for each byte of cache.
+TABLES = 1 / 2  # entries of joint tables
+PAIRS = 1  # members × candidates × targets
+
+
+class Value(NamedTuple):
+    """In nats, for a latent J, an observation Z and a target's label Y."""
+
+    gain: Array  # I(J; Z): BALD's score
+    redundancy: Array  # I(J; Z | Y)
+    value: Array  # their difference: the expected fall in the epistemic term at the target
+
+    @classmethod
+    def of(cls, gain: Float[Array, " candidates"], value: Array) -> "Value":
+        # The redundancy is never negative, but rounding could make it seem so.
+        value = jnp.where(value > gain[:, None], gain[:, None], value)
+        gain = gain[:, None] + 0 * value
+        return cls(gain, gain - value, value)
+
+
+def value_of_joint(joint: Numbers) -> Value:
+    """The worth of an observation, from probabilities ``joint[..., latent, observation, target]``.
+
+    A sensor that reports the latent XOR the target creates epistemic uncertainty:
+
+    >>> xor = [[[0.25, 0], [0, 0.25]], [[0, 0.25], [0.25, 0]]]
+    >>> print(f"{value_of_joint(xor).value:.4f}")
+    -0.6931
+    """
+    table = checks.probabilities(joint, "joint", (-3, -2, -1))
+    gain = table_information(table.sum(-1))
+    chances = table.sum((-3, -2))
+    given = jnp.moveaxis(table, -1, -3) / jnp.where(chances == 0, 1, chances)[..., None, None]
+    redundancy = (chances * table_information(given)).sum(-1)
+    return Value(gain, redundancy, gain - redundancy)
+
+
+def value(candidates: Law, targets: Law, weights: Numbers | None = None, axis: int = 0) -> Value:
+    """What a label at each candidate is worth to each target: ``[candidates, targets]``.
+
+    The members are taken as the posterior over the latent, and labels as independent given a
+    member. ``gain`` is then BALD, and ``value`` is EPIG, which is never negative.
+
+    Args:
+        candidates: the members' laws at the candidates, of batch shape ``[members, inputs]``.
+        targets: the same members' laws, in the same order, at the targets.
+        weights: one a member, normalised for you; equal by default.
+        axis: the members' axis in both, counted as in ``decompose``.
+
+    >>> law = Categorical(probs=[[[0.9, 0.1]], [[0.1, 0.9]]])
+    >>> print(*(f"{part[0, 0]:.4f}" for part in value(law, law)))
+    0.3681 0.1463 0.2218
+    """
+    for name, law in ("candidates", candidates), ("targets", targets):
+        if isinstance(law, Mixture):
+            raise ValueError(
+                f"{name} is a Mixture, which has lost the covariance between inputs; "
+                "use belief.value(candidates, targets)"
+            )
+        place = members_axis(law, axis, name)
+        if len(law.batch_shape) != 2 or not law.batch_shape[place]:
+            raise ValueError(
+                f"{name} needs the batch shape [members, inputs], but has {law.batch_shape}"
+            )
+    if type(candidates) is not type(targets):
+        raise ValueError("candidates and targets must be both Categorical or both Normal")
+    members, others = candidates.batch_shape[place], targets.batch_shape[place]
+    if members != others:
+        raise ValueError(
+            f"candidates has {members} members on axis {axis}, and targets has {others}; "
+            "give the same members, in the same order"
+        )
+    dtype = checks.float_dtype(*jax.tree.leaves((candidates, targets)))
+    return members_value(candidates, targets, checks.weights(weights, members, dtype), place)
+
+
+@partial(jax.jit, static_argnums=3)
+def members_value(candidates: Law, targets: Law, weights: Array, axis: int) -> Value:
+    """``value`` without its checks. The pool is read a slice at a time, and never copied whole."""
+
+    def members_first(law: Law) -> Any:
+        return jax.tree.map(lambda leaf: leaf.swapaxes(0, axis).astype(weights.dtype), law)
+
+    aims = members_first(targets)
+
+    def block(inputs: Law) -> tuple[Array, Array]:
+        pool = members_first(inputs)
+        if isinstance(pool, Categorical):
+            gain = split_categorical(pool.probs, weights).epistemic
+            return gain, shared_information(pool.probs, aims.probs, weights)
+        gain = split_normal(pool.mean, pool.std, weights[:, None], None).epistemic
+        return gain, _shared_by_normals(pool.mean, pool.std, aims.mean, aims.std, weights)
+
+    ours, theirs = (
+        law.logits.shape[-1] if isinstance(law, Categorical) else PAGE * ORDER
+        for law in (candidates, aims)
+    )
+    size = block_size.entries(TABLES) // max(ours * len(weights), theirs * aims.batch_shape[1])
+    return Value.of(*in_slices(block, candidates, size, 1 - axis))
+
+
+def shared_information(
+    pool: Float[Array, "members candidates a"],
+    aims: Float[Array, "members targets b"],
+    weights: Float[Array, " members"],
+) -> Float[Array, "candidates targets"]:
+    """I(Z; Y) for labels that are independent given the member."""
+    # Classes go before inputs, so that the sums run over whole rows.
+    (members, candidates, _), (_, targets, classes) = pool.shape, aims.shape
+    aims = aims.swapaxes(1, 2).reshape(members, -1)
+    chances, weighted = weighted_sum(weights, aims), weights[:, None] * aims
+
+    def add_class(total: Array, probs: Float[Array, "candidates members"]) -> tuple[Array, None]:
+        joint = einsum("cm,my->cy", probs, weighted)
+        return total + divergence(joint, einsum("cm,m->c", probs, weights)[:, None] * chances), None
+
+    blank = jnp.zeros((candidates, classes * targets), chances.dtype)
+    return jax.lax.scan(add_class, blank, pool.T)[0].reshape(candidates, classes, targets).sum(1)
+
+
+@jax.custom_jvp
+def _shared_by_normals(
+    mean: Array, std: Array, target_mean: Array, target_std: Array, weights: Array
+) -> Array:
+    """``shared_information``, with quadrature nodes for classes."""
+    zero = jnp.abs(0 * (mean + std).sum(0)[:, None] * (target_mean + target_std).sum(0))
+
+    def with_targets(page: Array) -> Array:
+        table = partial(shared_information, page, weights=weights)
+        return sum_over_pages(table, target_mean, target_std, zero)
+
+    return sum_over_pages(with_targets, mean, std, zero)
+
+
+@_shared_by_normals.defjvp
+def _shared_by_normals_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> Any:
+    # Reverse mode cannot go back through those loops. The slower, general rule has slopes.
+    return jax.jvp(
+        lambda *a: normal_value(a[0], a[1], a[2], a[3], None, a[4])[1], primals, tangents
+    )
+
+
+def normal_value(
+    mean: Float[Array, "members candidates"],
+    std: Float[Array, "members candidates"],
+    target_mean: Float[Array, "members targets"],
+    target_std: Float[Array, "members targets"],
+    given: tuple[Array, Array] | None,
+    weights: Float[Array, " members"],
+) -> tuple[Float[Array, " candidates"], Float[Array, "candidates targets"]]:
+    """Gain and value, when the latent is the member.
+
+    ``given`` holds ``pull`` and ``rest`` as in ``Pairs``, unless the labels are independent.
+    """
+    together = jnp.hstack([mean, target_mean]), jnp.hstack([std, target_std]), weights[:, None]
+    gain, before = jnp.split(split_normal(*together, None).epistemic, [mean.shape[1]])
+    centred = (target_mean - jax.lax.stop_gradient(target_mean.min(0)))[:, None]
+    pull, rest = given or (jnp.zeros_like(centred), target_std[:, None])
+    fields = mean[..., None], std[..., None], centred, pull, rest, weights[:, None, None]
+    shape = mean.shape[1], target_mean.shape[1]
+    if len(weights) == 1 or 0 in shape:
+        return gain, 0 * gain[:, None] * before
+    pairs = Pairs(*(a.reshape(len(weights), -1) for a in jnp.broadcast_arrays(*fields)))
+    worth = fall(given is not None, jnp.broadcast_to(before, shape).ravel(), pairs)
+    return gain, worth.reshape(shape)

@@ -1,0 +1,1 @@
+"""The problems, closed forms and hypothesis test of Young (2026)."""

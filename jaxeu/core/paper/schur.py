@@ -1,0 +1,68 @@
+"""How a label off the support couples an ordinary observation to the amplitude."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxeu.core.base import checks
+from jaxeu.core.base.checks import Numbers
+from jaxeu.core.base.cholesky import amplification, trusted, whiten
+from jaxeu.core.base.numerics import einsum
+from jaxeu.core.beliefs.gp.kernel_stack import KernelStack, points
+from jaxeu.core.beliefs.gp.kernels import Covariance
+
+
+class SchurForms(NamedTuple):
+    gamma: Float[Array, ""]  # the function's variance at the query given the context, at unit scale
+    delta: Float[Array, ""]  # its covariance between probe and query, given the context
+    r: Float[Array, ""]  # the variance of the probe's label given the context
+    slope: Float[Array, " components"]  # of the probe's label on the query's: a δ / (σ² + a² γ)
+    variance: Float[Array, " components"]  # of the probe's label given both: r − a δ · slope
+
+
+def schur(
+    kernel: Covariance,
+    noise_variance: Numbers,
+    x: Numbers,
+    probe: Numbers,
+    query: Numbers,
+    amplitudes: Numbers,
+) -> SchurForms:
+    """The law of a probe's label, given a context and the label at the query (Corollary 3).
+
+    The components equal ``kernel`` at the context ``x`` (``[n]`` or ``[n, d]``) and at the
+    ``probe``, and scale it by ``amplitudes`` at the ``query``. Those two are single inputs.
+
+    >>> from jaxeu.kernels import SquaredExponential
+    >>> forms = schur(SquaredExponential(), 1.0, [], probe=3.0, query=3.0, amplitudes=[1.0, 2.0])
+    >>> print(*(f"{slope:.1f}" for slope in forms.slope))
+    0.5 0.4
+    """
+    dtype = checks.float_dtype(x, probe, query, amplitudes)
+    noise = checks.scalar(
+        checks.positive(noise_variance, "noise_variance", dtype), "noise_variance"
+    )
+    scale = checks.finite(amplitudes, "amplitudes", dtype)
+    ends = checks.finite(probe, "probe", dtype), checks.finite(query, "query", dtype)
+    if ends[0].size != ends[1].size or max(end.ndim for end in ends) > 1:
+        raise ValueError(
+            f"probe and query must be single inputs of one shape, but have shapes "
+            f"{ends[0].shape} and {ends[1].shape}"
+        )
+    context = checks.finite(points(x, "x", dtype, ends[0].size), "x", dtype)
+    n = len(context)
+    inputs = jnp.vstack([context, *(end.reshape(-1) for end in ends)])
+    joint = KernelStack([kernel]).cross(inputs, inputs)[0]
+
+    identity = jnp.eye(n, dtype=dtype)
+    gram = joint[:n, :n] + noise * identity
+    _, solved = whiten(gram, jnp.hstack([identity, joint[:n, n:]]))
+    inverse, cross = solved[:, :n], solved[:, n:]
+    given = joint[n:, n:] - einsum("ni,nj->ij", cross, cross)
+    gamma, delta, r = given[1, 1], given[0, 1], given[0, 0] + noise
+    slope = scale * delta / (noise + scale * scale * gamma)
+
+    at_ends = (jnp.diag(joint)[n:] + noise) / jnp.maximum(jnp.diag(given) + noise, 0)
+    amplified = jnp.maximum(amplification(gram, inverse), at_ends.max())
+    return trusted(SchurForms(gamma, delta, r, slope, r - scale * delta * slope), amplified)

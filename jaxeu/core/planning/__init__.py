@@ -1,0 +1,1 @@
+"""What to observe next, for any belief: ``choose`` and ``trichotomy``."""

@@ -1,0 +1,86 @@
+"""The two ways to get more data, each with a budget."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxeu.core.base import checks
+from jaxeu.core.base.checks import Numbers
+from jaxeu.core.base.pytree import Pytree
+from jaxeu.core.beliefs.gp.kernels import as_pytree
+
+MAX_DRAWS = 100_000
+MAX_PROBES = 256
+
+
+def checked_budget(value: Any, most: int) -> int:
+    if checks.count(value, "budget") > most:
+        raise ValueError(f"budget is {value:,}, but the limit is {most:,}")
+    return int(value)
+
+
+def some(inputs: Any, name: str) -> Any:
+    if not inputs.size:
+        raise ValueError(f"{name} is empty; give at least one input")
+    return inputs
+
+
+class Draws(Pytree):
+    """More of the same: ``budget`` independent inputs, each then labelled.
+
+    ``pool`` is a list of inputs, drawn with replacement and in proportion to ``weights``; or a
+    function ``sampler(key, k)`` that returns ``k`` inputs.
+    """
+
+    _static = ("budget",)
+    pool: Any
+    budget: int
+    weights: Any
+
+    def __init__(
+        self,
+        pool: Numbers | Callable[[PRNGKeyArray, int], Any],
+        budget: int,
+        *,
+        weights: Numbers | None = None,
+    ) -> None:
+        if callable(pool):
+            if weights is not None:
+                raise ValueError("weights are for a list of inputs; a sampler needs none")
+            self._set(pool=as_pytree(pool, "pool"), weights=None)
+        else:
+            inputs = some(checks.array(pool, "pool"), "pool")
+            inputs = inputs if inputs.ndim else inputs[None]
+            self._set(pool=inputs, weights=checks.weights(weights, len(inputs)))
+        self._set(budget=checked_budget(budget, MAX_DRAWS))
+
+    def _sample(self, key: PRNGKeyArray, belief: Any, like: Array) -> tuple[Array, Any]:
+        """The inputs, as ``belief`` checks them, and the log of their chance under ``weights``."""
+        if self.weights is not None:
+            weights = jnp.asarray(self.weights)
+            rows = jax.random.choice(key, len(weights), (self.budget,), p=weights)
+            return jnp.asarray(self.pool)[rows], jnp.log(weights[rows]).sum()
+        inputs = checks.array(self.pool(key, self.budget), "the sampler's result")
+        if inputs.shape[:1] != (self.budget,):
+            raise ValueError(
+                f"sampler(key, {self.budget}) must return that many inputs, "
+                f"but returned shape {inputs.shape}"
+            )
+        return belief._queries(inputs, "the sampler's result", like=like), 0.0
+
+
+class Probes(Pytree):
+    """Different data: ``budget`` labels at ``candidates``, chosen by their value."""
+
+    _static = ("budget",)
+    candidates: Any
+    budget: int
+
+    def __init__(self, candidates: Numbers, budget: int) -> None:
+        self._set(
+            candidates=some(checks.array(candidates, "candidates"), "candidates"),
+            budget=checked_budget(budget, MAX_PROBES),
+        )

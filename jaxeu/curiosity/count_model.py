@@ -1,0 +1,123 @@
+"""A Dirichlet belief about P(next observation | observation, action), with an exact split."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax.scipy.special import digamma
+from jaxtyping import Array, Float
+
+from jaxeu.core.base import checks
+from jaxeu.core.base.checks import Numbers
+from jaxeu.core.base.pytree import Pytree
+from jaxeu.core.measures.decomposition import Uncertainty
+from jaxeu.curiosity.tally import Tally
+
+MAX_ENTRIES = 2**24  # of pairs (observation, action), and of different transitions
+
+
+class Transitions(NamedTuple):
+    """Integer arrays of one shape. Where ``done``, the next observation may be a reset's, so the
+    transition teaches nothing and earns nothing."""
+
+    observation: Any
+    action: Any
+    next_observation: Any
+    done: Any = False
+
+
+def _excess(alpha: Array) -> Array:
+    """α (ψ(α + 1) − log α), which rises from 0 to ½. The difference cancels for large α."""
+    inverse = 1 / jnp.maximum(alpha, 30)
+    series = 0.5 - inverse * (1 / 12 - inverse**2 * (1 / 120 - inverse**2 / 252))
+    return jnp.where(alpha < 30, alpha * (digamma(alpha + 1) - jnp.log(alpha)), series)
+
+
+def _terms(alpha: Array) -> Float[Array, "*batch 2"]:
+    return jnp.stack([alpha * jnp.log(alpha), _excess(alpha)], -1)
+
+
+class CountModel(Pytree):
+    """Counts of transitions, under a symmetric Dirichlet prior (latent: the transition law).
+
+    ``prior`` is the total concentration, worth that many visits to each pair. ``capacity`` is the
+    most different transitions that it will meet; past that, its answers are refused.
+
+    >>> model = CountModel(observations=2, actions=1, prior=2)
+    >>> print(f"{model.uncertainty(0, 0).epistemic:.4f}")  # log 2 − ½
+    0.1931
+    >>> print(f"{jnp.exp(-model.update(Transitions(0, 0, 1)).surprisal(0, 0, 1)):.4f}")
+    0.6667
+    """
+
+    _static = ("observations", "actions", "capacity")
+    observations: int
+    actions: int
+    capacity: int
+    _each: Any  # one outcome's concentration
+    _tally: Tally
+    _used: Any  # an upper bound on the tally's entries
+    # The split needs only these sums over a pair's outcomes: of counts, and of ``_terms``.
+    _sums: Float[Array, "pairs 3"]
+
+    def __init__(
+        self, observations: int, actions: int, prior: Numbers = 1.0, capacity: int = 2**18
+    ) -> None:
+        outcomes = checks.count(observations, "observations", 1)
+        pairs = outcomes * checks.count(actions, "actions", 1)
+        room = min(checks.count(capacity, "capacity", 1), pairs * outcomes)
+        if max(pairs, room) > MAX_ENTRIES:
+            raise ValueError(
+                f"observations × actions is {pairs:,} and capacity is {room:,}, "
+                f"but the limit for each is {MAX_ENTRIES:,}"
+            )
+        each = (
+            jnp.asarray(checks.scalar(checks.positive(prior, "prior"), "prior"), float) / outcomes
+        )
+        self._set(observations=outcomes, actions=int(actions), capacity=room, _each=each)
+        self._set(_tally=Tally.empty(room), _used=jnp.int32(0), _sums=jnp.zeros((pairs, 3)))
+
+    def update(self, batch: Transitions) -> "CountModel":
+        """The belief after the transitions that are not ``done``."""
+        *indices, done = jnp.broadcast_arrays(*map(jnp.asarray, batch))
+        pair, outcome, factor = (a.ravel() for a in self._indices(*indices))
+        keep = ~done.astype(bool).ravel()
+        fits = self._used + len(keep) < len(self._tally.counts)  # or the search would never end
+        fits |= self.capacity == len(self._sums) * self.observations
+        tally, before, after = self._tally.add(pair, outcome, keep & fits)
+        # The copies of one transition share its change.
+        share = keep / jnp.maximum(after - before, 1).astype(factor.dtype)
+        change = (_terms(after + self._each) - _terms(before + self._each)) * share[:, None]
+        sums = self._sums.at[pair].add(jnp.c_[keep, change])
+        used = self._used + jnp.round((share * (before == 0)).sum()).astype(jnp.int32)
+        message = f"the count model's capacity, {self.capacity:,}, is too small; raise it"
+        ok = fits & (used <= self.capacity)
+        each = checks.require(self._each * jnp.where(keep, factor, 1).prod(), ok, message)
+        return self._build(
+            **vars(self) | {"_tally": tally, "_sums": sums, "_used": used, "_each": each}
+        )
+
+    def uncertainty(self, observation: Numbers, action: Numbers) -> Uncertainty:
+        """The decomposition of the next observation's entropy, in nats."""
+        pair, _, factor = self._indices(observation, action, 0)
+        sums = self._sums[pair] * factor[..., None]
+        alpha = sums[..., 0] + self._each * self.observations
+        spread, excess = jnp.moveaxis(sums[..., 1:] + self.observations * _terms(self._each), -1, 0)
+        epistemic = jnp.maximum(excess - _excess(alpha), 0) / alpha
+        total = jnp.maximum(jnp.log(alpha) - spread / alpha, epistemic)
+        return Uncertainty(total, total - epistemic, epistemic)
+
+    def surprisal(self, observation: Numbers, action: Numbers, next_observation: Numbers) -> Array:
+        """−log of the predictive probability, in nats."""
+        pair, outcome, factor = self._indices(observation, action, next_observation)
+        alpha = self._sums[pair, 0] + self._each * self.observations
+        return jnp.log(alpha / (self._tally.look_up(pair, outcome) + self._each)) * factor
+
+    def _indices(self, observation: Any, action: Any, outcome: Any) -> tuple[Array, ...]:
+        """The pair's and the outcome's; and a factor that is NaN where a traced one is wrong."""
+        dtype = self._sums.dtype
+        here, a = checks.indices(observation, "observation", self.observations, dtype)
+        move, b = checks.indices(action, "action", self.actions, dtype)
+        there, c = checks.indices(outcome, "next_observation", self.observations, dtype)
+        return tuple(
+            jnp.broadcast_arrays(jnp.int32(here * self.actions + move), jnp.int32(there), a * b * c)
+        )

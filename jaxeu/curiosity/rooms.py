@@ -1,0 +1,129 @@
+"""A grid world with something to learn, something noisy, and something intractable."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxeu.core.base import checks
+from jaxeu.curiosity.tally import scramble
+
+# S is the start, T the television, and F and N the hash's far and near places.
+MAP = """\
+T....#....#....#....#....#
+#S........#.........#....F
+#....#.........#.........#
+N....#....#....#....#....#"""
+MOVES = np.array([[-1, 0], [0, 1], [1, 0], [0, -1]])  # up, right, down, left
+SLIP = 0.1
+EPISODE = 64
+REGISTERS = 2**16
+
+Layout = Literal["far", "near", "none"]
+
+
+class State(NamedTuple):
+    cell: Array
+    register: Array
+    time: Array
+
+
+@dataclass(frozen=True)
+class Rooms:
+    """Five chained rooms, with gymnax's ``reset`` and ``step``, and episodes of 64 steps.
+
+    In a room, one move in ten goes in a random direction. Beside the start is a television, which
+    shows one of ``channels`` at random. The hash shows a 16-bit register that is drawn at reset,
+    and scrambles it with each action. ``layout`` puts that beyond the rooms, by the start, or
+    nowhere. An observation is a room's cell, a channel or a register, as one integer.
+
+    >>> world = Rooms()
+    >>> observation, state = world.reset(jax.random.key(0))
+    >>> observation, state, reward, done, info = world.step(jax.random.key(1), state, 1)
+    """
+
+    channels: int = 4
+    layout: Layout = "far"
+
+    num_actions = len(MOVES)
+
+    def __post_init__(self) -> None:
+        checks.count(self.channels, "channels", 1)
+        if self.layout not in ("far", "near", "none"):
+            raise ValueError(f'layout must be "far", "near" or "none", but is {self.layout!r}')
+
+    @cached_property
+    def _places(self) -> Int[np.ndarray, "cells 2"]:
+        """Each cell's row and column: the rooms' cells, the television, and the hash."""
+        chart = np.array([list(line) for line in MAP.splitlines()])
+        kinds = "S", ".", "T", "N" if self.layout == "near" else "F"
+        return np.vstack([np.argwhere(chart == kind) for kind in kinds])
+
+    @property
+    def _television(self) -> int:
+        return len(self._places) - 2
+
+    @property
+    def _first_register(self) -> int:
+        return self._television + self.channels
+
+    @property
+    def num_observations(self) -> int:
+        return self._first_register + REGISTERS
+
+    @cached_property
+    def _moves(self) -> Int[np.ndarray, "cells actions 5"]:
+        """Where an action leads under each slip, and without one. Slips stay within the rooms."""
+        reachable = self._places[: -1 if self.layout == "none" else None].tolist()
+        cells = {tuple(place): cell for cell, place in enumerate(reachable)}
+        aims = np.array(
+            [[cells.get(tuple(p + m), i) for m in MOVES] for i, p in enumerate(self._places)]
+        )
+        own = np.arange(len(aims))[:, None]
+        slips = np.where(aims < self._television, aims, own)[:, None]
+        slips = np.where(own[..., None] < self._television, slips, aims[..., None])
+        return np.dstack([slips, aims]).astype(np.int32)
+
+    def reset(self, key: PRNGKeyArray, params: Any = None) -> tuple[Array, State]:
+        zero = jnp.int32(0)
+        return zero, State(zero, jax.random.bits(key, (), jnp.uint32) % REGISTERS, zero)
+
+    def step(
+        self, key: PRNGKeyArray, state: State, action: Any, params: Any = None
+    ) -> tuple[Array, State, Array, Array, dict[str, Any]]:
+        """The reward is always 0. When an episode is done, the observation is the next one's."""
+        high, low = jnp.divmod(jax.random.bits(key, (), jnp.uint32), REGISTERS)
+        slip = jnp.minimum(high // round(SLIP * REGISTERS / 4), 4)
+        cell = jnp.asarray(self._moves)[state.cell, action, slip]
+        inside = state.cell > self._television
+        register = jnp.where(inside, self._hashed(state.register, action), state.register)
+        done = state.time + 1 >= EPISODE
+        moved, fresh = State(cell, register, state.time + 1), (0, low, 0)
+        state = jax.tree.map(partial(jnp.where, done), State._make(fresh), moved)
+        channel = (low % self.channels).astype(jnp.int32) * (state.cell == self._television)
+        shown = self._first_register + state.register.astype(jnp.int32)
+        observation = jnp.where(state.cell > self._television, shown, state.cell + channel)
+        return observation, state, jnp.float32(0), done, {}
+
+    @property
+    def feature_sizes(self) -> tuple[int, ...]:
+        return self._first_register + 1, 16, 16, 16, 16
+
+    def features(self, observation: Array) -> Int[Array, "*batch 5"]:
+        """What networks see: the cell or channel, and the register's four hexadecimal digits."""
+        register = jnp.maximum(observation - self._first_register, 0)
+        digits = (register >> shift & 15 for shift in (0, 4, 8, 12))
+        return jnp.stack([jnp.minimum(observation, self._first_register), *digits], -1)
+
+    def _hashed(self, register: Array, action: Any) -> Array:
+        return scramble(4 * register + jnp.uint32(action) + 1) % REGISTERS
+
+    def _learnable(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, Float[np.ndarray, " 5"]]:
+        """Pairs that stay in the rooms: cells, actions, five outcomes each, and the chances."""
+        inner = self._moves[: self._television]
+        cells, actions = np.nonzero(inner[..., -1] < self._television)
+        return cells, actions, inner[cells, actions], np.array([SLIP / 4] * 4 + [1 - SLIP])

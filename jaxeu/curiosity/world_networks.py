@@ -1,0 +1,141 @@
+"""Networks that learn from transitions: an ensemble, and random network distillation."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxeu.core.base import checks
+from jaxeu.core.base.pytree import Pytree
+from jaxeu.core.measures.decomposition import Uncertainty, decompose
+from jaxeu.core.measures.laws import Categorical
+from jaxeu.curiosity import encoding
+from jaxeu.curiosity.count_model import Transitions
+from jaxeu.learners.ensemble import MLP
+
+HIDDEN = 64
+BATCH, BATCHES = 128, 8  # for each member, at each update
+OPTIMIZER = optax.adam(0.003)
+MAX_WIDTH = 4096
+
+
+def _network(world: Any, outputs: int | None = None, scale: float = 0.3) -> MLP:
+    if (width := sum(encoding.sizes(world))) > MAX_WIDTH:
+        raise ValueError(
+            f"the world's features take {width:,} values in all, but a network's limit is "
+            f"{MAX_WIDTH:,}; give it features and feature_sizes, as Rooms has"
+        )
+    return MLP((HIDDEN,), outputs or width, scale)
+
+
+class EnsembleModel(Pytree):
+    """Flax networks that predict the next observation's features (latent: the member).
+
+    Its uncertainty is that from ``decompose``, summed over the features. Each update trains on
+    transitions drawn from the last ``capacity``.
+    """
+
+    _static = ("_world",)
+    _world: Any
+    _key: PRNGKeyArray
+    _variables: Any
+    _moments: Any
+    _replay: Array  # observation, action and next observation
+    _stored: Array
+
+    def __init__(
+        self, key: PRNGKeyArray, world: Any, members: int = 5, capacity: int = 2**18
+    ) -> None:
+        keys = jax.random.split(key, checks.count(members, "members", 1) + 1)
+        self._set(_world=world, _key=keys[0], _stored=jnp.int32(0))
+        blank = self._inputs(jnp.int32(0), jnp.int32(0))
+        variables = jax.vmap(_network(world).init, (0, None))(keys[1:], blank)
+        replay = jnp.zeros((checks.count(capacity, "capacity", 1), 3), jnp.int32)
+        self._set(_variables=variables, _moments=OPTIMIZER.init(variables), _replay=replay)
+
+    @jax.jit
+    def update(self, batch: Transitions) -> "EnsembleModel":
+        """The model after storing the transitions that are not ``done``, and training a little."""
+        *columns, done = (a.ravel() for a in jnp.broadcast_arrays(*map(jnp.asarray, batch)))
+        keep, size = ~done.astype(bool), len(self._replay)
+        places = jnp.where(keep, (self._stored + keep.cumsum() - 1) % size, size)
+        replay = self._replay.at[places].set(jnp.int32(jnp.stack(columns, 1)), mode="drop")
+        stored = self._stored + keep.sum(dtype=jnp.int32)
+
+        def loss(variables: Any, rows: Array) -> Array:
+            return jax.vmap(self._surprisal)(variables, *jnp.moveaxis(replay[rows], -1, 0)).mean()
+
+        def step(state: Any, rows: Array) -> tuple[Any, None]:
+            slopes = jax.grad(lambda v: loss(v, rows) * (stored > 0))(state[0])
+            updates, moments = OPTIMIZER.update(slopes, state[1])
+            return (optax.apply_updates(state[0], updates), moments), None
+
+        key, for_rows = jax.random.split(self._key)
+        shape = BATCHES, len(jax.tree.leaves(self._variables)[0]), BATCH
+        rows = jax.random.randint(for_rows, shape, 0, jnp.minimum(stored, size), jnp.int32)
+        (variables, moments), _ = jax.lax.scan(step, (self._variables, self._moments), rows)
+        trained = {"_key": key, "_variables": variables, "_moments": moments}
+        return self._build(_world=self._world, _replay=replay, _stored=stored, **trained)
+
+    @jax.jit
+    def uncertainty(self, observation: Any, action: Any) -> Uncertainty:
+        """The decomposition of the next observation's entropy, in nats."""
+        logits = jax.vmap(self._logits, (0, None, None))(self._variables, observation, action)
+        return jax.tree.map(
+            lambda *each: sum(each), *(decompose(Categorical(logits=a)) for a in logits)
+        )
+
+    @jax.jit
+    def surprisal(self, observation: Any, action: Any, next_observation: Any) -> Array:
+        """−log of the members' mean probability, in nats."""
+        each = jax.vmap(lambda v: self._surprisal(v, observation, action, next_observation))
+        return -jax.nn.logsumexp(-(nats := each(self._variables)), 0, 1 / len(nats))
+
+    def _inputs(self, observation: Any, action: Any) -> Array:
+        observation, action = jnp.broadcast_arrays(jnp.asarray(observation), jnp.asarray(action))
+        move = jax.nn.one_hot(action, self._world.num_actions, dtype=jnp.float32)
+        ones = jnp.concatenate([encoding.one_hot(self._world, observation), move], -1)
+        return ones * ones.shape[-1] ** 0.5  # the network expects inputs of about unit mean square
+
+    def _logits(self, variables: Any, observation: Any, action: Any) -> list[Array]:
+        outputs: Any = _network(self._world).apply(variables, self._inputs(observation, action))
+        return jnp.split(outputs, np.cumsum(encoding.sizes(self._world))[:-1], -1)
+
+    def _surprisal(self, variables: Any, observation: Any, action: Any, outcome: Any) -> Array:
+        logs = jnp.concatenate(
+            [*map(jax.nn.log_softmax, self._logits(variables, observation, action))], -1
+        )
+        return -(logs * encoding.one_hot(self._world, jnp.asarray(outcome))).sum(-1)
+
+
+class Distillation(NamedTuple):
+    """Burda et al. (2019): novelty is one network's error in copying another, fixed and random."""
+
+    target: Any
+    copy: Any
+    moments: Any
+
+    @classmethod
+    def of(cls, key: PRNGKeyArray, world: Any) -> "Distillation":
+        blank = encoding.one_hot(world, jnp.int32(0))
+        target, copy = (_network(world, 8).init(each, blank) for each in jax.random.split(key))
+        return cls(target, copy, OPTIMIZER.init(copy))
+
+    def learn(
+        self, world: Any, batch: Transitions
+    ) -> tuple[Float[Array, "*batch"], "Distillation"]:
+        """Each next observation's novelty, and the state after one step on them."""
+        ones, network = encoding.one_hot(world, batch.next_observation), _network(world, 8)
+        inputs = ones * ones.shape[-1] ** 0.5
+        wanted: Any = network.apply(self.target, inputs)
+
+        def loss(copy: Any) -> tuple[Array, Array]:
+            errors = ((network.apply(copy, inputs) - wanted) ** 2).mean(-1) * ~batch.done
+            return errors.mean(), errors
+
+        slopes, errors = jax.grad(loss, has_aux=True)(self.copy)
+        updates, moments = OPTIMIZER.update(slopes, self.moments)
+        return errors, Distillation(self.target, optax.apply_updates(self.copy, updates), moments)

@@ -1,0 +1,1 @@
+"""From data to a belief, or to a fitted curve. This is host code, and cannot be traced."""

@@ -1,0 +1,154 @@
+"""Draws a GP's kernel family and settings from their posterior.
+
+Each family's peak is found by Newton steps on the average information (Gilmour, Thompson and
+Cullis, 1995), which costs no more than the gradient. The families share the draws by Laplace's
+estimate of their evidence, and a Metropolis chain about each peak makes them.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxeu.core.base.cholesky import whiten
+from jaxeu.core.base.numerics import einsum
+from jaxeu.core.beliefs.gp.kernels import Covariance
+
+# From a vector of settings to a kernel and its noise variance; a pytree, such as a Partial.
+Family = Callable[[Any], tuple[Covariance, Any]]
+
+MAX_STEPS = 40
+SETTLED = 0.1  # nats that another Newton step would gain
+CHAIN_ENTRIES = 2**21  # Gram entries spent on each draw, so a small table gets a long chain
+STRIDE = 0.5  # of a proposal, in the peak's standard deviations
+
+
+class Prior(NamedTuple):
+    """Independent normal laws for the settings."""
+
+    mean: Float[np.ndarray, " settings"]
+    std: Float[np.ndarray, " settings"]
+
+
+class Peak(NamedTuple):
+    settings: Float[np.ndarray, " settings"]
+    log_density: float
+    precision: Float[np.ndarray, "settings settings"]
+
+
+def _row(family: Family, settings: Array, x: Array, index: Array) -> Array:
+    """Of the labels' Gram matrix."""
+    kernel, noise = family(settings)
+    return jax.vmap(kernel, (None, 0))(x[index], x) + noise * (jnp.arange(len(x)) == index)
+
+
+def _gram(family: Family, settings: Array, x: Array) -> Array:
+    return jax.lax.map(partial(_row, family, settings, x), jnp.arange(len(x)))
+
+
+@jax.jit
+def log_evidence(family: Family, settings: Array, x: Array, y: Array) -> Array:
+    """log p(y | x, settings), less a constant."""
+    factor, white = whiten(_gram(family, settings, x), y[:, None])
+    return -jnp.log(jnp.diagonal(factor)).sum() - (white * white).sum() / 2
+
+
+@jax.jit
+def slope_and_information(
+    family: Family, settings: Array, x: Array, y: Array
+) -> tuple[Array, Array]:
+    """The gradient of ``log_evidence``, and ½ (∂K α)ᵀ K⁻¹ (∂K α) with α = K⁻¹ y."""
+    _, root = whiten(_gram(family, settings, x), jnp.eye(len(x), dtype=x.dtype))
+    inverse = einsum("ki,kj->ij", root, root)
+    alpha = einsum("ij,j->i", inverse, y)
+
+    def pulled(index: Array) -> tuple[Array, Array]:
+        """A row at a time stays in the cache, and never holds ∂K."""
+        _, pull = jax.vjp(lambda settings: _row(family, settings, x, index), settings)
+        return pull(alpha)[0], pull(inverse[index])[0]
+
+    moved, traced = jax.lax.map(pulled, jnp.arange(len(x)))
+    white = einsum("ij,jp->ip", root, moved)
+    slope = einsum("i,ip->p", alpha, moved) - traced.sum(0)
+    return slope / 2, einsum("ip,iq->pq", white, white) / 2
+
+
+class Posterior(NamedTuple):
+    """Over one family's settings."""
+
+    family: Family
+    prior: Prior
+    x: Array
+    y: Array
+
+    def log_density(self, settings: np.ndarray) -> float:
+        away = (settings - self.prior.mean) / self.prior.std
+        value = float(log_evidence(self.family, settings, self.x, self.y)) - away @ away / 2
+        return value if np.isfinite(value) else -np.inf
+
+    def climb(self, settings: np.ndarray) -> Peak:
+        height = self.log_density(settings)
+        for _ in range(MAX_STEPS):
+            slope, information = map(
+                np.asarray, slope_and_information(self.family, settings, self.x, self.y)
+            )
+            slope = slope - (settings - self.prior.mean) / self.prior.std**2
+            precision = information + np.diag(self.prior.std**-2)
+            step = np.linalg.solve(precision, slope)
+            if not slope @ step / 2 > SETTLED:
+                break
+            step /= max(1, abs(step).max() / 1.5)
+            trials = (settings + step / 2**halvings for halvings in range(6))
+            better = ((trial, h) for trial in trials if (h := self.log_density(trial)) > height)
+            if (found := next(better, None)) is None:
+                break
+            settings, height = found
+        return Peak(settings, height, precision)
+
+    def chain(self, rng: np.random.Generator, peak: Peak, count: int) -> list[np.ndarray]:
+        """Crank–Nicolson proposals leave the normal law at the peak unchanged, so only the
+        posterior's departure from that law can reject one."""
+        spread = np.linalg.cholesky(np.linalg.inv(peak.precision))
+        between = int(np.clip(CHAIN_ENTRIES // len(self.y) ** 2, 2, 50))
+        white, excess, draws = np.zeros(len(spread)), peak.log_density, []
+        for _ in range(count):
+            for _ in range(between):
+                trial = (1 - STRIDE**2) ** 0.5 * white + STRIDE * rng.standard_normal(len(white))
+                its_excess = self.log_density(peak.settings + spread @ trial) + trial @ trial / 2
+                if its_excess - excess > -rng.exponential():
+                    white, excess = trial, its_excess
+            draws.append(peak.settings + spread @ white)
+        return draws
+
+
+def posterior_draws(
+    rng: np.random.Generator,
+    families: Sequence[Family],
+    prior: Prior,
+    starts: Sequence[np.ndarray],
+    x: Float[np.ndarray, "n d"],
+    y: Float[np.ndarray, " n"],
+    count: int,
+) -> list[tuple[Covariance, Any]]:
+    """``count`` equally likely kernels, each with its noise variance.
+
+    The first family climbs from the prior's mean and from the best of ``starts``, since fine
+    structure can pass for noise. The others set out from the higher peak.
+    """
+    posteriors = [Posterior(family, prior, jnp.asarray(x), jnp.asarray(y)) for family in families]
+    first = posteriors[0]
+    tops = [first.climb(prior.mean), first.climb(max(starts, key=first.log_density))]
+    peaks = [max(tops, key=lambda peak: peak.log_density)]
+    peaks += [each.climb(peaks[0].settings) for each in posteriors[1:]]
+    evidence = np.array([p.log_density - np.linalg.slogdet(p.precision)[1] / 2 for p in peaks])
+    shares = np.exp(evidence - evidence.max()).cumsum()
+    counts = np.diff(np.round(count * shares / shares[-1]).astype(int), prepend=0)
+    return [
+        posterior.family(settings)
+        for posterior, peak, own in zip(posteriors, peaks, counts, strict=True)
+        for settings in posterior.chain(rng, peak, own)
+    ]
