@@ -88,7 +88,7 @@ def _line(finding: Check | Rate) -> str:
     if isinstance(finding, Rate):
         return (
             f"rate    {finding.precision}  {finding.name}: {finding.per_second:,.0f} "
-            f"{finding.unit} a second ({finding.lanes:,} lanes, compiled in "
+            f"{finding.unit} a second (width {finding.lanes:,}, compiled in "
             f"{finding.compile_seconds:.0f} s)"
         )
     detail = finding.problem or f"off by {finding.error:.0e} nats"

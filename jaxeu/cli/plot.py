@@ -31,8 +31,11 @@ def plot(
         raise ValueError(f"there is no output {name!r}. {nearest(name, known)}")
     for choice in choices:
         results = _chosen(results, choice)
-    if along is not None and along == curves:
-        raise ValueError(f"--along and --curves both name {along}; give them different dimensions")
+    named = [results[name].dims for name in (along, curves) if name in results.coords]
+    if len(named) == 2 and named[0] == named[1] != ():
+        raise ValueError(
+            f"--along and --curves both name {named[0][0]}; give them different dimensions"
+        )
     for name in filter(None, (along, curves)):
         results = _as_dimension(results, name)
     names = [name for name in only or known if results[name].notnull().any()]
@@ -63,7 +66,10 @@ def _as_dimension(results: xr.Dataset, name: str) -> xr.Dataset:
         raise ValueError(f"there is no dimension {name!r}. {nearest(name, known)}")
     (axis,), labels = results[name].dims, results[name].values.tolist()
     if len(set(labels)) < len(labels):
-        raise ValueError(f"{name} repeats along the paired axis {axis}; name that axis instead")
+        raise ValueError(
+            f"{name} repeats along the paired axis {axis}; name that axis instead, as in "
+            f"--curves {axis} or --select '{axis}={results[axis].values[0]}'"
+        )
     return results if axis == name else results.swap_dims({axis: name}).drop_vars([axis])
 
 
@@ -75,4 +81,5 @@ def _chosen(results: xr.Dataset, choice: str) -> xr.Dataset:
         spellings = str(label), json.dumps(label), f"{label:g}" if isinstance(label, float) else ""
         if text.replace(" ", "") in (each.replace(" ", "") for each in spellings if each):
             return results.isel({name: position})
-    raise ValueError(f"{name} has no value {text!r}. {nearest(text, map(str, labels))}")
+    choices = (f"'{label}'" if "," in str(label) else str(label) for label in labels)
+    raise ValueError(f"{name} has no value {text!r}. {nearest(text, choices)}")

@@ -53,7 +53,7 @@ def sweep(
 
     work = partial(_in_job, out.resolve(), folders, settings.slurm)
     jobs = slurm.submit(store, manifest, state.missing, settings.slurm, work)
-    listing(f"Queued for {len(state.missing):,} units", shortened(jobs))
+    listing(f"Slurm jobs queued, for {_units(state)}", shortened(jobs))
     if not jobs:
         output.print("Every missing unit already has a job in the queue.")
     output.print(f"Follow it with jaxeu status. Logs: {store.logs}")
@@ -69,12 +69,16 @@ def finish(
 ) -> Survey:
     total = sum(job.size for job in jobs_for(manifest, state.missing))
     if total:
-        output.print(f"Computing {len(state.missing):,} units on {environment()['device']}")
+        output.print(f"Computing {_units(state)} on {environment()['device']}")
     with progress_bars(shown=total > 0) as bars:
         advance = partial(bars.advance, bars.add_task(title, total=total))
         state = fill(store, manifest, state, advance, chunk_seconds)
     report(store, state)
     return state
+
+
+def _units(state: Survey) -> str:
+    return f"{len(state.missing):,} unit" + "s" * (len(state.missing) != 1)
 
 
 def read_shard(text: str) -> tuple[int, int]:

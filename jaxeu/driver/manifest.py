@@ -17,6 +17,7 @@ Plots = dict[str, tuple[str, str]]  # as an experiment declares them
 MAX_SEEDS = 10**6
 MAX_ROWS = 10**7  # grid points × seeds
 MAX_UNITS = 10**5
+SHOWN = 200  # characters of a changed value
 
 
 def digest(value: Any) -> str:
@@ -88,7 +89,17 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
         key: [json.dumps(d[key], sort_keys=True) if key in d else "unset" for d in (old, new)]
         for key in old | new
     }
-    return [f"{key} was {a:.200} and is now {b:.200}" for key, (a, b) in pairs.items() if a != b]
+    return [_change(key, old, new, a, b) for key, (a, b) in pairs.items() if a != b]
+
+
+def _change(key: str, old: dict[str, Any], new: dict[str, Any], a: str, b: str) -> str:
+    """Of long lists, the first entry that differs."""
+    if max(len(a), len(b)) <= SHOWN:
+        return f"{key} was {a} and is now {b}"
+    if isinstance(old.get(key), list) and isinstance(new.get(key), list):
+        entries = ({f"{key}[{i}]": entry for i, entry in enumerate(d[key])} for d in (old, new))
+        return _changes(*entries)[0]
+    return f"{key} was {a[:SHOWN]}… and is now {b[:SHOWN]}…"
 
 
 class Manifest(BaseModel):

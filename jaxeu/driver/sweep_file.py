@@ -59,7 +59,9 @@ class SweepFile(_Table):
     @classmethod
     def _named(cls, tables: Any) -> Any:
         if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
-            raise ValueError("give the axis a name, as in [paired.setting]")
+            raise ValueError(
+                "write [paired.NAME] in single brackets, with a list for each parameter"
+            )
         return tables
 
     def axes(self) -> dict[str, list[Any]]:

@@ -45,7 +45,9 @@ def validated(kind: type[Model], values: Mapping[str, Any], noun: str = "paramet
     if key not in values:
         raise ValueError(f"the {noun} {key!r} needs a value")
     if inner and isinstance(values[key], dict):
-        raise ValueError(f"{key}.{inner[0]}={fault['input']!r:.80} is not allowed: {reason}")
+        raise ValueError(
+            f"{key}.{'.'.join(inner[:2])}={fault['input']!r:.80} is not allowed: {reason}"
+        )
     raise ValueError(f"{key}={values[key]!r:.80} is not allowed: {reason}")
 
 

@@ -58,10 +58,13 @@ def imported(name: str) -> Any:
     except Exception as error:
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
         where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-        raise ValueError(
-            f"{path!r} cannot be imported: {type(error).__name__}: {error}{where}. "
+        advice = (
             'Write "module:name", with no ".py", for a module that is installed, in this folder, '
             "or beside the sweep file"
+        )
+        raise ValueError(
+            f"{path!r} cannot be imported: {type(error).__name__}: {error}{where}. "
+            + ("Correct that line" if frames else advice)
         ) from None
     if not hasattr(found, attribute):
         known = (each for each, value in vars(found).items() if callable(value))

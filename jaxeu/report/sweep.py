@@ -77,7 +77,8 @@ def draw(
         )
     count = values.count("seed")
     mean = values.sum("seed") / count.where(count > 0)
-    mean = mean.where(mean != 0) if spatial and mean.any() else mean  # walls, and unvisited cells
+    blank_zeros = spatial and mean.any() and not (mean < 0).any()  # walls, and unvisited cells
+    mean = mean.where(mean != 0) if blank_zeros else mean
     error = 2 * (((values - mean) ** 2).sum("seed") / (count - 1).where(count > 1) / count) ** 0.5
 
     columns = min(len(places), 3 if len(places) != 4 else 2)
@@ -98,7 +99,7 @@ def draw(
     for axes, place in zip(each, places, strict=True):
         where = dict(zip(others, place, strict=True))
         axes.set_title(
-            ", ".join(f"{d} = {_text(values[d].values[i])}" for d, i in where.items()), size=10
+            ", ".join(_setting(d, values[d].values[i]) for d, i in where.items()), size=10
         )
         if as_map:
             mesh = _heat_map(axes, mean.isel(where).transpose(down, across), norm)
@@ -108,8 +109,9 @@ def draw(
             axes.set_ylabel(name + (", mean ± 2 s.e." if error.notnull().any() else ""))
             _scale(axes, "y", mean)
     if as_map:
-        worst = f" (2 s.e. ≤ {float(error.max()):.1g})" if error.notnull().any() else ""
-        figure.colorbar(mesh, ax=each, label=f"mean {name}{worst}", format="%.3g")
+        worst = f" (2 s.e. ≤ {float(error.max()):.1g})" if error.max() > 0 else ""
+        label = f"mean {name}{worst}" + ("; blank is 0" if blank_zeros else "")
+        figure.colorbar(mesh, ax=each, label=label, format="%.3g")
     elif down and values.sizes[down] <= 2 * MAX_CURVES:
         labels = list(map(_text, values[down].values))
         each[columns - 1].legend(
@@ -128,6 +130,13 @@ def _title(results: xr.Dataset, values: xr.DataArray, width: int) -> str:
     fixed = json.loads(results.attrs["parameters"])
     fixed |= {name: labels.item() for name, labels in values.coords.items() if not labels.ndim}
     settings = [f"{name}={_text(value)}" for name, value in fixed.items() if value is not None]
+    for name, labels in values.coords.items():  # the partners of a parameter that names its axis
+        if (
+            labels.ndim
+            and name not in labels.dims
+            and f"{name}=" not in str(labels[labels.dims[0]].values[0])
+        ):
+            settings.insert(0, f"{name}={_text(labels.values.tolist())} along {labels.dims[0]}")
     most, counts = results.sizes["seed"], values.count("seed")
     fewest = int(counts.where(counts > 0, most).min())
     seeds = f"{most:,} seed" + "s" * (most > 1)
@@ -156,7 +165,7 @@ def _curves(axes: Axes, mean: xr.DataArray, error: xr.DataArray, across: Any, do
         )  # fmt: skip
     axes.set_xlabel(across or "")
     if numeric:
-        axes.locator_params("x", nbins=6)
+        axes.locator_params("x", nbins=6, integer=labels.dtype.kind == "i")
         _scale(axes, "x", labels)
     else:
         _ticks(axes.xaxis, np.char.replace(labels.astype(str), ", ", "\n"))
@@ -204,7 +213,14 @@ def _numeric(labels: xr.DataArray) -> bool:
     return labels.dtype.kind in "fiu"
 
 
+def _setting(dimension: str, label: Any) -> str:
+    """A paired axis's labels hold signs of their own."""
+    return f"{dimension}{': ' if '=' in str(label) else ' = '}{_text(label)}"
+
+
 def _text(value: Any) -> str:
     if isinstance(value, list):
         return textwrap.shorten(f"[{', '.join(map(_text, value))}]", 30, placeholder=" …]")
-    return f"{value:g}" if isinstance(value, float | np.floating) else f"{value!s:.80}"
+    if isinstance(value, float | np.floating):
+        return f"{value:g}"
+    return f"{value!s:.80}" + "…" * (len(str(value)) > 80)

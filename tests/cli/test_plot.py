@@ -53,6 +53,12 @@ def test_a_paired_parameter_may_stand_for_its_axis(tmp_path):
     sweep(tmp_path, **{"paired.case": "slope = [1, 3, 4]\nnote = ['a', 'b', 'a']"})
     for flags in ["--curves", "case"], ["--along", "slope"], ["--select", "slope=3"]:
         assert jaxeu("plot", tmp_path / "out", "--only", "y", *flags).exit_code == 0
+    both = jaxeu("plot", tmp_path / "out", "--along", "case", "--curves", "slope")
+    assert "both name case" in both.stderr
+    by_slope = eu.load(tmp_path / "out").swap_dims(case="slope").drop_vars("case")
+    assert (
+        "note=[a, b, a] along slope" in pictures.draw(by_slope, "log", None, False).get_suptitle()
+    )
     assert "name that axis" in jaxeu("plot", tmp_path / "out", "--along", "note").stderr
 
 
