@@ -1,4 +1,7 @@
-"""Splits a curve of uncertainty against data into the part that falls and the part that stays."""
+"""Splits a curve of uncertainty against data into the part that falls and the part that stays.
+
+It is a profile-likelihood interval for the asymptote of a shifted power law.
+"""
 
 import math
 from typing import NamedTuple
@@ -11,7 +14,10 @@ from jaxeu.core.base.checks import Numbers
 LEAST_POINTS, MOST_POINTS = 6, 10**6
 LEAST_SPAN = 8  # the largest size over the smallest positive one
 FITTED_POINTS = 32
-MISFIT = 0.01  # no real curve follows the law more closely than this share of its height
+MISFIT = 0.005  # no real curve follows the law more closely than this share of its height
+SEEN_FALL = 1.25
+RISE = 0.02  # of the curve's height, beyond sampling error
+POWERS = np.geomspace(0.05, 32, 161)
 WIDEST = 0.1  # of the start; a wider interval tells too little
 
 
@@ -25,6 +31,8 @@ class Plateau(NamedTuple):
     conclusive: bool
 
     def __str__(self) -> str:
+        if self.interval[1] == math.inf:
+            return f"The curve rises, to {self.intractable:.3g}, so it has no plateau to fall to."
         ends = f"from {self.interval[0]:.3g} to {self.interval[1]:.3g}"
         if not self.conclusive:
             return f"The curve is too short to tell: the plateau may be anywhere {ends}."
@@ -37,9 +45,11 @@ class Plateau(NamedTuple):
 def plateau(sizes: Numbers, curve: Numbers) -> Plateau:
     """Where a curve of uncertainty is heading as the data grow. It cannot be traced.
 
-    The later half of the curve is fitted by plateau + a (1 + size / onset)^−b, with b from ¼ to 32.
-    The interval holds every plateau that fits about as well as the best. A curve that shows no fall
-    counts as all plateau, though no finite curve can rule out a fall that has yet to begin.
+    The later half of the curve, or as much as holds a fall of a fifth, is fitted by plateau + a (1
+    + size / onset)^−b, with b from 0.05 to 32, or by the same power of a logarithm. The interval
+    holds every plateau that fits about as well as the best. A curve that shows no fall counts as
+    all plateau, though no finite curve can rule out a fall that has yet to begin. One that rises is
+    not conclusive, and its interval has no upper end.
 
     Args:
         sizes: rising amounts of data.
@@ -54,6 +64,8 @@ def plateau(sizes: Numbers, curve: Numbers) -> Plateau:
     n, runs = _checked(sizes, curve)
     mean = runs.mean(0)
     start, positive = max(float(mean[0]), 0), n[n > 0]
+    if _rises(runs):
+        return Plateau(start, start - float(mean[-1]), float(mean[-1]), (0.0, math.inf), False)
     if len(n) < LEAST_POINTS or n[-1] < LEAST_SPAN * positive[0]:
         last = min(max(float(mean[-1]), 0), start)
         return Plateau(start, start - last, last, (0.0, last), False)
@@ -61,6 +73,8 @@ def plateau(sizes: Numbers, curve: Numbers) -> Plateau:
         return Plateau(0.0, 0.0, 0.0, (0.0, 0.0), True)
 
     late = min(len(n) - LEAST_POINTS, int(np.searchsorted(n, math.sqrt(positive[0] * n[-1]))))
+    # A tail that barely falls could be the start of any slow decay, so reach back to a real fall.
+    late = min(late, np.flatnonzero(mean >= SEEN_FALL * mean[-1]).max(initial=0))
     bins = np.array_split(np.arange(late, len(n)), min(FITTED_POINTS, len(n) - late))
     n, runs = (np.stack([a[..., each].mean(-1) for each in bins], -1) for a in (n, runs))
     height = abs(runs.mean(0)) + 1e-3 * abs(mean).max()
@@ -72,10 +86,26 @@ def plateau(sizes: Numbers, curve: Numbers) -> Plateau:
         shares -= shares.mean(1, keepdims=True)
         error = height * np.sqrt(shares.var(0, ddof=1).mean() / count)
         shift = _student(count - 1) * runs[:, -1].std(ddof=1) / math.sqrt(count)
-    best, low, high = _profile(n / n[-1], runs.mean(0), np.hypot(error, MISFIT * height))
-    conclusive = high - low <= WIDEST * max(start, high)
+    best, low, high = _profile(n, runs.mean(0), np.hypot(error, MISFIT * height))
     low, high = max(low - shift, 0), high + shift
+    conclusive = high - low <= WIDEST * max(start, high)
     return Plateau(start, start - best, best, (float(low), float(high)), bool(conclusive))
+
+
+def _rises(runs: np.ndarray) -> bool:
+    """Whether the curve's end lies above any earlier stretch, by more than its noise explains."""
+    points = runs.shape[1]
+    edges = np.unique(np.geomspace(1, points, 16).round().astype(int))[:-1]
+    stretches = np.split(np.arange(points), edges)
+    means = np.stack([runs[:, each].mean(1) for each in stretches], 1)
+    rises = means[:, -1:] - means
+    if (count := len(runs)) > 1:
+        margin = 2 * _student(count - 1) * rises.std(0, ddof=1) / math.sqrt(count)
+    else:  # its roughness stands for its noise
+        noise = np.median(abs(np.diff(runs[0], 2))) / 1.65 if points > 4 else 0
+        lengths = np.array([len(each) for each in stretches])
+        margin = 5 * noise * np.sqrt(1 / lengths + 1 / lengths[-1])
+    return bool((rises.mean(0) > margin + RISE * abs(means.mean(0)[[0, -1]]).max()).any())
 
 
 def _checked(sizes: Numbers, curve: Numbers) -> tuple[np.ndarray, np.ndarray]:
@@ -92,9 +122,15 @@ def _checked(sizes: Numbers, curve: Numbers) -> tuple[np.ndarray, np.ndarray]:
 
 def _profile(n: np.ndarray, y: np.ndarray, error: np.ndarray) -> tuple[float, float, float]:
     """The best plateau, and the least and greatest that an F-test does not reject."""
-    onsets, powers = np.meshgrid(np.geomspace(1e-4, 1e3, 36), np.geomspace(0.25, 32, 141))
-    onsets, powers = onsets.reshape(-1, 1), powers.reshape(-1, 1)
-    shapes = ((onsets + n) / (onsets + n[0])) ** -powers / error
+    sizes = 1 + n / (n[-1] * np.geomspace(1e-4, 1e3, 36)[:, None])
+    first = n[n > 0][0]
+    logs = np.log(np.maximum(n, first) / first) + np.geomspace(0.3, 10, 16)[:, None]
+    bases = np.log(np.vstack([sizes, logs]))
+    bases -= bases[:, :1]
+    # Beside the grid, each base gets the power that would take the curve to zero.
+    to_zero = np.log(y[0] / y[-1]) / bases[:, -1] if y[0] > y[-1] > 0 else np.ones(len(bases))
+    powers = np.c_[np.tile(POWERS, (len(bases), 1)), to_zero.clip(POWERS[0] / 5, POWERS[-1])]
+    shapes = np.exp(-powers[..., None] * bases[:, None]).reshape(-1, len(n)) / error
     shapes /= np.linalg.norm(shapes, axis=1, keepdims=True)
     levels = max(y.max(), 0) * np.linspace(0, 1, 1001) ** 2
     gaps = (y - levels[:, None]) / error

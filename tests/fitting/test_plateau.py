@@ -49,6 +49,26 @@ def test_a_flat_curve_is_all_plateau(level):
     assert (split.learnable, split.intractable, split.conclusive) == pytest.approx((0, level, True))
 
 
+@pytest.mark.parametrize(
+    "sizes", [2.0 ** np.arange(1, 9), SIZES[1:], 2.0 ** np.arange(1, 21), np.arange(2, 999)]
+)
+@pytest.mark.parametrize("slow", [lambda n: n**-0.15, lambda n: n**-0.03, lambda n: 1 / np.log(n)])
+def test_a_slow_fall_to_zero_is_no_plateau(sizes, slow):
+    assert eu.plateau(sizes, slow(sizes)).interval[0] == 0
+
+
+def test_runs_that_end_far_apart_are_not_conclusive():
+    split = eu.plateau(SIZES, np.array([[0.1], [0.4], [0.7]]) + 2 / SIZES)
+    assert np.ptp(split.interval) > 0.5
+    assert not split.conclusive
+
+
+@pytest.mark.parametrize("curve", [1 - 1 / SIZES, 0.0145 - 0.003 / SIZES, 1 / SIZES + SIZES / 1e4])
+def test_a_rising_curve_is_said_to_rise(curve):
+    split = eu.plateau(SIZES, curve)
+    assert ("rises" in str(split), split.conclusive) == (True, False)
+
+
 def test_students_points():
     for freedom in 1, 2, 3, 5, 9, 100:
         assert _student(freedom) == pytest.approx(stats.t(freedom).ppf(0.975), rel=0.02)
