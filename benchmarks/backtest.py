@@ -17,8 +17,9 @@ from scipy.stats import norm
 
 import jaxeu as eu
 from jaxeu.diagnosis.problem import pose
+from jaxeu.diagnosis.result import details
 from jaxeu.diagnosis.table import Table
-from jaxeu.fitting import gp as model
+from jaxeu.fitting import gp
 from jaxeu.fitting.hyperparameters import Posterior
 
 PROBES = 10
@@ -58,7 +59,7 @@ def scores(law, data, targets):
 
 
 def loss(data, targets):
-    return scores(eu.diagnose(data, "y", targets)._details["law"], data, targets)[0]
+    return scores(details(eu.diagnose(data, "y", targets))["law"], data, targets)[0]
 
 
 def single_gp(data, targets):
@@ -67,9 +68,9 @@ def single_gp(data, targets):
         {"data": Table(data, "data"), "targets": Table(targets, "targets")}, "y", None, (), ()
     )
     x, categorical = posed.places["data"].x, tuple(k == "category" for k in posed.kinds.values())
-    family, prior = model.families(categorical)[0], model.prior(len(categorical))
+    family, prior = gp.families(categorical)[0], gp.hyperprior(len(categorical))
     with jax.enable_x64(True):
-        peak = Posterior(family, prior, jnp.asarray(x), jnp.asarray(posed.y)).climb(prior.mean)
+        peak = Posterior(family, prior, jnp.asarray(x), jnp.asarray(posed.y)).find_mode(prior.mean)
         kernel, noise = family(peak.settings)
         belief = eu.GPMixture([kernel], noise, latent="function").condition(x, posed.y)
         law = belief.predict(posed.places["targets"].x).components
@@ -85,7 +86,7 @@ def ordinary(table, seed):
     real = eu.diagnose(data, "y", targets, more=len(rest), pool=rest)
     share, real_share = (each.sample_reducible / each.epistemic for each in (forecast, real))
     low, high = forecast.on_support.share_range
-    before = scores(forecast._details["law"], data, targets)
+    before = scores(details(forecast)["law"], data, targets)
 
     # A candidate has one label, so a repeated pick gives way to the next.
     picks = eu.diagnose(data, "y", targets, candidates=rest, probes=3 * PROBES).next
@@ -114,7 +115,7 @@ def shifted(table, beyond, seed):
     data = table[~beyond].sample(max(50, len(table) // 10), random_state=seed)
     targets = table[beyond].sample(min(100, beyond.sum()), random_state=seed)
     found = eu.diagnose(data, "y", targets)
-    ours = scores(found._details["law"], data, targets)
+    ours = scores(details(found)["law"], data, targets)
     single = scores(single_gp(data, targets), data, targets)
     return {
         "different_data": found.verdict == "different_data",

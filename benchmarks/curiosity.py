@@ -9,8 +9,7 @@ from timing import Contest, Rival, hold, start_table
 
 import jaxeu as eu
 from jaxeu import curiosity
-from jaxeu.curiosity import exploration as explore
-from jaxeu.curiosity import ppo
+from jaxeu.curiosity import exploration, ppo
 from jaxeu.driver.program import key_for
 
 WORLD, STEPS, SEEDS = curiosity.Rooms(), 204_800, 10
@@ -32,7 +31,10 @@ def looped(together):
     """Seed 0's visits. All is compiled but the loop over steps, or over steps and worlds."""
     for_worlds, key, for_rounds = jax.random.split(jax.random.split(key_for(0, 0), 3)[0], 3)
     model = curiosity.CountModel(WORLD.num_observations, WORLD.num_actions)
-    explorer, now = explore.Explorer.of(key, WORLD, model, "progress"), ppo.start(for_worlds, WORLD)
+    explorer, now = (
+        exploration.Explorer.of(key, WORLD, model, "progress"),
+        ppo.start(for_worlds, WORLD),
+    )
     lanes = [slice(None)] if together else range(ppo.WORLDS)
     nows = [jax.tree.map(lambda a, lane=lane: a[lane], jax.device_get(now)) for lane in lanes]
     for number in range(ROUNDS):
@@ -50,7 +52,7 @@ def looped(together):
 
 def speed():
     """The answer is the share of the first steps that seed 0 spends at the television."""
-    work = ROUNDS * explore.ROUND
+    work = ROUNDS * exploration.ROUND
 
     def run(seeds, steps):
         return eu.run("curiosity", seeds, precision="float32", steps=steps).tv_share.values[0]

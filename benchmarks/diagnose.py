@@ -10,7 +10,7 @@ import pandas as pd
 from memory import measure
 
 import jaxeu as eu
-from jaxeu.fitting import gp as model
+from jaxeu.fitting import gp
 
 TARGETS = 100
 
@@ -41,7 +41,7 @@ def low_rank(rows=3000):
     for used in 2, 4, 10:
         data, targets = table(rows, used)
         found = {"low rank": eu.diagnose(data, "y", targets)}
-        with mock.patch.object(model, "EXACT_ROWS", rows):
+        with mock.patch.object(gp, "EXACT_ROWS", rows):
             found["exact"] = eu.diagnose(data, "y", targets)
         print(f"{rows:,} rows, with {used} inputs that matter")
         for name, each in found.items():

@@ -56,23 +56,13 @@ def contest(folder):
             Rival("tinygp under `lax.map`", lambda: np.stack(mapped(draws), 1), DRAWS),
         ]
 
-    def build(draws):
+    def ours():
         kernels = [eu.kernels.SquaredExponential(*draw[:2]) for draw in draws]
-        return eu.GPMixture(kernels, draws[:, 2], latent="function")
+        law = eu.GPMixture.from_draws(kernels, draws[:, 2], x, y).predict(QUERIES)
+        assert np.ptp(law.weights) == 0
+        return np.stack([law.components.mean, law.components.std], 1)
 
-    @jax.jit
-    def ours(model, y):
-        law = model.condition(x, y).predict(QUERIES).components
-        return jax.numpy.stack([law.mean, law.std], 1)
-
-    model = build(draws)
-    ours(build(draws[::-1]), y), ours(model, y)
-    assert ours._cache_size() == 1, "other draws compiled again"
-    jax.clear_caches()
-    rivals += [
-        Rival("jaxeu, building its 1,000 kernels too", lambda: ours(build(draws), y), DRAWS),
-        Rival("jaxeu", lambda: ours(model, y), DRAWS),
-    ]
+    rivals.append(Rival("jaxeu's `from_draws`, with building its 1,000 kernels", ours, DRAWS))
     n, q = len(x), len(QUERIES)
     least = limit(np.float64, n**3 / 3 + n * q * (n + 7), n * (q + n / 2))
     title = "1,000 Stan draws, conditioned and predicted at 100 queries, float64; a draw"

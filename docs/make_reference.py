@@ -47,12 +47,15 @@ def methods(kind):
             continue
         if isinstance(member, property):
             yield name, member.__doc__
+        elif isinstance(member, classmethod):
+            yield name + arguments(getattr(kind, name)), member.__doc__
         elif inspect.isfunction(member):
             yield name + arguments(member), member.__doc__
 
 
 def entry(name, thing):
-    yield f"### `{name}{arguments(thing)}`"
+    is_protocol = getattr(thing, "_is_protocol", False)
+    yield f"### `{name}{'' if is_protocol else arguments(thing)}`"
     yield from markdown(thing.__doc__)
     for call, docstring in methods(thing) if inspect.isclass(thing) else ():
         yield f"**`.{call}`**"

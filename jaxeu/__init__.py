@@ -1,7 +1,7 @@
 """Exact predictive uncertainty in JAX.
 
 The names in ``__init__.pyi`` are the public interface, and each is imported on first use.
-Every subpackage is internal.
+``kernels``, ``problems`` and ``curiosity`` list theirs in ``__all__``. All else is internal.
 """
 
 import lazy_loader

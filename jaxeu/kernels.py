@@ -1,6 +1,7 @@
 """Covariance functions. Any callable from two inputs ``[d]`` to a scalar also serves."""
 
 from jaxeu.core.beliefs.gp.kernels import (
+    Constant,
     Linear,
     Matern32,
     Matern52,
@@ -10,4 +11,13 @@ from jaxeu.core.beliefs.gp.kernels import (
     SquaredExponential,
 )
 
-__all__ = ["Linear", "Matern32", "Matern52", "Periodic", "Ramp", "Scaled", "SquaredExponential"]
+__all__ = [
+    "Constant",
+    "Linear",
+    "Matern32",
+    "Matern52",
+    "Periodic",
+    "Ramp",
+    "Scaled",
+    "SquaredExponential",
+]

@@ -65,7 +65,7 @@ def squared_exponential(lengthscale=1.0, variance=1.0):
     return lambda a, b: variance * np.exp(-np.sum(((a - b) / lengthscale) ** 2) / 2)
 
 
-def slopes(function, point, step=1e-6):
+def finite_differences(function, point, step=1e-6):
     """The gradient of a scalar function of one array, by central differences."""
     point = np.asarray(point, float)
     moves = step * np.eye(point.size).reshape(-1, *point.shape)

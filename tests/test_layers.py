@@ -1,4 +1,5 @@
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -46,6 +47,30 @@ def test_a_layer_imports_only_from_above(layer):
             parts = name.split(".")
             assert {parts[0], ".".join(parts[:2])} & allowed, f"{file.name} imports {name}"
             assert "_src" not in parts
+
+
+def test_the_cores_packages_import_only_from_earlier_ones():
+    order = ["base", "measures", "beliefs", "planning", "paper"]
+    assert {file.parent.name for file in PACKAGE.glob("core/*/__init__.py")} == set(order)
+    for place, package in enumerate(order):
+        for file in (PACKAGE / "core" / package).rglob("*.py"):
+            used = {name.split(".")[2] for name in imports(file) if name.startswith("jaxeu.")}
+            assert used <= set(order[: place + 1]), file
+
+
+def test_no_module_reaches_into_anothers_private_members():
+    for file in PACKAGE.rglob("*.py"):
+        nodes = list(ast.walk(ast.parse(file.read_text(encoding="utf-8"))))
+        own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+        own |= {getattr(n.target, "id", "") for n in nodes if isinstance(n, ast.AnnAssign)}
+        own |= {"_asdict", "_make", "_replace"}  # a NamedTuple's
+        reached = {
+            node.attr
+            for node in nodes
+            if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") != "self"
+        }
+        reached |= {name.rpartition(".")[2] for name in imports(file)}
+        assert not {name for name in reached - own if re.match("_[a-z]", name, re.I)}, file
 
 
 def python(code):

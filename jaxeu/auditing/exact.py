@@ -10,14 +10,17 @@ from jaxtyping import Array, Float
 
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.measures.information import surprisal
-from jaxeu.core.measures.laws import Categorical, Law, Mixture, Normal
+from jaxeu.core.measures.laws import BuiltIn, Categorical, Law, Normal
+from jaxeu.core.measures.mixture import Mixture
 
 LABELS = 256  # quantiles that stand for a real label
 BANDS = np.array([0.5, 0.8, 0.95])
 LEAST_CHANCE = 1e-12  # of a class, so that one zero does not make a whole mean infinite
 
 
-def _strata(law: Mixture, count: int, offset: Array | float) -> tuple[Law, Float[Array, "count 1"]]:
+def _strata(
+    law: Mixture, count: int, offset: Array | float
+) -> tuple[BuiltIn, Float[Array, "count 1"]]:
     """Evenly spread draws: each one's component, and a unit normal deviate within it."""
     ends = jnp.cumsum(law.weights)
     places = (jnp.arange(count) + offset) / count * ends[-1]
@@ -45,7 +48,7 @@ def predictive_scores(law: Mixture, exact: Mixture) -> dict[str, Float[Array, " 
     """
     members = law.components
     if isinstance(members, Categorical):
-        stated, true = (einsum("m,mqc->qc", m.weights, m.components.probs) for m in (law, exact))  # type: ignore[union-attr]
+        stated, true = (einsum("m,mqc->qc", m.weights, m.components.probs) for m in (law, exact))
         gap = jnp.take_along_axis(stated - true, stated.argmax(1, keepdims=True), 1)[:, 0]
         loss = -(true * jnp.log(jnp.maximum(stated, LEAST_CHANCE))).sum(1)
         return {"log_loss": loss, "calibration": abs(gap)}

@@ -12,9 +12,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxeu.core.base.cholesky import whiten
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.beliefs.finite.model import FiniteModel
+from jaxeu.core.beliefs.gp.kernel_stack import KernelStack
 from jaxeu.core.beliefs.gp.kernels import Linear, SquaredExponential
 from jaxeu.core.beliefs.gp.mixture import GPMixture
-from jaxeu.core.measures.laws import Mixture
+from jaxeu.core.measures.mixture import Mixture
 from jaxeu.core.paper import gp_problems
 from jaxeu.core.paper.two_region import two_region
 
@@ -83,7 +84,7 @@ def _on_a_line(prior: Callable[..., Any], key: PRNGKeyArray, sizes: Sizes) -> Ca
 
 def _in_space(kernel: Any, key: PRNGKeyArray, x: Array, queries: Array, sizes: Sizes) -> Case:
     model = GPMixture([kernel], NOISE_VARIANCE, latent="function")
-    gram = model._kernels.cross(x, x)[0] + NOISE_VARIANCE * jnp.eye(len(x))
+    gram = KernelStack([kernel]).cross(x, x)[0] + NOISE_VARIANCE * jnp.eye(len(x))
     y = einsum("ij,j->i", whiten(gram, gram[:, :0])[0], jax.random.normal(key, (len(x),)))
     return Case(x, y, queries, *_answers(model, x, y, queries, sizes))
 

@@ -12,7 +12,8 @@ from jaxeu.auditing import exact, problems
 from jaxeu.auditing.problems import NOISE_VARIANCE, PLACES, PROBLEMS
 from jaxeu.core.base import checks
 from jaxeu.core.measures.decomposition import Uncertainty, decompose
-from jaxeu.core.measures.laws import Categorical, Law, Mixture, Normal
+from jaxeu.core.measures.laws import BuiltIn, Categorical, Law, Normal
+from jaxeu.core.measures.mixture import Mixture
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.parameters import nearest
 from jaxeu.experiments.registry import imported
@@ -73,7 +74,7 @@ class Trial(Experiment):
     def footprint(self) -> int:
         return 2**16
 
-    def _modules(self) -> list[str]:
+    def __named_modules__(self) -> list[str]:
         module, own, _ = self.estimator.partition(":")
         return [module] if own else []
 
@@ -107,7 +108,7 @@ class Trial(Experiment):
 def _read(answer: Any, predictive: Mixture) -> dict[str, Any]:
     """An estimator's answer, checked. Without a law there are no members, and no other scores."""
     true = predictive.components
-    if not isinstance(answer, Law | Mixture):
+    if not isinstance(answer, BuiltIn | Mixture):
         if answer is None:
             raise ValueError("the estimator returned None; return nats, or a law of members")
         answer = answer.epistemic if isinstance(answer, Uncertainty) else answer

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
-from jaxeu.core.base.pytree import Pytree
+from jaxeu.core.base.pytree import Pytree, replaced
 from jaxeu.core.measures.decomposition import Uncertainty
 from jaxeu.curiosity.tally import Tally
 
@@ -55,7 +55,7 @@ class CountModel(Pytree):
     capacity: int
     _each: Any  # one outcome's concentration
     _tally: Tally
-    _used: Any  # an upper bound on the tally's entries
+    _used: Any  # the tally's entries
     # The split needs only these sums over a pair's outcomes: of counts, and of ``_terms``.
     _sums: Float[Array, "pairs 3"]
 
@@ -81,20 +81,18 @@ class CountModel(Pytree):
         *indices, done = jnp.broadcast_arrays(*map(jnp.asarray, batch))
         pair, outcome, factor = (a.ravel() for a in self._indices(*indices))
         keep = ~done.astype(bool).ravel()
-        fits = self._used + len(keep) < len(self._tally.counts)  # or the search would never end
-        fits |= self.capacity == len(self._sums) * self.observations
-        tally, before, after = self._tally.add(pair, outcome, keep & fits)
+        keep &= self._used <= self.capacity  # once it is over, searching a full table is no use
+        tally, before, after = self._tally.add(pair, outcome, keep)
         # The copies of one transition share its change.
         share = keep / jnp.maximum(after - before, 1).astype(factor.dtype)
         change = (_terms(after + self._each) - _terms(before + self._each)) * share[:, None]
         sums = self._sums.at[pair].add(jnp.c_[keep, change])
-        used = self._used + jnp.round((share * (before == 0)).sum()).astype(jnp.int32)
+        new = (share * (before == 0)).sum()  # a transition that found no room counts in full
+        used = self._used + jnp.round(new).astype(jnp.int32)
         message = f"the count model's capacity, {self.capacity:,}, is too small; raise it"
-        ok = fits & (used <= self.capacity)
+        ok = used <= self.capacity
         each = checks.require(self._each * jnp.where(keep, factor, 1).prod(), ok, message)
-        return self._build(
-            **vars(self) | {"_tally": tally, "_sums": sums, "_used": used, "_each": each}
-        )
+        return replaced(self, _tally=tally, _sums=sums, _used=used, _each=each)
 
     def uncertainty(self, observation: Numbers, action: Numbers) -> Uncertainty:
         """The decomposition of the next observation's entropy, in nats."""

@@ -14,7 +14,7 @@ from jaxeu.curiosity import encoding
 from jaxeu.curiosity.count_model import Transitions
 
 WORLDS, HORIZON = 16, 64  # one round gathers their product
-DISCOUNT, TRACE = 0.97, 0.9
+DISCOUNT, GAE_LAMBDA = 0.97, 0.9
 CLIP = 0.2
 ENTROPY = 0.1
 EPOCHS = 4
@@ -77,12 +77,12 @@ def improve(world: Any, agent: Agent, batch: Transitions, rewards: Array) -> Age
     kept = DISCOUNT * jnp.float32(~batch.done)
     ahead = jnp.vstack([values[1:], heads(agent.weights, world, batch.next_observation[-1])[1]])
     # On this scale a return is as large as a reward, so the value keeps up with the policy.
-    surprises = (1 - DISCOUNT) * jnp.float32(rewards) + kept * ahead - values
+    td_errors = (1 - DISCOUNT) * jnp.float32(rewards) + kept * ahead - values
 
     def back(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-        return (step[0] + TRACE * step[1] * later,) * 2
+        return (step[0] + GAE_LAMBDA * step[1] * later,) * 2
 
-    _, advantages = jax.lax.scan(back, jnp.zeros_like(values[0]), (surprises, kept), reverse=True)
+    _, advantages = jax.lax.scan(back, jnp.zeros_like(values[0]), (td_errors, kept), reverse=True)
     returns = values + advantages
     advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-12)
 

@@ -1,6 +1,6 @@
 """Exact counts of pairs of integers, in memory for the pairs seen, not for all those possible."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +28,8 @@ _anywhere.def_vmap(lambda _, __, flags: (_anywhere(flags), False))
 
 
 class Tally(NamedTuple):
-    """A hash table with open addressing. It must stay under half full."""
+    """A hash table with open addressing. A search ends after one lap, so a full table
+    drops new pairs, whose counts stay zero."""
 
     firsts: Int[Array, " slots"]
     seconds: Int[Array, " slots"]
@@ -43,33 +44,37 @@ class Tally(NamedTuple):
         def occupied(slot: Array) -> Array:
             return (self.firsts[slot] != EMPTY) & ~self._holds(slot, a, b)
 
-        def onwards(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            slot = self._next(*state)
-            return slot, occupied(slot)
+        def onwards(state: Any) -> Any:
+            slot = self._next(*state[:2])
+            return slot, occupied(slot), state[2] + 1
 
         home = self._home(a, b)
-        slot, _ = jax.lax.while_loop(lambda s: _anywhere(s[1]), onwards, (home, occupied(home)))
+        slot, *_ = jax.lax.while_loop(self._searching, onwards, (home, occupied(home), 0))
         return self.counts[slot]
 
     def add(self, a: Array, b: Array, keep: Bool[Array, " n"]) -> tuple["Tally", Array, Array]:
         """The table with the kept pairs counted, and each one's count before and after."""
 
-        def claim(state: tuple[Tally, Array, Array]) -> tuple[Tally, Array, Array]:
-            table, slot, waiting = state
+        def claim(state: Any) -> Any:
+            table, slot, waiting, turns = state
             # Of the pairs that want one free slot, the greatest gets it.
             free = waiting & (table.firsts[slot] == EMPTY)
             firsts = table.firsts.at[slot].max(jnp.where(free, a, EMPTY))
             seconds = table.seconds.at[slot].max(jnp.where(free & (firsts[slot] == a), b, EMPTY))
             table = Tally(firsts, seconds, table.counts)
             waiting &= ~table._holds(slot, a, b)
-            return table, self._next(slot, waiting), waiting
+            return table, self._next(slot, waiting), waiting, turns + 1
 
-        start = self, self._home(a, b), keep
-        table, slot, _ = jax.lax.while_loop(lambda s: _anywhere(s[2]), claim, start)
+        start = self, self._home(a, b), keep, 0
+        table, slot, dropped, _ = jax.lax.while_loop(self._searching, claim, start)
         # The barrier orders the read first, so that the write needs no copy.
         before, counts = jax.lax.optimization_barrier((table.counts[slot], table.counts))
-        counts = counts.at[slot].add(keep.astype(counts.dtype))
-        return table._replace(counts=counts), before, counts[slot]
+        counts = counts.at[slot].add((keep & ~dropped).astype(counts.dtype))
+        return table._replace(counts=counts), before * ~dropped, counts[slot] * ~dropped
+
+    def _searching(self, state: tuple) -> Array:
+        *_, unfinished, turns = state
+        return _anywhere(unfinished) & (turns < len(self.counts))
 
     def _home(self, a: Array, b: Array) -> Array:
         mixed = scramble(scramble(a.astype(jnp.uint32)) + b.astype(jnp.uint32))

@@ -9,9 +9,9 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxeu.core.base import checks
-from jaxeu.core.base.pytree import Pytree
+from jaxeu.core.base.pytree import Pytree, replaced
 from jaxeu.core.measures.decomposition import Uncertainty, decompose
-from jaxeu.core.measures.laws import Categorical
+from jaxeu.core.measures.laws import categorical
 from jaxeu.curiosity import encoding
 from jaxeu.curiosity.count_model import Transitions
 from jaxeu.learners.ensemble import MLP
@@ -69,8 +69,8 @@ class EnsembleModel(Pytree):
             return jax.vmap(self._surprisal)(variables, *jnp.moveaxis(replay[rows], -1, 0)).mean()
 
         def step(state: Any, rows: Array) -> tuple[Any, None]:
-            slopes = jax.grad(lambda v: loss(v, rows) * (stored > 0))(state[0])
-            updates, moments = OPTIMIZER.update(slopes, state[1])
+            gradients = jax.grad(lambda v: loss(v, rows) * (stored > 0))(state[0])
+            updates, moments = OPTIMIZER.update(gradients, state[1])
             return (optax.apply_updates(state[0], updates), moments), None
 
         key, for_rows = jax.random.split(self._key)
@@ -78,14 +78,14 @@ class EnsembleModel(Pytree):
         rows = jax.random.randint(for_rows, shape, 0, jnp.minimum(stored, size), jnp.int32)
         (variables, moments), _ = jax.lax.scan(step, (self._variables, self._moments), rows)
         trained = {"_key": key, "_variables": variables, "_moments": moments}
-        return self._build(_world=self._world, _replay=replay, _stored=stored, **trained)
+        return replaced(self, _replay=replay, _stored=stored, **trained)
 
     @jax.jit
     def uncertainty(self, observation: Any, action: Any) -> Uncertainty:
         """The decomposition of the next observation's entropy, in nats."""
         logits = jax.vmap(self._logits, (0, None, None))(self._variables, observation, action)
         return jax.tree.map(
-            lambda *each: sum(each), *(decompose(Categorical(logits=a)) for a in logits)
+            lambda *each: sum(each), *(decompose(categorical(a, from_logits=True)) for a in logits)
         )
 
     @jax.jit
@@ -136,6 +136,6 @@ class Distillation(NamedTuple):
             errors = ((network.apply(copy, inputs) - wanted) ** 2).mean(-1) * ~batch.done
             return errors.mean(), errors
 
-        slopes, errors = jax.grad(loss, has_aux=True)(self.copy)
-        updates, moments = OPTIMIZER.update(slopes, self.moments)
+        gradients, errors = jax.grad(loss, has_aux=True)(self.copy)
+        updates, moments = OPTIMIZER.update(gradients, self.moments)
         return errors, Distillation(self.target, optax.apply_updates(self.copy, updates), moments)

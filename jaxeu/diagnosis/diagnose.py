@@ -5,19 +5,18 @@ from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from scipy.stats import binom
 
-from jaxeu.core.base import checks
+from jaxeu.core.base import checks, precision
 from jaxeu.diagnosis.outlook import BAND_STDS
 from jaxeu.diagnosis.problem import Problem, pose
 from jaxeu.diagnosis.result import Diagnosis
 from jaxeu.diagnosis.study import Study, study
 from jaxeu.diagnosis.table import Table
 from jaxeu.diagnosis.verdict import PARTS, Reading, overall
-from jaxeu.fitting import gp as model
+from jaxeu.fitting import gp
 
 MAX_PROBES = 256
 MAX_MORE = 10**9
@@ -84,15 +83,13 @@ def answer(
     probes, seed = _within(probes, "probes", 1, MAX_PROBES), _within(seed, "seed", 0, 2**32 - 1)
     if tolerance is not None and not (isinstance(tolerance, Real) and 0 < tolerance < math.inf):
         raise ValueError(f"tolerance is {tolerance!r}; give a positive half-width")
-    # A TPU has no float64.
-    device = jax.devices("cpu")[0] if jax.default_backend() == "tpu" else None
-    with jax.enable_x64(True), jax.default_device(device):
+    with precision.float64():
         found = study(problem, more, probes, seed, stage)
 
     reading = Reading(found, problem.scale, more, tolerance)
     table = reading.per_target()
     groups = [reading.group(table, off) for off in (False, True)]
-    aims = problem.places["targets"].shown
+    targets = problem.places["targets"].shown
     chosen = problem.places.get("candidates", problem.places["targets"]).shown.iloc[found.picks]
     noise = problem.scale.spread * found.floor / BAND_STDS
     counts = np.unique(np.geomspace(1, more + 1, 40).round()) - 1
@@ -113,7 +110,7 @@ def answer(
         next=_beside(chosen, pd.DataFrame({"value_nats": found.values})).reset_index(drop=True),
         notes=_notes(problem, found, more),
         warnings=_warnings(problem, found),
-        per_target=_beside(aims, table).set_axis(tables["targets"].frame.index[aims.index]),
+        per_target=_beside(targets, table).set_axis(tables["targets"].frame.index[targets.index]),
         _details={
             "off": found.off,
             "law": found.law,
@@ -149,7 +146,7 @@ def _notes(problem: Problem, found: Study, more: int) -> list[str]:
     elif used < more:
         notes.append(f"The pool gave {used:,} of the further rows, and the rest are forecast.")
     if found.overstated is not None:
-        notes.append(f"Past {model.EXACT_ROWS:,} rows the GP has rank {model.RANK:,} (FITC).")
+        notes.append(f"Past {gp.EXACT_ROWS:,} rows the GP has rank {gp.RANK:,} (FITC).")
     return notes
 
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxeu.core.beliefs.gp.mixture import GPMixture
-from jaxeu.diagnosis.outlook import Outlook, moments, noises
+from jaxeu.diagnosis.outlook import Outlook, moments
+from jaxeu.fitting.gp import Fit
 
 SUBSAMPLES = 8
 OTHER_ROWS = 32  # rows outside a subsample, which stand for ordinary targets
@@ -30,23 +30,23 @@ class Thinned(NamedTuple):
 
 def thin(
     rng: np.random.Generator,
-    model: GPMixture,
+    fit: Fit,
     x: np.ndarray,
     y: np.ndarray,
     targets: np.ndarray,
     sizes: Sequence[int],
 ) -> Thinned:
-    """``model`` has no data; ``sizes`` rise, to fewer than the rows."""
+    """``sizes`` rise, to fewer than the rows."""
     terms = []
     for index in range(SUBSAMPLES):
         if index % 2 == 0:
             order = rng.permutation(len(y))
         order = order[::-1]  # two subsamples from opposite ends balance each other's luck
         kept, others = order[: sizes[-1]], order[sizes[-1] :][:OTHER_ROWS]
-        belief = model.condition(x[kept], y[kept])
         places = np.concatenate([targets, x[others]])
-        mean, variance = np.asarray(moments(belief, places, np.array(sizes)))
-        terms.append(Outlook.of(mean[:, None], variance, noises(model)).terms)
+        beliefs = (fit.model.condition(x[kept], y[kept], np.arange(len(kept)) < n) for n in sizes)
+        mean, variance = np.stack([moments(each, fit.noise, places) for each in beliefs], 2)
+        terms.append(Outlook.of(mean[:, None], variance, fit.noise).terms)
     at_targets, at_rows = np.split(np.array(terms), [len(targets)], -1)
     return Thinned(np.array(sizes), at_targets, at_rows.mean(-1))
 

@@ -85,3 +85,8 @@ class Diagnosis:
 
     def __repr__(self) -> str:
         return str(Summary.of(self.to_dict()))
+
+
+def details(diagnosis: Diagnosis) -> dict[str, Any]:
+    """The curves and checks that the report draws. They are internal, and may change."""
+    return diagnosis._details

@@ -1,20 +1,26 @@
-"""Fits the model to a problem, and asks it about each way of getting more data."""
+"""Fits the model to a problem, and asks it about each way of getting more data.
+
+The fit is ``fit_gp``'s, the probes are ``choose``'s, and their outcomes are the belief's own
+futures. Only rows whose inputs are unknown need more: ``forecast``.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from scipy.special import ndtr
 
-from jaxeu.core.beliefs.gp.low_rank import LowRankMixture
-from jaxeu.core.beliefs.gp.mixture import GPMixture
-from jaxeu.core.planning.screening import screen
+from jaxeu.core.beliefs.gp.mixture import GPMixture, given_component, posterior_of
+from jaxeu.core.planning.selection import choose
 from jaxeu.diagnosis import forecast, outlook
 from jaxeu.diagnosis.outlook import BAND_STDS, TAIL, Outlook
 from jaxeu.diagnosis.problem import Problem
-from jaxeu.fitting import gp as model
+from jaxeu.fitting import gp
 from jaxeu.fitting.support import Support
 
+SHORTLIST = 768  # candidates that ``choose`` is shown
+PRICED = 4096  # candidates at once, to make that list
 SAMPLED_TARGETS = 256  # of each group, for the power law and the choice of probes
 CHECKED_ROWS = 1024
 POOL_ROWS = 1536
@@ -48,8 +54,7 @@ class Study(NamedTuple):
 def study(
     problem: Problem, more: int, probes: int, seed: int, stage: Callable[[str], None]
 ) -> Study:
-    # A stream for each use, so that a pool or other targets leave the fit as it was.
-    for_pool, for_fit, for_rows, for_targets, for_labels = np.random.default_rng(seed).spawn(5)
+    for_pool, for_fit, for_rows, for_targets, for_labels = gp.streams(seed)
     y = problem.y
     places = dict(problem.places)
     if pool := places.get("pool"):
@@ -62,8 +67,8 @@ def study(
     targets, off = inputs["targets"], inputs["targets"][:, -1] > 0
 
     stage("Fitting the model")
-    prior, belief = model.fit(for_fit, x, y, support, targets)
-    now, law, checked, overstated = _present(for_rows, belief, x, y, targets)
+    fit = gp.fit(for_fit, x, y, support, targets)
+    now, law, checked, overstated = _present(for_rows, fit, x, y, targets)
 
     stage("Choosing probes")
     groups = {
@@ -74,11 +79,12 @@ def study(
     sample = np.concatenate([*samples.values()])
     importance = np.array([len(groups[side]) / len(samples[side]) for side in off[sample].tolist()])
     candidates = inputs.get("candidates", targets)
-    picks, values = screen(belief, candidates, targets[sample], importance / len(off), probes)
-    chosen = candidates[np.asarray(picks)]
+    picks, values = _probes(fit.belief, candidates, targets[sample], importance, probes)
+    chosen = candidates[picks]
 
     def curve(new: np.ndarray, counts: np.ndarray) -> Curve:
-        ahead = outlook.after_labels(for_labels, belief, new, targets, counts)
+        key = jax.random.key(for_labels.integers(2**32))
+        ahead = outlook.after_labels(key, fit.belief, fit.noise, new, targets, counts)
         joined = (np.concatenate(pair, -2) for pair in zip(now, ahead, strict=True))
         return Curve(np.r_[0, counts], Outlook(*joined))
 
@@ -101,15 +107,38 @@ def study(
             s: forecast.exponent(sizes[late], terms[..., g].mean(-1)) for s, g in groups.items()
         }
     else:
-        half = min(len(y) // 2, model.EXACT_ROWS // 2)
-        thinned = forecast.thin(for_rows, prior, x, y, targets[sample], [half // 2, half])
+        half = min(len(y) // 2, gp.EXACT_ROWS // 2)
+        thinned = forecast.thin(for_rows, fit, x, y, targets[sample], [half // 2, half])
         rates = {
             side: _rate(thinned, off[sample] == side, now.terms[:, 0, own].mean(1), len(y), side)
             for side, own in samples.items()
         }
-    floor = BAND_STDS * np.exp(np.log(outlook.noises(belief)).mean() / 2)
-    answers = pooled, rates, probed, both, np.asarray(picks), np.asarray(values)
+    floor = BAND_STDS * np.exp(np.log(fit.noise).mean() / 2)
+    answers = pooled, rates, probed, both, picks, values
     return Study(len(y), off, law, floor, *answers, checked, overstated)
+
+
+def _probes(
+    belief: GPMixture,
+    candidates: np.ndarray,
+    targets: np.ndarray,
+    importance: np.ndarray,
+    budget: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """By their value were the component known, since twelve make the whole value too costly.
+
+    Of many candidates, it considers each target's best, and then the best for them all.
+    """
+    belief, kept = given_component(belief), np.arange(len(candidates))
+    if len(kept) > SHORTLIST:
+        blocks = (candidates[start : start + PRICED] for start in kept[::PRICED])
+        values = np.concatenate([belief.value(block, targets).value for block in blocks])
+        merit = values @ importance
+        merit[values.argmax(0)] = np.inf
+        kept = np.sort(np.argsort(-merit, kind="stable")[:SHORTLIST])
+    # Nothing is random in this belief's choice.
+    batch = choose(jax.random.key(0), belief, candidates[kept], targets, budget, weights=importance)
+    return kept[batch.indices], np.asarray(batch.values)
 
 
 def _spaced(most: int) -> np.ndarray:
@@ -117,22 +146,25 @@ def _spaced(most: int) -> np.ndarray:
 
 
 def _present(
-    rng: np.random.Generator, belief: GPMixture, x: np.ndarray, y: np.ndarray, targets: np.ndarray
+    rng: np.random.Generator, fit: gp.Fit, x: np.ndarray, y: np.ndarray, targets: np.ndarray
 ) -> tuple[Outlook, np.ndarray, np.ndarray, np.ndarray | None]:
     """The targets' outlook and law, the cross-validation, and the cost of a low rank."""
     rows, count = rng.permutation(len(y))[:CHECKED_ROWS], len(targets)
-    places, noise = np.concatenate([targets, x[rows]]), outlook.noises(belief)[:, None]
-    mean, variance = np.asarray(outlook.moments(belief, places, np.array([belief._rows])))[:, :, 0]
+    places, noise = np.concatenate([targets, x[rows]]), fit.noise[:, None]
+    mean, variance = outlook.moments(fit.belief, fit.noise, places)
     now = Outlook.of(mean[:, None, None, :count], variance[:, None, :count], noise[:, 0])
-    rest, overstated = np.zeros_like(variance), None
-    if isinstance(belief, LowRankMixture):
-        rest = np.minimum(belief.unexplained(places), variance)
-        overstated = -np.log1p(-rest / (variance + noise)).mean(0)[:count] / 2
+    unexplained, overstated = np.zeros_like(variance), None
+    if len(y) > gp.EXACT_ROWS:
+        unexplained = np.minimum(posterior_of(fit.belief).unexplained(places), variance)
+        overstated = -np.log1p(-unexplained / (variance + noise)).mean(0)[:count] / 2
     # Under a low rank, a row's unexplained variance was part of its noise.
-    centre, spread = outlook.left_out(
-        mean[:, count:], (variance - rest)[:, count:], (noise + rest)[:, count:], y[rows]
+    centre, held_out_variance = outlook.left_out(
+        mean[:, count:],
+        (variance - unexplained)[:, count:],
+        (noise + unexplained)[:, count:],
+        y[rows],
     )
-    ranks = ndtr((y[rows] - centre) / np.sqrt(spread)).mean(0)
+    ranks = ndtr((y[rows] - centre) / np.sqrt(held_out_variance)).mean(0)
     checked = np.array([y[rows], centre.mean(0), abs(ranks - 0.5) < 0.5 - TAIL])
     return now, np.array([mean, variance + noise])[..., :count], checked, overstated
 
@@ -144,7 +176,7 @@ def _rate(
     past = thinned.at_targets[..., group].mean(-1)
     terms = np.dstack([past, np.broadcast_to(now, past.shape[:2])])
     rate = forecast.exponent(np.r_[thinned.sizes, rows], terms)
-    if rows > model.EXACT_ROWS:  # a low rank overstates the last term, flattening the curve
+    if rows > gp.EXACT_ROWS:  # a low rank overstates the last term, flattening the curve
         rate = np.maximum(rate, forecast.exponent(thinned.sizes, past))
     if off:
         return rate

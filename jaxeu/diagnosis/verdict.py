@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from jaxeu.core.planning.trichotomy import reducible_parts
 from jaxeu.diagnosis.forecast import extend
 from jaxeu.diagnosis.problem import Scale
 from jaxeu.diagnosis.result import Bands, Group, Tolerance, Verdict
@@ -54,8 +55,7 @@ class Reading:
 
     def per_target(self) -> pd.DataFrame:
         now, after_rows = self.terms[:, 0], self.after_rows(self.more)
-        remaining = np.min([after_rows, self.probed[-1], self.study.both], 0)
-        nats = now, now - after_rows, after_rows - remaining, remaining
+        nats = now, *reducible_parts(now, after_rows, self.probed[-1], self.study.both)
         table = pd.DataFrame(
             {
                 "on_support": ~self.study.off,

@@ -100,7 +100,7 @@ def _stored(kind: type[Experiment], sweep: SweepFile) -> tuple[dict, dict[str, A
         except Exception as error:
             raise ValueError(f"{kind.__name__} raised {error!r} at the point {given}") from None
         settings = as_json(experiment)
-        modules.update(experiment._modules())
+        modules.update(experiment.__named_modules__())
         point = {axis: settings.pop(axis, None) for axis in given}
         fixed = settings if fixed is None else fixed
         again = parameters_of(validated(kind, fixed | point))
@@ -129,8 +129,12 @@ def _alike(value: Any, other: Any) -> bool:
 def _check_axis(axis: str, values: list[Any], paired: Iterable[str]) -> None:
     # Adding zero turns -0.0 into 0.0: as labels, the two cannot be told apart.
     unsigned = json.loads(json.dumps(values), parse_float=lambda text: float(text) + 0)
-    if len(set(map(digest, unsigned))) < len(values):
-        raise ValueError(f"the grid axis {axis} holds a value twice; remove the repeat")
+    seen: dict[str, int] = {}
+    for place, value in enumerate(unsigned):
+        if seen.setdefault(digest(value), place) != place:
+            raise ValueError(
+                f"the grid axis {axis} holds a value twice, {json.dumps(value):.80}; remove one"
+            )
     columns = {name: [row[name] for row in values] for name in paired} or {axis: values}
     for name, column in columns.items():
         if len({type(label(value)) for value in column}) > 1:

@@ -68,7 +68,7 @@ class Anchoring(Experiment):
             return dict(zip(ENSEMBLES, spreads, strict=True))
 
         prior = GPMixture([Linear(1.0, PRIOR_SCALE**2)], self.noise_variance, latent="function")
-        bayes = prior.condition(x, y).predict(query[None]).components.std ** 2 - self.noise_variance  # type: ignore[union-attr]
+        bayes = prior.condition(x, y).predict(query[None]).components.std ** 2 - self.noise_variance
         tasks = jax.random.split(key, len(self.scales)), jnp.asarray(self.scales)
         return jax.lax.map(variances, tasks) | {"bayes": bayes[0, 0]}
 

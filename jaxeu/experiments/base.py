@@ -65,7 +65,7 @@ class Experiment(BaseModel):
         chunk's width, which the compiled program's real memory then corrects."""
         return 2**14
 
-    def _modules(self) -> list[str]:
+    def __named_modules__(self) -> list[str]:
         """The user's modules that the parameters name; a store notices when they change."""
         return []
 

@@ -1,4 +1,4 @@
-"""Verdicts on the paper's statements, with tolerances that do not depend on the result."""
+"""Verdicts on the paper's statements and on ours, each with the rule by which it holds."""
 
 import math
 from collections.abc import Mapping

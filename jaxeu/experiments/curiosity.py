@@ -4,13 +4,12 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field
 
 from jaxeu.curiosity.count_model import CountModel, Transitions
 from jaxeu.curiosity.exploration import ROUND, Reward, checkpoints, explore
-from jaxeu.curiosity.rooms import MAP, REGISTERS, Layout, Rooms
+from jaxeu.curiosity.rooms import REGISTERS, Judge, Layout, Rooms
 from jaxeu.curiosity.world_networks import EnsembleModel
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.parameters import Positive
@@ -74,7 +73,7 @@ class Curiosity(Experiment):
         model: Any = CountModel(world.num_observations, world.num_actions, self.prior, capacity)
         if self.model == "ensemble":
             model = _Beside(EnsembleModel(for_model, world, capacity=capacity), model)
-        judge = _Judge(world, jax.random.bits(for_probes, (PROBES,), jnp.uint32) % REGISTERS)
+        judge = Judge(world, jax.random.bits(for_probes, (PROBES,), jnp.uint32) % REGISTERS)
         model, visits, _, history = explore(
             for_agent, world, self.reward, steps=self.steps, model=model, measure=judge.progress
         )
@@ -86,43 +85,3 @@ class Curiosity(Experiment):
             "estimate": judge.on_map(judge.epistemic(model)),
             "exact": judge.on_map(judge.epistemic(getattr(model, "counts", model))),
         }
-
-
-class _Judge:
-    """Holds a model to the world's true dynamics."""
-
-    def __init__(self, world: Rooms, registers: Array) -> None:
-        self.world, first = world, world._first_register
-        actions = np.array([0, 2])[:, None]  # up and down stay in the hash
-        self.hashes = (
-            first + jnp.int32(registers),
-            actions,
-            first + jnp.int32(world._hashed(registers, actions)),
-        )
-
-    def progress(self, model: Any, visits: Array) -> dict[str, Array]:
-        cells, actions, outcomes, chances = self.world._learnable()
-        truth = (outcomes[:, None] == outcomes[..., None]) @ chances
-        excess = np.log(truth) + model.surprisal(cells[:, None], actions[:, None], outcomes)
-        return {
-            "model_error": (excess * chances).sum(1).mean(),
-            "coverage": (visits[cells, actions] > 0).mean(),
-            "intractable_epistemic": model.uncertainty(*self.hashes[:2]).epistemic.mean(),
-            "intractable_log_loss": model.surprisal(*self.hashes).mean(),
-        }
-
-    def by_cell(self, by_observation: Array) -> Array:
-        rooms, *others = jnp.split(
-            by_observation, [self.world._television, self.world._first_register]
-        )
-        return jnp.r_[rooms, *(each.sum() for each in others)]
-
-    def epistemic(self, model: Any) -> Array:
-        """Each cell's mean term."""
-        observations = jnp.r_[: self.world._first_register, self.hashes[0]][:, None]
-        terms = model.uncertainty(observations, np.arange(self.world.num_actions)).epistemic.mean(1)
-        return self.by_cell(terms) / self.by_cell(jnp.ones_like(terms))
-
-    def on_map(self, by_cell: Array) -> Array:
-        lines = MAP.splitlines()
-        return jnp.zeros((len(lines), len(lines[0]))).at[*self.world._places.T].set(by_cell)

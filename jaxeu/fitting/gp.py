@@ -1,24 +1,31 @@
-"""The GP mixture that is fitted to a table.
+"""``fit_gp``: a GP mixture whose components are draws from the posterior over kernels.
 
-An input is its standardised columns, and then its excess distance from the support.
+``diagnose`` calls ``fit`` on the columns that it has encoded, and ``fit_gp`` calls it on a user's
+arrays. To the kernels, an input is its standardised columns and then its distance from the support.
 """
 
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from itertools import cycle
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
-from jaxtyping import Array
+from jaxtyping import Array, PRNGKeyArray
 
+from jaxeu.core.base import checks, precision
+from jaxeu.core.base.checks import Numbers
+from jaxeu.core.base.pytree import replaced
+from jaxeu.core.beliefs.gp.kernel_stack import points
 from jaxeu.core.beliefs.gp.kernels import Scaled
-from jaxeu.core.beliefs.gp.low_rank import LowRankMixture
-from jaxeu.core.beliefs.gp.mixture import GPMixture
-from jaxeu.fitting.hyperparameters import Family, Prior, posterior_draws
+from jaxeu.core.beliefs.gp.mixture import GPMixture, posterior_of, with_posterior
+from jaxeu.fitting.hyperparameters import Family, Hyperprior, posterior_draws
 from jaxeu.fitting.support import Support
 from jaxeu.fitting.table_kernel import PROFILES, TableKernel
 
+LEAST_ROWS, MAX_COLUMNS = 3, 100
 COMPONENTS = 12
 SLOPES = 0.0, 1.0, 3.0  # of the amplitude, against the excess distance
 MOST_EXCESS = 3.0  # ten times the fitted amplitude already says that nothing is known
@@ -46,10 +53,10 @@ def families(categorical: tuple[bool, ...]) -> list[Family]:
     return [Partial(_builder(categorical), float(index)) for index in range(len(PROFILES))]
 
 
-def prior(width: int) -> Prior:
+def hyperprior(width: int) -> Hyperprior:
     # Distances grow as the root of the width, so the lengthscales expected do too.
     mean = np.log([1.5 * width**0.5] * width + [1, 0.03])
-    return Prior(mean, np.array([1.5] * width + [1.5, 2.5]))
+    return Hyperprior(mean, np.array([1.5] * width + [1.5, 2.5]))
 
 
 def _amplitude(slope: Array, x: Array) -> Array:
@@ -59,12 +66,17 @@ def _amplitude(slope: Array, x: Array) -> Array:
 class Fit(NamedTuple):
     model: GPMixture  # the components, with no data
     belief: GPMixture
+    noise: np.ndarray  # each component's variance
 
 
 def fit(
     rng: np.random.Generator, x: np.ndarray, y: np.ndarray, support: Support, targets: np.ndarray
 ) -> Fit:
-    """Components drawn from the posterior, which agree on the support and part beyond it."""
+    """Components drawn from the posterior, which agree on the support and part beyond it.
+
+    A low rank is spent first on the rows near ``targets``.
+    """
+    centre, scale = y.mean(), y.std()
     width = len(support.categorical)
     starts = [
         np.log([length * width**0.5] * width + [1, noise])
@@ -76,20 +88,78 @@ def fit(
         rows = rng.permutation(rows)
         half = rows[: FIT_ROWS // 2]
         rows = _first(FIT_ROWS, half, support.nearest(x[half, :-1], apart=True)[1], rows)
-    draws = posterior_draws(
-        rng, families(support.categorical), prior(width), starts, x[rows], y[rows], COMPONENTS
-    )
+    laws, standard = (families(support.categorical), hyperprior(width)), (y[rows] - centre) / scale
+    draws: Any = posterior_draws(rng, *laws, starts, x[rows], standard, COMPONENTS)
     kernels = [
-        Scaled(kernel, Partial(_amplitude, SLOPES[index % len(SLOPES)]))
-        for index, (kernel, _) in enumerate(draws)
+        Scaled(replaced(kernel, variance=kernel.variance * scale**2), Partial(_amplitude, slope))
+        for (kernel, _), slope in zip(draws, cycle(SLOPES))
     ]
-    noise = np.array([noise for _, noise in draws])
-    model = GPMixture(kernels, noise, latent="function")
-    if len(y) <= EXACT_ROWS:
-        return Fit(model, model.condition(x, y)._keeping_prior())
-    near = support.nearest(rng.permutation(targets)[: RANK // 2, :-1])[1]
-    inducing = x[_first(RANK, near, rng.permutation(len(y)))]
-    return Fit(model, LowRankMixture(kernels, noise, x, y, inducing))
+    noise, inducing = np.array([noise for _, noise in draws]) * scale**2, None
+    if len(y) > EXACT_ROWS:
+        near = support.nearest(rng.permutation(targets)[: RANK // 2, :-1])[1]
+        inducing = x[_first(RANK, near, rng.permutation(len(y)))]
+    belief = GPMixture.from_draws(kernels, noise, x, y, mean=centre, inducing=inducing)
+    return Fit(GPMixture(kernels, noise, latent="function", mean=centre), belief, noise)
+
+
+def fit_gp(key: PRNGKeyArray, x: Numbers, y: Numbers, likelihood: str = "normal") -> GPMixture:
+    """The belief that ``diagnose`` fits, for labels ``y[n]`` at inputs ``x[n]`` or ``x[n, d]``.
+
+    It takes and gives the data's own units, and its latent is the function. Its twelve components
+    are posterior draws of a kernel and the noise, and they part beyond the data. Past 1,536 rows
+    it is of low rank. Fitting cannot be traced.
+
+    The belief keeps float64 even if JAX's is off, but for calls under your own ``jit`` or ``grad``.
+    """
+    if likelihood != "normal":
+        raise ValueError(f'likelihood must be "normal", but is {likelihood!r}')
+    inputs, labels = _checked(x, y)
+    seed = int.from_bytes(np.asarray(jax.random.key_data(checks.key(key)), ">u4").tobytes())
+    rng = streams(seed)[1]
+    order = np.lexsort([labels, *inputs.T[::-1]])  # the rows' order then changes nothing
+    centre, varies = inputs.mean(0), np.ptp(inputs, axis=0) > 0
+    scale = np.where(varies, inputs.std(0), np.where(centre == 0, 1, abs(centre)))
+    standard = (inputs[order] - centre) / scale
+    with precision.float64():
+        support = Support(rng, standard, (False,) * len(centre))
+        rows = np.pad(standard, ((0, 0), (0, 1)))
+        belief = fit(rng, rows, labels[order], support, rows).belief
+    posterior = posterior_of(belief)
+    prior = posterior.prior._replace(features=Partial(_features, centre, scale, support))
+    belief = with_posterior(belief, replaced(posterior, prior=prior, width=len(centre)))
+    if jax.enable_x64.value:
+        return belief
+    return replaced(jax.device_get(belief), keeps_float64=True)
+
+
+def streams(seed: int) -> list[np.random.Generator]:
+    """One for each use in ``diagnose``, so that none disturbs another. The second is the fit's."""
+    return np.random.default_rng(seed).spawn(5)
+
+
+def _checked(x: Numbers, y: Numbers) -> tuple[np.ndarray, np.ndarray]:
+    if any(map(checks.is_traced, jax.tree.leaves((x, y)))) or checks.is_tracing():
+        raise ValueError("fit_gp cannot be traced; call it outside jit, vmap and grad")
+    inputs = checks.finite(np.asarray(points(x, "x")), "x")
+    labels = checks.finite(np.asarray(checks.array(y, "y")), "y")
+    if labels.shape != inputs.shape[:1]:
+        raise ValueError(
+            f"x has {len(inputs)} rows, so y needs shape ({len(inputs)},), but has {labels.shape}"
+        )
+    if len(labels) < LEAST_ROWS or inputs.shape[1] > MAX_COLUMNS:
+        raise ValueError(
+            f"x has shape {inputs.shape}; a fit needs {LEAST_ROWS} or more rows, and at most "
+            f"{MAX_COLUMNS} columns"
+        )
+    for name, values in ("x", inputs), ("y", labels):
+        if not np.ptp(values, axis=0).any():
+            raise ValueError(f"{name} is the same in every row; a fit needs it to vary")
+    return inputs, labels
+
+
+def _features(centre: Array, scale: Array, support: Support, x: Array) -> Array:
+    standard = (x - centre) / scale
+    return jnp.c_[standard, support.beyond(standard)].astype(x.dtype)
 
 
 def _first(count: int, *indices: np.ndarray) -> np.ndarray:

@@ -1,12 +1,13 @@
-"""Draws a GP's kernel family and settings from their posterior.
+"""Draws a GP's kernel family and hyperparameters (*settings*) from their posterior.
 
-Each family's peak is found by Newton steps on the average information (Gilmour, Thompson and
+Each family's mode is found by Newton steps on the average information (Gilmour, Thompson and
 Cullis, 1995), which costs no more than the gradient. The families share the draws by Laplace's
-estimate of their evidence, and a Metropolis chain about each peak makes them.
+estimate of their evidence, and a Metropolis chain about each mode makes them. ``gp`` is the caller.
 """
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 import jax
@@ -24,17 +25,21 @@ Family = Callable[[Any], tuple[Covariance, Any]]
 MAX_STEPS = 40
 SETTLED = 0.1  # nats that another Newton step would gain
 CHAIN_ENTRIES = 2**21  # Gram entries spent on each draw, so a small table gets a long chain
-STRIDE = 0.5  # of a proposal, in the peak's standard deviations
+# Of the proposals in turn, in Laplace's standard deviations. At 1 a proposal forgets the last draw.
+STRIDES = 1.0, 0.5
+BURN_IN = 8
 
 
-class Prior(NamedTuple):
+class Hyperprior(NamedTuple):
     """Independent normal laws for the settings."""
 
     mean: Float[np.ndarray, " settings"]
     std: Float[np.ndarray, " settings"]
 
 
-class Peak(NamedTuple):
+class LaplaceFit(NamedTuple):
+    """A mode, and the normal law that matches the posterior there."""
+
     settings: Float[np.ndarray, " settings"]
     log_density: float
     precision: Float[np.ndarray, "settings settings"]
@@ -58,7 +63,7 @@ def log_evidence(family: Family, settings: Array, x: Array, y: Array) -> Array:
 
 
 @jax.jit
-def slope_and_information(
+def gradient_and_information(
     family: Family, settings: Array, x: Array, y: Array
 ) -> tuple[Array, Array]:
     """The gradient of ``log_evidence``, and ½ (∂K α)ᵀ K⁻¹ (∂K α) with α = K⁻¹ y."""
@@ -66,22 +71,22 @@ def slope_and_information(
     inverse = einsum("ki,kj->ij", root, root)
     alpha = einsum("ij,j->i", inverse, y)
 
-    def pulled(index: Array) -> tuple[Array, Array]:
+    def row_products(index: Array) -> tuple[Array, Array]:
         """A row at a time stays in the cache, and never holds ∂K."""
-        _, pull = jax.vjp(lambda settings: _row(family, settings, x, index), settings)
-        return pull(alpha)[0], pull(inverse[index])[0]
+        _, vjp = jax.vjp(lambda settings: _row(family, settings, x, index), settings)
+        return vjp(alpha)[0], vjp(inverse[index])[0]
 
-    moved, traced = jax.lax.map(pulled, jnp.arange(len(x)))
+    moved, traced = jax.lax.map(row_products, jnp.arange(len(x)))
     white = einsum("ij,jp->ip", root, moved)
-    slope = einsum("i,ip->p", alpha, moved) - traced.sum(0)
-    return slope / 2, einsum("ip,iq->pq", white, white) / 2
+    gradient = einsum("i,ip->p", alpha, moved) - traced.sum(0)
+    return gradient / 2, einsum("ip,iq->pq", white, white) / 2
 
 
 class Posterior(NamedTuple):
     """Over one family's settings."""
 
     family: Family
-    prior: Prior
+    prior: Hyperprior
     x: Array
     y: Array
 
@@ -90,16 +95,16 @@ class Posterior(NamedTuple):
         value = float(log_evidence(self.family, settings, self.x, self.y)) - away @ away / 2
         return value if np.isfinite(value) else -np.inf
 
-    def climb(self, settings: np.ndarray) -> Peak:
+    def find_mode(self, settings: np.ndarray) -> LaplaceFit:
         height = self.log_density(settings)
         for _ in range(MAX_STEPS):
-            slope, information = map(
-                np.asarray, slope_and_information(self.family, settings, self.x, self.y)
+            gradient, information = map(
+                np.asarray, gradient_and_information(self.family, settings, self.x, self.y)
             )
-            slope = slope - (settings - self.prior.mean) / self.prior.std**2
+            gradient = gradient - (settings - self.prior.mean) / self.prior.std**2
             precision = information + np.diag(self.prior.std**-2)
-            step = np.linalg.solve(precision, slope)
-            if not slope @ step / 2 > SETTLED:
+            step = np.linalg.solve(precision, gradient)
+            if not gradient @ step / 2 > SETTLED:
                 break
             step /= max(1, abs(step).max() / 1.5)
             trials = (settings + step / 2**halvings for halvings in range(6))
@@ -107,28 +112,28 @@ class Posterior(NamedTuple):
             if (found := next(better, None)) is None:
                 break
             settings, height = found
-        return Peak(settings, height, precision)
+        return LaplaceFit(settings, height, precision)
 
-    def chain(self, rng: np.random.Generator, peak: Peak, count: int) -> list[np.ndarray]:
-        """Crank–Nicolson proposals leave the normal law at the peak unchanged, so only the
+    def chain(self, rng: np.random.Generator, laplace: LaplaceFit, count: int) -> list[np.ndarray]:
+        """Crank–Nicolson proposals leave the normal law at the mode unchanged, so only the
         posterior's departure from that law can reject one."""
-        spread = np.linalg.cholesky(np.linalg.inv(peak.precision))
+        root = np.linalg.cholesky(np.linalg.inv(laplace.precision))
         between = int(np.clip(CHAIN_ENTRIES // len(self.y) ** 2, 2, 50))
-        white, excess, draws = np.zeros(len(spread)), peak.log_density, []
-        for _ in range(count):
-            for _ in range(between):
-                trial = (1 - STRIDE**2) ** 0.5 * white + STRIDE * rng.standard_normal(len(white))
-                its_excess = self.log_density(peak.settings + spread @ trial) + trial @ trial / 2
+        white, excess, draws = np.zeros(len(root)), laplace.log_density, []
+        for index in range(count):
+            for stride in islice(cycle(STRIDES), between + (0 if index else BURN_IN)):
+                trial = (1 - stride**2) ** 0.5 * white + stride * rng.standard_normal(len(white))
+                its_excess = self.log_density(laplace.settings + root @ trial) + trial @ trial / 2
                 if its_excess - excess > -rng.exponential():
                     white, excess = trial, its_excess
-            draws.append(peak.settings + spread @ white)
+            draws.append(laplace.settings + root @ white)
         return draws
 
 
 def posterior_draws(
     rng: np.random.Generator,
     families: Sequence[Family],
-    prior: Prior,
+    prior: Hyperprior,
     starts: Sequence[np.ndarray],
     x: Float[np.ndarray, "n d"],
     y: Float[np.ndarray, " n"],
@@ -136,19 +141,19 @@ def posterior_draws(
 ) -> list[tuple[Covariance, Any]]:
     """``count`` equally likely kernels, each with its noise variance.
 
-    The first family climbs from the prior's mean and from the best of ``starts``, since fine
-    structure can pass for noise. The others set out from the higher peak.
+    The first family starts from the prior's mean and from the best of ``starts``, since fine
+    structure can pass for noise. The others set out from the higher mode.
     """
     posteriors = [Posterior(family, prior, jnp.asarray(x), jnp.asarray(y)) for family in families]
     first = posteriors[0]
-    tops = [first.climb(prior.mean), first.climb(max(starts, key=first.log_density))]
-    peaks = [max(tops, key=lambda peak: peak.log_density)]
-    peaks += [each.climb(peaks[0].settings) for each in posteriors[1:]]
-    evidence = np.array([p.log_density - np.linalg.slogdet(p.precision)[1] / 2 for p in peaks])
+    modes = [first.find_mode(prior.mean), first.find_mode(max(starts, key=first.log_density))]
+    fits = [max(modes, key=lambda mode: mode.log_density)]
+    fits += [each.find_mode(fits[0].settings) for each in posteriors[1:]]
+    evidence = np.array([p.log_density - np.linalg.slogdet(p.precision)[1] / 2 for p in fits])
     shares = np.exp(evidence - evidence.max()).cumsum()
     counts = np.diff(np.round(count * shares / shares[-1]).astype(int), prepend=0)
     return [
         posterior.family(settings)
-        for posterior, peak, own in zip(posteriors, peaks, counts, strict=True)
-        for settings in posterior.chain(rng, peak, own)
+        for posterior, mode, own in zip(posteriors, fits, counts, strict=True)
+        for settings in posterior.chain(rng, mode, own)
     ]

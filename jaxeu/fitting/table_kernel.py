@@ -1,4 +1,5 @@
-"""A kernel on rows of numbers and category codes."""
+"""The kernel that is fitted to tables: radial, with a lengthscale for each column (ARD), on rows
+of numbers and category codes."""
 
 from functools import reduce
 from typing import Any
@@ -9,9 +10,9 @@ from jaxtyping import Array
 
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.base.pytree import Pytree
-from jaxeu.core.beliefs.gp.kernels import Input, Matern32, Matern52, Scalar, SquaredExponential
+from jaxeu.core.beliefs.gp.kernels import Input, Scalar, matern32, matern52, squared_exponential
 
-PROFILES = Matern52._profile, Matern32._profile, SquaredExponential._profile
+PROFILES = matern52, matern32, squared_exponential
 
 
 def squared_gap(categorical: Any, a: Array, b: Array) -> Array:

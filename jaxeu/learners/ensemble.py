@@ -1,7 +1,7 @@
 """Ensembles of flax networks, trained side by side."""
 
+import inspect
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,9 +11,12 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxeu.core.base import checks
+from jaxeu.core.base import block_size, checks
 from jaxeu.core.base.numerics import einsum, full_precision
 from jaxeu.learners.checkpoints import with_checkpoints
+
+TRAINING = {"train": True, "training": True, "is_training": True}
+TRAINING |= {"deterministic": False, "use_running_average": False}
 
 
 class MLP(nn.Module):
@@ -59,6 +62,10 @@ def train_ensemble(
     The result is the network's variables after each of ``checkpoints`` steps: every leaf is
     ``[checkpoints, members, ...]``. Use ``vmap`` over ``key`` for many ensembles.
 
+    Dropout gets a fresh key at each step, and BatchNorm's statistics are kept. If the network's
+    call takes ``train``, ``training``, ``is_training``, ``deterministic`` or
+    ``use_running_average``, that is set for training.
+
     >>> variables = train_ensemble(
     ...     jax.random.key(0), MLP(hidden=[4]), optax.adam(0.01),
     ...     sample=lambda key: (jnp.ones((8, 2)), jnp.zeros((8, 1))),
@@ -71,34 +78,56 @@ def train_ensemble(
     if not marks or any(a >= b for a, b in pairwise(marks)):
         raise ValueError(f"checkpoints must be one or more rising step counts, but is {marks}")
 
-    def batch_loss(key: PRNGKeyArray, variables: Any, step: Array) -> Array:
-        x, y = sample(jax.random.fold_in(key, step))
-        outputs: Any = network.apply(variables, x)
-        return loss(outputs, y).mean()
+    mode = _training_mode(network)
 
     def train(key: PRNGKeyArray) -> Any:
-        for_start, for_batches = jax.random.split(key)
-        start = network.init(for_start, sample(for_start)[0])
-        return descend(partial(batch_loss, for_batches), start, optimizer, marks)
+        (for_start, for_batches), for_noise = jax.random.split(key), jax.random.fold_in(key, 2)
+        start = dict(network.init(for_start, sample(for_start)[0], **mode))
+        trained = {"params": start.pop("params")}
+
+        def batch_loss(trained: Any, state: Any, step: Array) -> tuple[Array, Any]:
+            x, y = sample(jax.random.fold_in(for_batches, step))
+            # Flax serves every other stream, such as "dropout", from this one.
+            streams = {"params": jax.random.fold_in(for_noise, step)}
+            outputs, new = network.apply(trained | state, x, rngs=streams, mutable=[*state], **mode)
+            # What ``sow`` collects grows with each call, and is no state.
+            alike = [
+                k for k in state if len(jax.tree.leaves(new[k])) == len(jax.tree.leaves(state[k]))
+            ]
+            return loss(outputs, y).mean(), state | {name: new[name] for name in alike}
+
+        weights, state = descend(batch_loss, trained, optimizer, marks, start)
+        return weights | state
 
     keys = jax.random.split(key, checks.count(members, "members", least=1))
+    shapes = jax.eval_shape(lambda key: network.init(key, sample(key)[0], **mode), key)
+    size = members * (len(marks) + 4) * sum(leaf.size for leaf in jax.tree.leaves(shapes))
+    block_size.check_fits(size, "members × checkpoints × weights", "use fewer of the first two")
     with full_precision():
         return jax.vmap(train, out_axes=1)(keys)
 
 
+def _training_mode(network: nn.Module) -> dict[str, Any]:
+    """The arguments by which flax networks are commonly told that they are training."""
+    names = inspect.signature(network.__call__).parameters
+    return {name: value for name, value in TRAINING.items() if name in names}
+
+
 def descend(
-    loss: Callable[[Any, Array], Array],
+    loss: Callable[[Any, Any, Array], tuple[Array, Any]],
     start: Any,
     optimizer: optax.GradientTransformation,
     checkpoints: Any,
-) -> Any:
-    """The variables after each of ``checkpoints`` steps down ``loss(variables, step)``."""
+    state: Any = None,
+) -> tuple[Any, Any]:
+    """The weights and the state after each of ``checkpoints`` steps down ``loss(weights, state,
+    step)``, which also returns the next state."""
 
-    def step(number: Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
-        variables, moments = state
-        slopes = jax.grad(loss)(variables, number)
-        updates, moments = optimizer.update(slopes, moments, variables)
-        return optax.apply_updates(variables, updates), moments
+    def step(number: Array, now: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+        weights, state, moments = now
+        gradients, state = jax.grad(loss, has_aux=True)(weights, state, number)
+        updates, moments = optimizer.update(gradients, moments, weights)
+        return optax.apply_updates(weights, updates), state, moments
 
-    first = start, optimizer.init(start)
-    return with_checkpoints(step, first, checkpoints, lambda state: state[0])[1]
+    first = start, state, optimizer.init(start)
+    return with_checkpoints(step, first, checkpoints, lambda now: now[:2])[1]

@@ -104,11 +104,11 @@ def iterates(
     """Adam, over batches from a shuffled deck that holds each row equally often."""
     deck = jax.random.permutation(key, DECK) % data.rows.astype(int)
 
-    def batch_loss(weights: Weights, step: Array) -> Array:
+    def batch_loss(weights: Weights, _: None, step: Array) -> tuple[Array, None]:
         rows = in_turn(deck, step)
-        return loss(weights, data.x[rows], data.y[rows], step)
+        return loss(weights, data.x[rows], data.y[rows], step), None
 
-    return descend(batch_loss, start, optax.adam(rate), checkpoints)
+    return descend(batch_loss, start, optax.adam(rate), checkpoints)[0]
 
 
 def train(key: PRNGKeyArray, data: Data, loss: Loss, start: Weights, steps: Any) -> Weights:

@@ -6,7 +6,10 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Task:
-    """One data set. The arrays are NumPy's, or traced if the estimator is compiled."""
+    """One data set, as ``audit`` gives it to an estimator.
+
+    The arrays are NumPy's, or traced if the estimator is compiled.
+    """
 
     x: Any  # [n, d]
     y: Any  # [n]: real numbers, or classes counted from 0

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxeu.diagnosis import files
-from jaxeu.diagnosis.result import Diagnosis
+from jaxeu.diagnosis.result import Diagnosis, details
 from jaxeu.diagnosis.summary import GROUPS, Summary
 from jaxeu.report.drawing import add_legend, panels
 from jaxeu.report.html import embedded, render
@@ -63,10 +63,10 @@ def parts(diagnosis: Diagnosis) -> Figure:
 
 def bands(diagnosis: Diagnosis) -> Figure:
     figure, axes = panels(2, "The 95% band, as the budgets are spent (latent: function)")
-    off = diagnosis._details["off"]
+    off = details(diagnosis)["off"]
     axes[1].sharey(axes[0])
     for each, budget in zip(axes, ("rows", "probes"), strict=True):
-        counts, widths = diagnosis._details[budget]
+        counts, widths = details(diagnosis)[budget]
         for side in np.unique(off).tolist():
             title, color = SIDES[side]
             each.plot(counts, np.median(widths[:, off == side], 1), color=color, label=title)
@@ -82,14 +82,14 @@ def bands(diagnosis: Diagnosis) -> Figure:
 
 def checks(diagnosis: Diagnosis) -> Figure:
     figure, (rows, targets) = panels(2, "The rows and the targets, one by one (latent: function)")
-    measured, predicted, held = diagnosis._details["checked"]
+    measured, predicted, held = details(diagnosis)["checked"]
     rows.axline((measured.mean(),) * 2, slope=1, color="k", linewidth=0.7)
     rows.scatter(predicted[held], measured[held], 8, "#777777", label="within its band")
     rows.scatter(predicted[~held], measured[~held], 16, "#cc0000", marker="x", label="outside it")
     rows.set_xlabel("predicted from the other rows")
     rows.set_ylabel(_short(diagnosis.response), parse_math=False)
 
-    off, now = diagnosis._details["off"], diagnosis._details["rows"][1][0]
+    off, now = details(diagnosis)["off"], details(diagnosis)["rows"][1][0]
     rank = now.argsort().argsort() + 1
     for side in np.unique(off).tolist():
         title, color = SIDES[side]
@@ -103,7 +103,7 @@ def checks(diagnosis: Diagnosis) -> Figure:
 
 
 def _band_axis(axes: Axes, diagnosis: Diagnosis) -> None:
-    floor = np.median(diagnosis._details["floor"])
+    floor = np.median(details(diagnosis)["floor"])
     axes.axhline(floor, color="#777777", linestyle=":", label="Noise alone")
     if diagnosis.tolerance:
         axes.axhline(diagnosis.tolerance, color="#009e73", linestyle="--", label="Tolerance")

@@ -8,7 +8,8 @@ from scipy.optimize import brentq
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.measures.decomposition import decompose
 from jaxeu.core.measures.information import entropy
-from jaxeu.core.measures.laws import Categorical, Mixture
+from jaxeu.core.measures.laws import Categorical
+from jaxeu.core.measures.mixture import Mixture
 from jaxeu.report.drawing import panels
 
 LABEL, BOTH, LATENT = "#f5c77e", "#7fc8a9", "#a9cdee"

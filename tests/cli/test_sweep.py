@@ -116,6 +116,12 @@ def test_any_other_change_is_refused_by_name(tmp_path, change, message):
     assert (unit_files(tmp_path / "out"), (tmp_path / "out/manifest.json").read_bytes()) == before
 
 
+def test_a_change_deep_in_a_long_list_is_found(tmp_path):
+    sweep(tmp_path, parameters=f"offsets = {[0.5] * 2000}")
+    changed = sweep(tmp_path, parameters=f"offsets = {[0.5] * 1000 + [1.5] + [0.5] * 999}")
+    assert "offsets[1000] was 0.5 and is now 1.5" in changed.stderr
+
+
 def test_edited_code_is_refused_until_the_user_insists(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
     (tmp_path / "work/my_level").mkdir(parents=True)
@@ -308,10 +314,11 @@ def test_a_dry_run_counts_the_cost_of_each_file(tmp_path, monkeypatch):
         ({"grid": "slope = [1, 1.0]"}, "slope holds a value twice"),
         ({"grid": "slope = [0.0, -0.0]"}, "slope holds a value twice"),
         ({"top": f"seeds = {10**30}"}, "seeds=1000"),
-        ({"paired": SLOPES}, "[paired.setting]"),
+        ({"paired": SLOPES}, "[paired.NAME]"),
         ({"paired.p": SLOPES + "\npoints = [2]"}, "lists of one length"),
         ({"paired.p": "slope = [1, 1.0]\npoints = [2, 2]"}, "p holds a value twice"),
         ({"paired.p": SLOPES, "grid": SLOPES}, "slope is under both [grid] and [paired.p]"),
+        ({"paired.p": SLOPES + "\nseeds = 5"}, "paired.p.seeds=5"),
         ({"paired.slope": "points = [2]"}, "rename it"),
         ({"paired.p": "slop = [2]"}, "Did you mean 'slope'"),
         ({"grid": 'slope = [1, "2"]'}, "slope='2'"),

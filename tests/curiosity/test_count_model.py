@@ -60,3 +60,14 @@ def test_what_cannot_be_counted_is_refused(batch, cause):
     with pytest.raises(ValueError, match=cause):
         model.update(batch)
     assert np.isnan(jax.jit(CountModel.update)(model, batch).uncertainty(1, 1).epistemic)
+
+
+def test_capacity_counts_different_transitions_and_not_their_copies():
+    copies = Transitions(*np.zeros((3, 200), int))
+    model = CountModel(100, 1, capacity=50).update(copies).update(copies)
+    assert np.exp(-model.surprisal(0, 0, 0)) == pytest.approx(400.01 / 401)
+    fifty = Transitions(np.arange(200) % 50, 0, 0)
+    assert np.exp(-model.update(fifty).surprisal(49, 0, 0)) == pytest.approx(4.01 / 5)
+    for different in 51, 1000:  # the second overfills the table too
+        with pytest.raises(ValueError, match="capacity, 50, is too small"):
+            model.update(Transitions(np.arange(different) % 100, 0, np.arange(different) // 100))

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import jaxeu as eu
-from jaxeu.fitting import gp as model
+from jaxeu.fitting import gp
 
 ROWS, NOISE = 60, 0.1
 
@@ -68,8 +68,8 @@ def test_noise_in_any_units():
 def test_the_low_rank_agrees_with_the_exact_answer(monkeypatch):
     data = table(400, 0)
     exact = eu.diagnose(data, "y", NEAR)
-    monkeypatch.setattr(model, "EXACT_ROWS", 399)
-    monkeypatch.setattr(model, "RANK", 200)
+    monkeypatch.setattr(gp, "EXACT_ROWS", 399)
+    monkeypatch.setattr(gp, "RANK", 200)
     found = eu.diagnose(data, "y", NEAR)
     assert "FITC" in repr(found)
     assert found.epistemic == pytest.approx(exact.epistemic, abs=0.01)

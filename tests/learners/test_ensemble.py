@@ -44,3 +44,26 @@ def test_the_mlp_is_a_tanh_network_with_the_stated_start():
     expected = np.tanh(X.astype(float) @ np.asarray(hidden).T) @ np.asarray(output).T
     outputs = network.apply(variables, X.reshape(2, 3, 4))
     assert_allclose(outputs, expected.reshape(2, 3, 2), atol=1e-3)
+
+
+class Regularised(nn.Module):
+    @nn.compact
+    def __call__(self, x, train=False):
+        x = nn.BatchNorm(use_running_average=not train, momentum=0.9)(x)
+        self.sow("notes", "mean", x.mean())
+        return nn.Dense(1)(nn.Dropout(0.5, deterministic=not train)(x))
+
+
+def test_dropout_and_batch_statistics_train():
+    def sample(key):
+        z = jax.random.normal(key, (256, 1))
+        return 5 + 2 * z, z
+
+    rate = optax.linear_schedule(0.05, 0, 400)
+    arguments = {"sample": sample, "loss": optax.l2_loss, "members": 2, "checkpoints": [400]}
+    history = eu.train_ensemble(jax.random.key(0), Regularised(), optax.adam(rate), **arguments)
+    statistics = history["batch_stats"]["BatchNorm_0"]
+    np.testing.assert_allclose([statistics["mean"] / 5, statistics["var"] / 4], 1, 0.1)
+    # Dropping half of the inputs is a ridge penalty, which halves the slope.
+    member = jax.tree.map(lambda leaf: leaf[0, 0], history)
+    assert Regularised().apply(member, np.array([[7.0]])).item() == pytest.approx(0.5, abs=0.07)

@@ -1,4 +1,8 @@
-"""Batches that keep memory bounded, and that cannot deadlock."""
+"""Batches that keep memory bounded, and that cannot deadlock.
+
+``in_slices`` maps a function over a long axis a block at a time. Every factorisation goes through
+``without_batched_lapack``.
+"""
 
 from collections.abc import Callable
 from itertools import compress

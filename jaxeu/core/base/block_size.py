@@ -1,7 +1,12 @@
-"""How much to work on at once: by a CPU's cache, or by an accelerator's memory."""
+"""How much to work on at once: by a CPU's cache, or by an accelerator's memory.
+
+Whatever loops over inputs asks ``entries`` for its block, and cuts it with ``batching.in_slices``.
+An array that cannot be cut, such as a result, goes through ``check_fits`` before it is made.
+"""
 
 import math
 import os
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -10,6 +15,7 @@ import jax
 SCALE = "JAXEU_BLOCK_SCALE"
 # A block may live as a few dozen float64 copies, and should leave most of a card to its user.
 BYTES_AN_ENTRY = 1024
+SURELY_FITS = 2**28  # bytes
 USUAL_CACHE, USUAL_MEMORY = 2**20, 2**34
 
 
@@ -30,6 +36,30 @@ def accelerator_memory() -> int | None:
     if device.platform == "cpu":
         return None
     return (device.memory_stats() or {}).get("bytes_limit", USUAL_MEMORY)
+
+
+def check_fits(numbers: int, what: str, cure: str) -> None:
+    """Refuse at once what would run out of memory."""
+    needed = numbers * jax.dtypes.canonicalize_dtype(float).itemsize
+    if needed > SURELY_FITS and needed > (limit := accelerator_memory() or host_memory()):
+        raise ValueError(
+            f"{what} would take {needed / 1e9:,.1f} GB, and there are {limit / 1e9:.1f}; {cure}"
+        )
+
+
+def host_memory() -> float:
+    """The least of the machine's, a container's and this process's limit, where they are told."""
+    limits = [math.inf]
+    with suppress(AttributeError, ImportError):  # Windows has neither
+        import resource
+
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+        limits += (
+            resource.getrlimit(each)[0] for each in (resource.RLIMIT_AS, resource.RLIMIT_DATA)
+        )
+    with suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limit for limit in limits if limit > 0)
 
 
 @cache

@@ -28,12 +28,17 @@ def is_traced(value: Any) -> bool:
     return isinstance(value, jax.core.Tracer)
 
 
+def is_tracing() -> bool:
+    """Whether a caller's ``jit`` would record an operation, even on concrete arrays."""
+    return is_traced(jnp.add(0, 0))
+
+
 def _stays_on_device(value: Any) -> bool:
     """NumPy reads one CPU's array in place. Inside ``jit``, a check in JAX could not raise."""
     if not isinstance(value, jax.Array) or is_traced(value) or value.size <= SMALL:
         return False
     devices = [device.platform for device in value.devices()]
-    return devices != ["cpu"] and not is_traced(jnp.add(0, 0))
+    return devices != ["cpu"] and not is_tracing()
 
 
 def _numpy_for(*values: Any) -> Any:
@@ -74,11 +79,16 @@ def require(value: Any, ok: Any, message: str, shown: Any = None) -> Any:
     gradient of zero, which looks like an answer.
     """
     if is_traced(ok) or is_traced(value):
-        return value * jnp.where(ok, 1.0, jnp.nan).astype(value.dtype)
+        return value * jnp.where(ok, 1.0, jnp.nan).astype(jnp.result_type(value))
     if not np.all(ok):
         entries, ok = _numpy_for(ok).broadcast_arrays(value if shown is None else shown, ok)
         raise ValueError(message.format(f"{entries.ravel()[ok.argmin()].item():.6g}"))
     return value
+
+
+def tainted(value: Any, source: Any) -> Any:
+    """``value``, but NaN wherever ``source`` is not finite, so that a traced refusal arrives."""
+    return value + 0 * source
 
 
 def _setting(value: Any, name: str, dtype: DTypeLike | None) -> Any:
@@ -111,6 +121,12 @@ def scalar(value: Any, name: str) -> Any:
     if value.ndim:
         raise ValueError(f"{name} must be one number, but has shape {value.shape}; vmap for more")
     return value
+
+
+def some(inputs: Any, name: str) -> Any:
+    if not inputs.size:
+        raise ValueError(f"{name} is empty; give at least one input")
+    return inputs
 
 
 def count(value: Any, name: str, least: int = 0) -> int:

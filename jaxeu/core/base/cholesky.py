@@ -1,25 +1,27 @@
-"""The Cholesky factor that every Gaussian calculation rests on, and the guard on its accuracy."""
+"""The Cholesky factor that every Gaussian calculation rests on, and the guard on its accuracy.
 
-from functools import partial
+To *whiten* is to multiply by L⁻¹, where L Lᵀ is a Gram matrix. Compiled code returns, beside its
+result, how far it *amplified* rounding errors, and the public call passes both to
+``check_conditioning``.
+"""
+
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.batching import without_batched_lapack
 from jaxeu.core.base.numerics import einsum
-from jaxeu.core.base.small_factors import Band, by_panels, by_tiles
-from jaxeu.core.beliefs.gp.kernel_stack import KernelStack
+from jaxeu.core.base.small_factors import by_panels
 
 # The most that a magnified rounding error may be. At the limit, errors of about 0.01 nat, and
 # of 0.01 predictive std in a mean, were measured.
 ROUNDING_SHARE = 1e-3
 
 
-def _whiten_one(gram: Array, columns: Array) -> tuple[Array, Array]:
+def whiten_one(gram: Array, columns: Array) -> tuple[Array, Array]:
     factor = jax.lax.linalg.cholesky(gram, symmetrize_input=False)
     if not columns.size:
         return factor, columns
@@ -30,7 +32,7 @@ def _whiten_many(grams: Array, columns: Array) -> tuple[Array, Array] | None:
     return by_panels(lambda rows, rest: jnp.moveaxis(grams, 0, -1)[rows, rest], columns, 8)
 
 
-_whiten = without_batched_lapack(_whiten_one, _whiten_many)
+_whiten = without_batched_lapack(whiten_one, _whiten_many)
 
 
 @jax.custom_jvp
@@ -53,47 +55,7 @@ def _whiten_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tupl
     return (factor, whitened), (einsum("ij,jk->ik", factor, relative), d_whitened)
 
 
-def _gram(kernel: KernelStack, noise: Array, x: Array) -> Array:
-    return kernel.cross(x, x)[0] + noise * jnp.eye(len(x), dtype=x.dtype)
-
-
-def _whiten_inputs_one(kernel: KernelStack, noise: Array, x: Array, columns: Array) -> Array:
-    return _whiten_one(_gram(kernel, noise, x), columns)[1]
-
-
-def _band(kernels: KernelStack, noises: Array, x: Float[Array, "batch n d"]) -> Band:
-    entries = jax.vmap(lambda kernel, a, b: kernel.cross(a[None], b[None])[0, 0, 0])
-    entries = jax.vmap(jax.vmap(entries, (None, None, 0)), (None, 0, None))
-    x = x.swapaxes(0, 1)
-
-    def band(rows: slice, rest: slice) -> Array:
-        diagonal = np.eye(len(x), dtype=x.dtype)[rows, rest, None]
-        return entries(kernels, x[rows], x[rest]) + noises * diagonal
-
-    return band
-
-
-def _inputs_by_panels(kernels: KernelStack, noises: Array, x: Array, columns: Array) -> Any:
-    found = by_panels(_band(kernels, noises, x), columns, 4)
-    return None if found is None else found[1]
-
-
-def _inputs_by_tiles(kernels: KernelStack, noises: Array, x: Array, columns: Array) -> Any:
-    return by_tiles(_band(kernels, noises, x), columns)
-
-
-_whiten_inputs = without_batched_lapack(_whiten_inputs_one, _inputs_by_panels, _inputs_by_tiles)
-
-
-@jax.custom_jvp
-def whiten_inputs(
-    kernel: KernelStack, noise: Array, x: Float[Array, "n d"], columns: Float[Array, "n k"]
-) -> Float[Array, "n k"]:
-    """L⁻¹ ``columns``, for one kernel's noisy Gram matrix. A batch makes only half of that."""
-    return _whiten_inputs(kernel, noise, x, columns)
-
-
-whiten_inputs.defjvp(partial(jax.jvp, lambda *a: whiten(_gram(*a[:3]), a[3])[1]))
+eigh = without_batched_lapack(lambda matrix: tuple(jnp.linalg.eigh(matrix)))
 
 
 def amplification(gram: Float[Array, "*batch n n"], inverse: Float[Array, "*batch n n"]) -> Array:
@@ -108,7 +70,7 @@ def amplification(gram: Float[Array, "*batch n n"], inverse: Float[Array, "*batc
 
 def worst_amplification(factor: Array, gram: Array, ratios: Float[Array, "*batch n"]) -> Array:
     """A bound on ``amplification`` that needs no inverse, from each variance over the noise."""
-    return _crowded(gram, ratios + 0 * jnp.diagonal(factor, axis1=-2, axis2=-1))
+    return _crowded(gram, checks.tainted(ratios, jnp.diagonal(factor, axis1=-2, axis2=-1)))
 
 
 def _crowded(gram: Array, ratios: Array) -> Array:
@@ -121,7 +83,7 @@ def crowding(neighbours: Array | int) -> Array:
     return jnp.maximum(1, neighbours / 10)
 
 
-def trusted(result: Any, amplified: Array) -> Any:
+def check_conditioning(result: Any, amplified: Array) -> Any:
     """``result``, unless rounding may have swamped it: a factor can succeed and be wrong."""
     dtype = amplified.dtype
     limit = ROUNDING_SHARE / float(jnp.finfo(dtype).eps)

@@ -1,4 +1,8 @@
-"""Elementary functions that stay accurate, and differentiable, at their edges."""
+"""Elementary functions that stay accurate, and differentiable, at their edges.
+
+Every information measure is a sum of ``divergence``, which has no cancellation. The last two
+functions serve Monte Carlo estimates.
+"""
 
 import math
 from functools import partial
@@ -75,6 +79,7 @@ def _bits(x: Array) -> Array:
 def _reciprocal(x: Array) -> Array:
     """1/x by Newton's method. XLA would not fuse a division with the polynomial that follows."""
     info = jnp.finfo(x.dtype)
+    # Negating a float's bits nearly inverts it; 0.101 centres the error of that first guess.
     mirror = round((2 * (info.maxexp - 1) - 0.101) * 2**info.nmant)
     guess = jax.lax.bitcast_convert_type(mirror - _bits(x), x.dtype)  # within 5%
     for _ in range(4 if x.dtype == jnp.float64 else 3):
@@ -109,13 +114,13 @@ def _divergence_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> 
     return divergence(p, m), log_ratio * tangents[0] - excess * tangents[1]
 
 
-def evenly_chosen(key: Array, chances: Float[Array, " n"], count: int) -> Array:
-    """``count`` indices, each as often as its chance says, to within one."""
+def systematic_resample(key: Array, chances: Float[Array, " n"], count: int) -> Array:
+    """``count`` indices, each as often as its chance says to within one (Kitagawa, 1996)."""
     ends = jnp.cumsum(chances)
     places = (jnp.arange(count) + jax.random.uniform(key, (), chances.dtype, 0.01, 0.99)) / count
     return jnp.searchsorted(ends, places * ends[-1])
 
 
-def scored(sample: Array, log_chance: Any) -> Array:
-    """``sample``, with a gradient that also counts how its discrete draw's chance would change."""
+def with_score_gradient(sample: Array, log_chance: Any) -> Array:
+    """``sample``, with the score-function (REINFORCE) term for its draw added to its gradient."""
     return sample * jnp.exp(log_chance - jax.lax.stop_gradient(log_chance)).astype(sample.dtype)

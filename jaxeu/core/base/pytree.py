@@ -1,9 +1,14 @@
-"""A base for immutable pytrees whose constructors check their arguments."""
+"""Immutable pytrees whose constructors check their arguments.
+
+Laws, kernels and beliefs all derive from ``Pytree``, so they pass through ``jit``, ``vmap`` and
+``grad`` as arrays do.
+"""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import jax
+import numpy as np
 
 
 class Pytree:
@@ -26,14 +31,9 @@ class Pytree:
     @classmethod
     def _unflatten(cls, structure: Any, children: Iterable[Any]) -> Self:
         names, static = structure
-        return cls._build(**dict(zip((*names, *cls._static), (*children, *static), strict=True)))
-
-    @classmethod
-    def _build(cls, **fields: Any) -> Self:
-        """An instance with these attributes, unchecked."""
-        instance = object.__new__(cls)
-        instance._set(**fields)
-        return instance
+        return unchecked(
+            cls, **dict(zip((*names, *cls._static), (*children, *static), strict=True))
+        )
 
     def _set(self, **fields: Any) -> None:
         vars(self).update(fields)
@@ -44,3 +44,27 @@ class Pytree:
     def __repr__(self) -> str:
         shown = (f"{name}={value}" for name, value in vars(self).items() if name[0] != "_")
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+Tree = TypeVar("Tree", bound=Pytree)
+
+
+def unchecked(kind: type[Tree], /, **fields: Any) -> Tree:
+    """An instance with these attributes, made without its constructor."""
+    instance = object.__new__(kind)
+    instance._set(**fields)
+    return instance
+
+
+def replaced(tree: Tree, /, **changes: Any) -> Tree:
+    return unchecked(type(tree), **vars(tree) | changes)
+
+
+def as_pytree(function: Any, name: str) -> Any:
+    """``function`` as a pytree of numbers, so that it can be an argument of ``jit``."""
+    if not callable(function) or isinstance(function, type):
+        raise ValueError(f"{name} must be a function or a callable instance, but is {function!r}")
+    numbers = jax.Array | np.ndarray | np.generic | float | int
+    if all(isinstance(leaf, numbers) for leaf in jax.tree.leaves(function)):
+        return function
+    return jax.tree_util.Partial(function)

@@ -1,4 +1,9 @@
-"""Total uncertainty, split into its aleatoric and epistemic parts."""
+"""Total uncertainty, split into its aleatoric and epistemic parts.
+
+The entropy of a mixture is its members' mean entropy plus the mutual information between member
+and label (Depeweg et al., 2018), which is also BALD's score. Every belief's ``uncertainty`` ends in
+``split_categorical`` or ``split_normal``.
+"""
 
 import math
 from functools import partial
@@ -12,7 +17,16 @@ from jaxeu.core.base import block_size
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.numerics import divergence, fold, log_or, weighted_sum
-from jaxeu.core.measures.laws import Categorical, Law, Mixture, check_law
+from jaxeu.core.base.pytree import replaced
+from jaxeu.core.measures.laws import (
+    BuiltIn,
+    Categorical,
+    Law,
+    Table,
+    check_law,
+    normal_entropy,
+)
+from jaxeu.core.measures.mixture import Mixture
 from jaxeu.core.measures.quadrature import Grid, information
 
 BLOCK = 1 / 2  # members × inputs × classes held at once, for each byte of cache
@@ -50,14 +64,24 @@ def decompose(
     0.3251 0.3681
     """
     check_quadrature(quadrature)
-    if not isinstance(law, Mixture):
-        place = members_axis(law, axis, "law")
-        law = Mixture(jax.tree.map(lambda leaf: jnp.moveaxis(leaf, place, 0), law), weights)
-    elif weights is not None or axis != 0:
+    if isinstance(law, Mixture) and (weights is not None or axis != 0):
         raise ValueError(
             "a Mixture carries its own weights and axis; pass its .components to choose others"
         )
-    return _decompose(law, quadrature)
+    members = law.components if isinstance(law, Mixture) else law
+    place, correction = members_axis(members, axis, "law"), None
+    if not isinstance(members, BuiltIn):
+        table = Table.of(members)
+        members, correction = table.classes, jnp.moveaxis(table.mean_log_weight(), place, 0)
+    if isinstance(law, Mixture):
+        mixture = replaced(law, components=members)
+    else:
+        mixture = Mixture(jax.tree.map(lambda leaf: jnp.moveaxis(leaf, place, 0), members), weights)
+    parts = _decompose(mixture, quadrature)
+    if correction is None:
+        return parts
+    aleatoric = parts.aleatoric + weighted_sum(mixture.weights, correction)
+    return Uncertainty(aleatoric + parts.epistemic, aleatoric, parts.epistemic)
 
 
 def check_quadrature(quadrature: object) -> None:
@@ -68,7 +92,7 @@ def check_quadrature(quadrature: object) -> None:
 def members_axis(law: Law, axis: int, name: str) -> int:
     """``axis``, checked and counted from the left."""
     check_law(law, name)
-    shape = jax.tree.leaves(law)[0].shape
+    shape = jax.tree.leaves(law)[0].shape if isinstance(law, Categorical) else law.batch_shape
     if not -len(shape) <= axis < len(shape) or axis % len(shape) >= len(law.batch_shape):
         raise ValueError(
             f"axis={axis} is not an axis of members in a {type(law).__name__} of shape {shape}"
@@ -128,7 +152,3 @@ def split_normal(
         epistemic = information(quadrature, *flat).reshape(mean.shape[1:])
     aleatoric = fold(jnp.add, weights * normal_entropy(std))
     return Uncertainty(aleatoric + epistemic, aleatoric, epistemic)
-
-
-def normal_entropy(std: Array) -> Array:
-    return jnp.log(std) + math.log(2 * math.pi * math.e) / 2

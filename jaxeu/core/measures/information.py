@@ -1,16 +1,24 @@
-"""Information measures, in nats."""
+"""Shannon's measures, in nats: of a law, of one outcome, and of a joint table of two variables."""
 
 import math
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.numerics import divergence, log_or
-from jaxeu.core.measures.decomposition import decompose, normal_entropy
-from jaxeu.core.measures.laws import Law, Mixture, Normal, check_law, common_shape
+from jaxeu.core.measures.decomposition import decompose
+from jaxeu.core.measures.laws import (
+    Categorical,
+    Law,
+    Normal,
+    Table,
+    check_law,
+    common_shape,
+    normal_entropy,
+)
+from jaxeu.core.measures.mixture import Mixture
 
 
 def entropy(law: Law | Mixture) -> Float[Array, " *batch"]:
@@ -25,6 +33,9 @@ def entropy(law: Law | Mixture) -> Float[Array, " *batch"]:
     check_law(law, "law")
     if isinstance(law, Normal):
         return normal_entropy(law.std)
+    if not isinstance(law, Categorical):
+        table = Table.of(law)
+        return entropy(table.classes) + table.mean_log_weight()
     probs = law.probs
     return (probs * (0 - log_or(probs, 0))).sum(-1)
 
@@ -36,21 +47,10 @@ def surprisal(law: Law | Mixture, outcome: Numbers) -> Float[Array, " *batch"]:
     >>> print(f"{surprisal(Categorical(probs=[0.25, 0.75]), 0):.4f}")
     1.3863
     """
-    if isinstance(law, Mixture):
-        each = jax.vmap(lambda member: surprisal(member, outcome), out_axes=-1)(law.components)
-        return -jax.nn.logsumexp(log_or(law.weights, -math.inf) - each, axis=-1)
-    check_law(law, "law")
-    shape = common_shape(law=law.batch_shape, outcome=checks.array(outcome, "outcome").shape)
-    if isinstance(law, Normal):
-        dtype = checks.float_dtype(law.mean, outcome)
-        z = (checks.finite(outcome, "outcome", dtype) - law.mean) / law.std
-        return normal_entropy(law.std) + (z * z - 1) / 2
-    log_probs = jax.nn.log_softmax(law.logits)
-    classes = log_probs.shape[-1]
-    label, factor = checks.indices(outcome, "outcome", classes, log_probs.dtype)
-    log_probs = jnp.broadcast_to(log_probs, (*shape, classes))
-    chosen = jnp.take_along_axis(log_probs, jnp.broadcast_to(label, shape)[..., None], -1)
-    return (0 - chosen[..., 0]) * factor
+    if not isinstance(law, Mixture):
+        check_law(law, "law")
+        common_shape(law=law.batch_shape, outcome=checks.array(outcome, "outcome").shape)
+    return 0 - jnp.asarray(law.log_prob(outcome))
 
 
 def mutual_information(joint: Numbers) -> Float[Array, " *batch"]:

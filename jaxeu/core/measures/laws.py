@@ -1,16 +1,44 @@
-"""Predictive laws: batches of distributions over a label."""
+"""Predictive laws: batches of distributions over a label.
+
+``Categorical`` and ``Normal`` have their own exact methods. Any other ``Law`` is tabulated on its
+support, and then takes the categorical ones.
+"""
 
 import math
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxeu.core.base import checks
+from jaxeu.core.base import block_size, checks, precision
 from jaxeu.core.base.checks import Numbers
-from jaxeu.core.base.numerics import log_or
-from jaxeu.core.base.pytree import Pytree
+from jaxeu.core.base.numerics import einsum, log_or
+from jaxeu.core.base.pytree import Pytree, unchecked
+
+MASS_TOLERANCE = 1e-3  # how far from 1 a law's mass on its stated support may be
+BINARY_HEAD = (
+    "For a binary head with one output, give both classes: logits=concatenate([zeros_like(z), z], "
+    "-1), or probs=concatenate([1 - p, p], -1)"
+)
+
+
+@runtime_checkable
+class Law(Protocol):
+    """A batch of distributions over one number. Any class with these three members is a law, and
+    serves in ``decompose``, ``entropy``, ``surprisal``, ``value`` and ``Mixture``."""
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The shape of the batch."""
+
+    def log_prob(self, outcome: Any) -> Any:
+        """The log of the mass or density at ``outcome``, which broadcasts against the batch."""
+
+    def support(self) -> tuple[Any, Any]:
+        """Rising outcomes ``[k]`` that cover every law in the batch, and their weights: 1 for
+        a discrete law, and those of a quadrature rule for a density."""
 
 
 class Categorical(Pytree):
@@ -30,7 +58,7 @@ class Categorical(Pytree):
         if (probs is None) == (logits is None):
             given = "neither" if probs is None else "both"
             raise ValueError(f"Categorical takes exactly one of probs and logits, but got {given}")
-        values = checks.probabilities(probs, "probs") if logits is None else _checked(logits)
+        values = class_probabilities(probs, "probs") if logits is None else _checked(logits)
         self._set(_values=values, _from_logits=logits is not None)
 
     @property
@@ -46,14 +74,37 @@ class Categorical(Pytree):
     def batch_shape(self) -> tuple[int, ...]:
         return self._values.shape[:-1]
 
+    def log_prob(self, outcome: Numbers) -> Float[Array, " *batch"]:
+        log_probs = jax.nn.log_softmax(self.logits)
+        label, factor = checks.indices(outcome, "outcome", log_probs.shape[-1], log_probs.dtype)
+        return log_probs[*jnp.indices(self.batch_shape, sparse=True), label] * factor
+
+    def support(self) -> tuple[Array, float]:
+        return jnp.arange(self._values.shape[-1]), 1.0
+
     def __repr__(self) -> str:
         return f"Categorical({'logits' if self._from_logits else 'probs'}={self._values})"
+
+
+def categorical(values: Array, from_logits: bool = False) -> Categorical:
+    """``Categorical`` without its checks."""
+    return unchecked(Categorical, _values=values, _from_logits=from_logits)
+
+
+def class_probabilities(value: Any, name: str) -> Array:
+    given = checks.array(value, name, checks.float_dtype(value))
+    if given.shape[-1:] == (1,):
+        message = f"{name} has a single class, whose probability is {{}}. {BINARY_HEAD}"
+        given = checks.require(given, abs(given - 1) <= checks.SUM_TOLERANCE, message)
+    return checks.probabilities(given, name)
 
 
 def _checked(logits: Numbers) -> Array:
     values = checks.array(logits, "logits", checks.float_dtype(logits))
     if not values.ndim or not values.shape[-1]:
         raise ValueError(f"logits needs classes on its last axis, but has shape {values.shape}")
+    if values.shape[-1] == 1:
+        raise ValueError(f"logits has shape {values.shape}, which is one class. {BINARY_HEAD}")
     top = values.max(-1, keepdims=True)
     message = "each row of logits needs a finite largest entry and no NaN, but one has {}"
     return jnp.asarray(checks.require(values, abs(top) < math.inf, message, shown=top))
@@ -71,53 +122,91 @@ class Normal(Pytree):
 
     def __init__(self, mean: Numbers, std: Numbers) -> None:
         dtype = checks.float_dtype(mean, std)
-        centre, spread = checks.finite(mean, "mean", dtype), checks.positive(std, "std", dtype)
-        shape = common_shape(mean=centre.shape, std=spread.shape)
-        if checks.is_traced(centre):
-            spread = spread + 0 * centre  # or a law whose mean is NaN would still have an entropy
-        self._set(mean=jnp.broadcast_to(centre, shape), std=jnp.broadcast_to(spread, shape))
+        centres, stds = checks.finite(mean, "mean", dtype), checks.positive(std, "std", dtype)
+        shape = common_shape(mean=centres.shape, std=stds.shape)
+        precision.check_gaps(mean, "the means", dtype, stds)
+        if checks.is_traced(centres):
+            stds = checks.tainted(stds, centres)  # or a NaN mean would still have an entropy
+        self._set(mean=jnp.broadcast_to(centres, shape), std=jnp.broadcast_to(stds, shape))
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
         return self.mean.shape
 
+    def log_prob(self, outcome: Numbers) -> Float[Array, " *batch"]:
+        dtype = checks.float_dtype(self.mean, outcome)
+        gap = checks.finite(outcome, "outcome", dtype) - self.mean
+        if (lost := precision.rounding(outcome, dtype)) is not None:
+            gap += lost.astype(dtype)
+        return -(normal_entropy(self.std) + ((gap / self.std) ** 2 - 1) / 2)
 
-Law = Categorical | Normal
+    def support(self) -> tuple[Array, Array]:
+        """The paper's grid. The measures take an adaptive rule instead."""
+        low, high = (self.mean - 9 * self.std).min(), (self.mean + 9 * self.std).max()
+        return jnp.linspace(low, high, 4001, retstep=True)
 
 
-class Mixture(Pytree):
-    """A weighted mixture of ``components``, a law with the components on axis 0.
+def normal_entropy(std: Array) -> Array:
+    return jnp.log(std) + math.log(2 * math.pi * math.e) / 2
 
-    >>> Mixture(Normal([0.0, 1.0], 1.0), weights=[1, 3]).weights.tolist()
-    [0.25, 0.75]
-    """
 
-    components: Law
-    weights: Float[Array, " components"]
+BuiltIn = Categorical | Normal
 
-    def __init__(self, components: Law, weights: Numbers | None = None) -> None:
-        check_law(components, "components")
-        if not components.batch_shape or not components.batch_shape[0]:
+
+class Table(NamedTuple):
+    """A law as classes, one for each outcome of its support."""
+
+    classes: Categorical
+    outcomes: Float[Array, " k"]
+    log_weights: Float[Array, " k"]
+
+    @classmethod
+    def of(cls, law: Law) -> "Table":
+        outcomes, weights = (checks.array(part, "support()") for part in law.support())
+        if outcomes.ndim != 1 or weights.shape not in ((), outcomes.shape):
             raise ValueError(
-                f"there are no members to mix in a law of batch shape {components.batch_shape}; "
-                "stack one or more along an axis"
+                "support() must give outcomes [k], and one weight or k of them, but gave shapes "
+                f"{outcomes.shape} and {weights.shape}"
             )
-        dtype = jax.tree.leaves(components)[0].dtype
-        weights = jnp.asarray(checks.weights(weights, components.batch_shape[0], dtype))
-        self._set(components=components, weights=weights)
+        rising = (outcomes[1:] > outcomes[:-1]).all()
+        message = "the outcomes of support() must rise; sort them, and their weights"
+        weights = checks.require(
+            checks.positive(weights, "the support's weights"), rising, message, 0
+        )
+        log_weights = jnp.broadcast_to(jnp.log(weights), outcomes.shape)
+        if isinstance(law, Categorical):
+            return cls(law, outcomes, log_weights)
+        batch = tuple(law.batch_shape)
+        cure = "give fewer inputs at a time, or a shorter support"
+        block_size.check_fits(4 * len(outcomes) * math.prod(batch), "the law's table", cure)
+        logs = jnp.asarray(law.log_prob(outcomes.reshape(-1, *(1,) * len(batch))))
+        logs = jnp.moveaxis(jnp.broadcast_to(logs, (len(outcomes), *batch)), 0, -1)
+        masses = jnp.exp(logs + log_weights)
+        total = masses.sum(-1, keepdims=True)
+        message = "a law has mass {} on its support(), and not 1; make that wider or finer"
+        total = checks.require(total, abs(total - 1) < MASS_TOLERANCE, message)
+        return cls(categorical(masses / total), jnp.asarray(outcomes), log_weights)
+
+    def mean_log_weight(self) -> Float[Array, " *batch"]:
+        """What the law's entropy has over its classes'. Divergences need no such correction."""
+        return einsum("...k,k->...", self.classes.probs, self.log_weights)
 
 
 def check_law(law: object, name: str) -> None:
-    if not isinstance(law, Law):
+    if not isinstance(law, BuiltIn) and not isinstance(law, Law):
+        kind = f"{type(law).__module__.partition('.')[0]}.{type(law).__name__}"
         raise ValueError(
-            f"{name} must be a law, but is a {type(law).__name__}; wrap it in "
-            "Categorical(probs=...), Categorical(logits=...) or Normal(mean, std)"
+            f"{name} must be a law, but is a {kind}; wrap it in Categorical(probs=...), "
+            "Categorical(logits=...) or Normal(mean, std), or give it the members of jaxeu.Law"
         )
 
 
 def common_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
     try:
-        return np.broadcast_shapes(*shapes.values())
+        shape = np.broadcast_shapes(*shapes.values())
     except ValueError:
         named = " and ".join(f"{name} {shape}" for name, shape in shapes.items())
         raise ValueError(f"the shapes of {named} do not broadcast together") from None
+    what = f"{' and '.join(shapes)}, broadcast to {shape},"
+    block_size.check_fits(2 * math.prod(shape), what, "check their axes")
+    return shape

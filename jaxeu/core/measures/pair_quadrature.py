@@ -35,13 +35,14 @@ NEGLIGIBLE = 1e-10  # a weight whose dips are not worth resolving
 
 
 class Pairs(NamedTuple):
-    """Z is ``mean + std · u``, and Y is ``target_mean + pull · u + rest · v``, for unit normals."""
+    """For unit normals u and v, Z is ``mean + std · u``, and Y is
+    ``target_mean + loading · u + conditional_std · v``."""
 
     mean: Members
     std: Members
     target_mean: Members
-    pull: Members
-    rest: Members
+    loading: Members
+    conditional_std: Members
     weights: Members
 
 
@@ -92,10 +93,10 @@ def _features(pairs: Pairs, correlated: bool) -> tuple[Array, Array]:
         return pairs.mean, pairs.std
     first, second = np.triu_indices(len(pairs.mean), 1)
     a, b = (Pairs(*(field[which] for field in pairs)) for which in (first, second))
-    closing = a.pull / a.std - b.pull / b.std
-    gap = b.target_mean + b.pull / b.std * (a.mean - b.mean) - a.target_mean  # at Z = a.mean
+    closing = a.loading / a.std - b.loading / b.std
+    gap = b.target_mean + b.loading / b.std * (a.mean - b.mean) - a.target_mean  # at Z = a.mean
     centre = a.mean + gap / closing
-    width = DIP_WIDTH * jnp.hypot(a.rest, b.rest) / jnp.abs(closing)
+    width = DIP_WIDTH * jnp.hypot(a.conditional_std, b.conditional_std) / jnp.abs(closing)
     matters = width < jnp.minimum(a.std, b.std)
     for each in a, b:
         matters &= (abs(centre - each.mean) < REACH * (each.std + width)) & (
@@ -110,21 +111,21 @@ def _features(pairs: Pairs, correlated: bool) -> tuple[Array, Array]:
 def _panel_sum(panel: Panel, before: Array, pairs: Pairs) -> tuple[Array, Array]:
     """The panel's share of ∫ p(z) (before − I(component; Y | z)) dz: summed, and by mixture."""
     u, masses = _nodes(panel, pairs.mean, pairs.std)
-    _, _, target_mean, pull, rest, weights = (field[:, None] for field in pairs)
+    _, _, target_mean, loading, conditional_std, weights = (field[:, None] for field in pairs)
     masses = weights * masses
     mass = fold(jnp.add, masses)
     empty = mass < jnp.finfo(mass.dtype).tiny ** 0.5
     posterior = jnp.where(empty, weights, masses / jnp.where(empty, 1, mass))
     # Far past its reach a member has no weight, and is held near, where it costs no more nodes.
-    given = target_mean + pull * jnp.clip(u, -2 * REACH, 2 * REACH), rest, posterior
+    given = target_mean + loading * jnp.clip(u, -2 * REACH, 2 * REACH), conditional_std, posterior
     flat = (a.reshape(len(u), -1) for a in jnp.broadcast_arrays(*given))
     after = information(None, *flat).reshape(mass.shape)
     each = (mass * (before - after)).sum(0)
     return each.sum(), each
 
 
-def _integrate(correlated: bool, with_slopes: bool, before: Array, *fields: Members) -> Array:
-    """The fall as one row, followed by its slope in each row of ``Pairs`` if asked."""
+def _integrate(correlated: bool, with_gradients: bool, before: Array, *fields: Members) -> Array:
+    """The fall as one row, followed by its gradient in each row of ``Pairs`` if asked."""
     pairs = Pairs(*fields)
     valid = fold(jnp.add, jnp.concatenate(fields) * 0) == 0
     centres, widths = _features(pairs, correlated)
@@ -137,15 +138,15 @@ def _integrate(correlated: bool, with_slopes: bool, before: Array, *fields: Memb
     def add_panel(state: tuple[Array, Panel, Array]) -> tuple[Array, Panel, Array]:
         done, panel, sums = state
         share = partial(_panel_sum, panel, before[0])
-        if with_slopes:  # the mixtures are independent, so one gradient holds every one's slopes
-            slopes, each = jax.grad(share, has_aux=True)(pairs)
-            terms = jnp.concatenate([each[None], *slopes])
+        if with_gradients:  # the mixtures are independent, so one gradient holds them all
+            gradients, each = jax.grad(share, has_aux=True)(pairs)
+            terms = jnp.concatenate([each[None], *gradients])
         else:
             terms = share(pairs)[1][None]
         return done + 1, after(panel), sums + terms
 
     start = _before(pairs.mean, pairs.std)
-    sums = jnp.zeros((1 + with_slopes * len(fields) * len(pairs.mean), len(valid)), before.dtype)
+    sums = jnp.zeros((1 + with_gradients * len(fields) * len(pairs.mean), len(valid)), before.dtype)
     *_, sums = jax.lax.while_loop(
         lambda state: (state[0] < len(centres) * PANELS_EACH) & (state[1].width != 0).any(),
         add_panel,
@@ -154,9 +155,10 @@ def _integrate(correlated: bool, with_slopes: bool, before: Array, *fields: Memb
     return sums * jnp.where(valid, 1, jnp.nan).astype(sums.dtype)
 
 
-def _mapped(correlated: bool, with_slopes: bool, before: Array, pairs: Pairs) -> Array:
+def _mapped(correlated: bool, with_gradients: bool, before: Array, pairs: Pairs) -> Array:
     before = jnp.broadcast_to(before, pairs.mean.shape)
-    return over_mixtures(partial(_integrate, correlated, with_slopes))(before, *pairs)
+    dips = correlated * len(before) ** 2 // (2 * ORDER)  # a member has ORDER nodes, and a dip none
+    return over_mixtures(partial(_integrate, correlated, with_gradients), dips)(before, *pairs)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -166,7 +168,7 @@ def fall(
     """I(component; Y) − I(component; Y | Z), with the first of them given as ``before``.
 
     The difference is taken under the integral, so that the rule's own error cancels where Z
-    says little. ``correlated`` is false if every ``pull`` is zero.
+    says little. ``correlated`` is false if every ``loading`` is zero.
     """
     return _mapped(correlated, False, before, pairs)[0]
 

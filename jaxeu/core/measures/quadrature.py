@@ -70,14 +70,14 @@ def _even_step(centred: Members, std: Members) -> Float[Array, " mixtures"]:
     """A spacing at which even nodes are right to about 1e-10.
 
     The error is set by the mixture's nearest complex zero, which lies at least π over the
-    spread of the members' log-density slopes from the real line. That spread is greatest in the
+    spread of the members' log-density gradients from the real line. That spread is greatest in the
     tails, and is taken where enough mass remains to matter.
     """
     narrowest = fold(jnp.minimum, std)
     spread = jnp.zeros_like(narrowest)
     for tail in fold(jnp.minimum, centred - 3 * std), fold(jnp.maximum, centred + 3 * std):
-        slopes = (tail - centred) / std * (narrowest / std)
-        spread = jnp.maximum(spread, fold(jnp.maximum, slopes) - fold(jnp.minimum, slopes))
+        gradients = (tail - centred) / std * (narrowest / std)
+        spread = jnp.maximum(spread, fold(jnp.maximum, gradients) - fold(jnp.minimum, gradients))
     return narrowest * jnp.minimum(EVEN_STEP, EVEN_PHASE / spread)
 
 
@@ -121,9 +121,9 @@ def _choose(which: Bool[Array, " mixtures"], yes: Panel, no: Panel) -> Panel:
 
 
 def _integrate(
-    grid: Grid | None, with_slopes: bool, mean: Members, std: Members, weights: Members
+    grid: Grid | None, with_gradients: bool, mean: Members, std: Members, weights: Members
 ) -> Float[Array, "terms mixtures"]:
-    """Each member's KL; then, if asked, its slopes in mean and in std."""
+    """Each member's KL; then, if asked, its derivatives in mean and in std."""
     dtype = mean.dtype
     valid = fold(jnp.add, (mean + std + weights) * 0) == 0
     origin = fold(jnp.minimum, mean)
@@ -170,7 +170,7 @@ def _integrate(
         shares = (weights[g, None] * a for g, a in zip(groups, densities, strict=True))
         mixture = reduce(jnp.add, (fold(jnp.add, share) for share in shares))
         terms = [divergence(density, mixture) for density in densities]
-        if with_slopes:
+        if with_gradients:
             log_mixture = vector_log(jnp.maximum(mixture, jnp.finfo(dtype).tiny))
             each = zip(groups, densities, logs, strict=True)
             factors = [density * (log - log_mixture) * inverse_std[g] for g, density, log in each]
@@ -194,7 +194,7 @@ def _integrate(
         first = zero, after(Panel(origin, start, span), zero), zeros
         return jax.lax.while_loop(lambda s: (valid & (s[1].width != 0)).any(), turn, first)[2]
 
-    rows = len(mean) * (3 if with_slopes else 1)
+    rows = len(mean) * (3 if with_gradients else 1)
 
     def all_together() -> Array:
         """Each node keeps its own sum, so that a turn is one vectorised loop."""
@@ -225,16 +225,17 @@ def _integrate(
     return sums * jnp.where(valid, 1 / math.sqrt(2 * math.pi), jnp.nan).astype(dtype)
 
 
-def over_mixtures(integrate: Callable[..., Array]) -> Callable[..., Array]:
+def over_mixtures(integrate: Callable[..., Array], rows: int = 0) -> Callable[..., Array]:
     """Run ``integrate`` on bounded blocks of the last axis, and let ``vmap`` lengthen that axis.
 
-    A plain ``vmap`` would put its axis first, where a CPU cannot vectorise along it.
+    A plain ``vmap`` would put its axis first, where a CPU cannot vectorise along it. ``rows`` is
+    the height of the arrays that ``integrate`` makes, if that is more than the members.
     """
 
     @custom_vmap
     def mapped(*arrays: Members) -> Array:
         members, mixtures = arrays[0].shape
-        blocks = -(-mixtures // max(1, block_size.entries(BLOCK) // members))
+        blocks = -(-mixtures // max(1, block_size.entries(BLOCK) // max(members, rows)))
         if blocks <= 1:
             return integrate(*arrays)
         padding = ((0, 0), (0, -mixtures % blocks))
@@ -267,7 +268,7 @@ def information(
 def _information_jvp(
     grid: Grid | None, primals: tuple[Array, ...], tangents: tuple[Array, ...]
 ) -> tuple[Array, Array]:
-    # Reverse mode cannot go back through a while loop, so the loop integrates the slopes too.
+    # Reverse mode cannot go back through a while loop, so the loop integrates the gradient too.
     weights = primals[2]
     d_mean, d_std, d_weights = tangents
     kl, by_mean, by_std = jnp.split(over_mixtures(partial(_integrate, grid, True))(*primals), 3)

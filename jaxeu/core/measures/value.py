@@ -1,4 +1,9 @@
-"""What one observation is worth to one target (Theorem 4), from a joint table or from members."""
+"""What one observation is worth to one target (Young, 2026, Theorem 4).
+
+The value is the expected fall in the target's epistemic term. For members whose labels are
+independent it is EPIG (Bickford Smith et al., 2023). Beliefs compute theirs with ``members_value``
+or ``normal_value``.
+"""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +18,8 @@ from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.numerics import divergence, einsum, weighted_sum
 from jaxeu.core.measures.decomposition import members_axis, split_categorical, split_normal
 from jaxeu.core.measures.information import table_information
-from jaxeu.core.measures.laws import Categorical, Law, Mixture
+from jaxeu.core.measures.laws import BuiltIn, Categorical, Law, Table
+from jaxeu.core.measures.mixture import Mixture
 from jaxeu.core.measures.pair_quadrature import PAGE, Pairs, fall, sum_over_pages
 from jaxeu.core.measures.quadrature import ORDER
 
@@ -23,18 +29,19 @@ PAIRS = 1  # members × candidates × targets
 
 
 class Value(NamedTuple):
-    """In nats, for a latent J, an observation Z and a target's label Y."""
+    """In nats, for a latent J, an observation Z and a target's label Y: ``gain`` is I(J; Z),
+    ``redundancy`` is I(J; Z | Y), and ``value`` is their difference."""
 
-    gain: Array  # I(J; Z): BALD's score
-    redundancy: Array  # I(J; Z | Y)
-    value: Array  # their difference: the expected fall in the epistemic term at the target
+    gain: Array  # BALD's score
+    redundancy: Array
+    value: Array  # the expected fall in the epistemic term at the target
 
-    @classmethod
-    def of(cls, gain: Float[Array, " candidates"], value: Array) -> "Value":
-        # The redundancy is never negative, but rounding could make it seem so.
-        value = jnp.where(value > gain[:, None], gain[:, None], value)
-        gain = gain[:, None] + 0 * value
-        return cls(gain, gain - value, value)
+
+def with_redundancy(gain: Float[Array, " candidates"], value: Array) -> Value:
+    # The redundancy is never negative, but rounding could make it seem so.
+    value = jnp.where(value > gain[:, None], gain[:, None], value)
+    gain = checks.tainted(gain[:, None], value)
+    return Value(gain, gain - value, value)
 
 
 def value_of_joint(joint: Numbers) -> Value:
@@ -82,7 +89,10 @@ def value(candidates: Law, targets: Law, weights: Numbers | None = None, axis: i
                 f"{name} needs the batch shape [members, inputs], but has {law.batch_shape}"
             )
     if type(candidates) is not type(targets):
-        raise ValueError("candidates and targets must be both Categorical or both Normal")
+        raise ValueError("candidates and targets must be laws of one kind, such as both Normal")
+    check_pairs(candidates.batch_shape[1 - place], targets.batch_shape[1 - place])
+    if not isinstance(candidates, BuiltIn):
+        candidates, targets = Table.of(candidates).classes, Table.of(targets).classes
     members, others = candidates.batch_shape[place], targets.batch_shape[place]
     if members != others:
         raise ValueError(
@@ -93,48 +103,55 @@ def value(candidates: Law, targets: Law, weights: Numbers | None = None, axis: i
     return members_value(candidates, targets, checks.weights(weights, members, dtype), place)
 
 
+def check_pairs(candidates: int, targets: int) -> None:
+    what = f"the value of {candidates:,} candidates to {targets:,} targets"
+    block_size.check_fits(4 * candidates * targets, what, "use choose, or fewer of either")
+
+
 @partial(jax.jit, static_argnums=3)
-def members_value(candidates: Law, targets: Law, weights: Array, axis: int) -> Value:
-    """``value`` without its checks. The pool is read a slice at a time, and never copied whole."""
+def members_value(candidates: Any, targets: Any, weights: Array, axis: int) -> Value:
+    """``value`` without its checks. The candidates are read in slices, and never copied."""
 
     def members_first(law: Law) -> Any:
         return jax.tree.map(lambda leaf: leaf.swapaxes(0, axis).astype(weights.dtype), law)
 
-    aims = members_first(targets)
+    targets = members_first(targets)
 
     def block(inputs: Law) -> tuple[Array, Array]:
-        pool = members_first(inputs)
-        if isinstance(pool, Categorical):
-            gain = split_categorical(pool.probs, weights).epistemic
-            return gain, shared_information(pool.probs, aims.probs, weights)
-        gain = split_normal(pool.mean, pool.std, weights[:, None], None).epistemic
-        return gain, _shared_by_normals(pool.mean, pool.std, aims.mean, aims.std, weights)
+        candidates = members_first(inputs)
+        if isinstance(candidates, Categorical):
+            gain = split_categorical(candidates.probs, weights).epistemic
+            return gain, shared_information(candidates.probs, targets.probs, weights)
+        gain = split_normal(candidates.mean, candidates.std, weights[:, None], None).epistemic
+        return gain, _shared_by_normals(
+            candidates.mean, candidates.std, targets.mean, targets.std, weights
+        )
 
     ours, theirs = (
         law.logits.shape[-1] if isinstance(law, Categorical) else PAGE * ORDER
-        for law in (candidates, aims)
+        for law in (candidates, targets)
     )
-    size = block_size.entries(TABLES) // max(ours * len(weights), theirs * aims.batch_shape[1])
-    return Value.of(*in_slices(block, candidates, size, 1 - axis))
+    size = block_size.entries(TABLES) // max(ours * len(weights), theirs * targets.batch_shape[1])
+    return with_redundancy(*in_slices(block, candidates, size, 1 - axis))
 
 
 def shared_information(
-    pool: Float[Array, "members candidates a"],
-    aims: Float[Array, "members targets b"],
+    candidates: Float[Array, "members candidates a"],
+    targets: Float[Array, "members targets b"],
     weights: Float[Array, " members"],
 ) -> Float[Array, "candidates targets"]:
     """I(Z; Y) for labels that are independent given the member."""
     # Classes go before inputs, so that the sums run over whole rows.
-    (members, candidates, _), (_, targets, classes) = pool.shape, aims.shape
-    aims = aims.swapaxes(1, 2).reshape(members, -1)
-    chances, weighted = weighted_sum(weights, aims), weights[:, None] * aims
+    (members, rows, _), (_, columns, classes) = candidates.shape, targets.shape
+    flat = targets.swapaxes(1, 2).reshape(members, -1)
+    chances, weighted = weighted_sum(weights, flat), weights[:, None] * flat
 
     def add_class(total: Array, probs: Float[Array, "candidates members"]) -> tuple[Array, None]:
         joint = einsum("cm,my->cy", probs, weighted)
         return total + divergence(joint, einsum("cm,m->c", probs, weights)[:, None] * chances), None
 
-    blank = jnp.zeros((candidates, classes * targets), chances.dtype)
-    return jax.lax.scan(add_class, blank, pool.T)[0].reshape(candidates, classes, targets).sum(1)
+    blank = jnp.zeros((rows, classes * columns), chances.dtype)
+    return jax.lax.scan(add_class, blank, candidates.T)[0].reshape(rows, classes, columns).sum(1)
 
 
 @jax.custom_jvp
@@ -153,7 +170,7 @@ def _shared_by_normals(
 
 @_shared_by_normals.defjvp
 def _shared_by_normals_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> Any:
-    # Reverse mode cannot go back through those loops. The slower, general rule has slopes.
+    # Reverse mode cannot go back through those loops. The slower, general rule has gradients.
     return jax.jvp(
         lambda *a: normal_value(a[0], a[1], a[2], a[3], None, a[4])[1], primals, tangents
     )
@@ -169,13 +186,20 @@ def normal_value(
 ) -> tuple[Float[Array, " candidates"], Float[Array, "candidates targets"]]:
     """Gain and value, when the latent is the member.
 
-    ``given`` holds ``pull`` and ``rest`` as in ``Pairs``, unless the labels are independent.
+    ``given`` is the ``loading`` and ``conditional_std`` of ``Pairs``; None if they are independent.
     """
     together = jnp.hstack([mean, target_mean]), jnp.hstack([std, target_std]), weights[:, None]
     gain, before = jnp.split(split_normal(*together, None).epistemic, [mean.shape[1]])
     centred = (target_mean - jax.lax.stop_gradient(target_mean.min(0)))[:, None]
-    pull, rest = given or (jnp.zeros_like(centred), target_std[:, None])
-    fields = mean[..., None], std[..., None], centred, pull, rest, weights[:, None, None]
+    loading, conditional_std = given or (jnp.zeros_like(centred), target_std[:, None])
+    fields = (
+        mean[..., None],
+        std[..., None],
+        centred,
+        loading,
+        conditional_std,
+        weights[:, None, None],
+    )
     shape = mean.shape[1], target_mean.shape[1]
     if len(weights) == 1 or 0 in shape:
         return gain, 0 * gain[:, None] * before

@@ -1,4 +1,8 @@
-"""A finite-sample test that more of the same data lowers the epistemic term."""
+"""A finite-sample test that more of the same data lowers the epistemic term.
+
+One method is the paper's, by Hoeffding's inequality. The other is an anytime-valid test by betting
+(Waudby-Smith and Ramdas, 2024).
+"""
 
 import math
 from dataclasses import dataclass
@@ -52,7 +56,10 @@ def falsify(
 ) -> Falsification:
     """Test the hypothesis that the data cannot tell the components apart (Proposition 1).
 
-    Under it the epistemic term never falls with n. Hoeffding's inequality bounds the error of
+    Under it the epistemic term of ``latent="component"`` never falls with n. That of
+    ``latent="function"`` falls regardless, so a rejection of it shows nothing.
+
+    Hoeffding's inequality bounds the error of
     each arm's mean by bound · √(log(2/alpha) / 2m), and the test rejects on a fall greater than
     the two bounds together. The arms may share contexts, and may differ in length.
 
@@ -87,9 +94,7 @@ def falsify(
                 "give one of each for every context"
             )
         return _betting(((first - second) / limit).clip(-1, 1), level)
-    statistic = (
-        jnp.asarray(second.mean() - first.mean()) + 0 * level
-    )  # NaN if a traced alpha is wrong
+    statistic = checks.tainted(jnp.asarray(second.mean() - first.mean()), level)
     return hoeffding(statistic, len(first), len(second), limit, level)
 
 
@@ -128,7 +133,7 @@ def _betting(falls: Float[Array, " contexts"], alpha: Any) -> Falsification:
     stakes = (earlier(falls) + BOLDNESS * MOST_STAKED) / (earlier(falls * falls) + BOLDNESS)
     wealth = xp.cumsum(xp.log1p(stakes.clip(0, MOST_STAKED) * falls))
     threshold = -xp.log(alpha)
-    wealth += 0 * wealth[-1] * threshold  # a wrong input spoils the whole test
+    wealth = checks.tainted(wealth, wealth[-1] * threshold)  # a wrong input spoils the whole test
     reached = wealth >= threshold
     last = xp.where(reached.any(), reached.argmax(), len(falls) - 1)
     return Falsification(*map(jnp.asarray, (reached.any(), wealth[last], threshold, last + 1)))

@@ -1,4 +1,8 @@
-"""Ready-made priors over Gaussian processes, with inputs uniform on an interval."""
+"""The paper's priors over Gaussian processes, which can draw their own training data.
+
+Inputs are uniform on an interval, the *support*. The priors differ in whether such data can tell
+their components apart. They are public as ``jaxeu.problems``.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -6,17 +10,21 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers, per_query
-from jaxeu.core.base.cholesky import crowding, trusted, whiten, whiten_inputs
+from jaxeu.core.base.cholesky import check_conditioning, crowding, whiten
 from jaxeu.core.base.numerics import einsum
-from jaxeu.core.beliefs.gp.kernel_stack import KernelStack, points
+from jaxeu.core.beliefs.gp.exact import check_rows
+from jaxeu.core.beliefs.gp.kernel_stack import KernelStack
 from jaxeu.core.beliefs.gp.kernels import Covariance, Ramp, Scaled, SquaredExponential
-from jaxeu.core.beliefs.gp.mixture import GPMixture, Latent, Whitened
+from jaxeu.core.beliefs.gp.mixture import GPMixture, Latent, posterior_of
+from jaxeu.core.beliefs.gp.solver import Whitened
 from jaxeu.core.measures.decomposition import Uncertainty, check_quadrature
 from jaxeu.core.measures.quadrature import Grid
+from jaxeu.core.paper.fused_gram import whiten_inputs
 
 
 class GPProblem(GPMixture):
@@ -38,7 +46,7 @@ class GPProblem(GPMixture):
         on_support: Covariance | None = None,
     ) -> None:
         super().__init__(kernels, noise_variance, latent=latent)
-        shared = on_support is not None and self._noise.ndim == 0
+        shared = on_support is not None and posterior_of(self).prior.noise.ndim == 0
         self._set(
             radius=checks.scalar(checks.positive(radius, "radius"), "radius"),
             _on_support=KernelStack([on_support]) if on_support and shared else None,
@@ -48,8 +56,8 @@ class GPProblem(GPMixture):
         self, key: PRNGKeyArray, size: int
     ) -> tuple[Float[Array, " size"], Float[Array, " size"]]:
         """A context ``x, y``, labelled by one component drawn from the prior."""
-        self._check_size(checks.count(size, "size"))
-        return trusted(*_sample(self, key, size, checks.float_dtype()))
+        check_rows(posterior_of(self).components, checks.count(size, "size"))
+        return check_conditioning(*_sample(self, key, size, checks.float_dtype()))
 
     def sample_curve(
         self,
@@ -65,10 +73,10 @@ class GPProblem(GPMixture):
         """
         check_quadrature(quadrature)
         counts = checks.counts(sizes, "sizes")
-        self._check_size(max(counts, default=0))
-        dtype = checks.float_dtype(queries)
-        inputs = checks.finite(points(queries, "queries", dtype, 1), "queries", dtype)
-        parts = trusted(*_sample_curve(self, key, inputs, counts, quadrature))
+        check_rows(posterior_of(self).components, max(counts, default=0))
+        like = np.zeros((0, 1), checks.float_dtype(queries))
+        inputs = posterior_of(self).inputs(queries, "queries", like=like)
+        parts = check_conditioning(*_sample_curve(self, key, inputs, counts, quadrature))
         return Uncertainty(*(per_query(part, queries) for part in parts))
 
     def _draw(self, key: PRNGKeyArray, size: int, dtype: Any) -> tuple[Array, Array, Array, Array]:
@@ -78,8 +86,9 @@ class GPProblem(GPMixture):
         radius = jnp.asarray(self.radius, dtype)
         x = radius * jax.random.uniform(for_inputs, (size, 1), dtype, -1, 1)
         x = jax.lax.optimization_barrier(x)  # or XLA remakes x for every entry of the Gram matrix
-        kernels = self._on_support or self._kernels
-        noise = self._noises(dtype)[: len(kernels), None]
+        prior = posterior_of(self).prior
+        kernels = self._on_support or prior.kernels
+        noise = prior.noises(dtype)[: len(kernels), None]
         grams = kernels.cross(x, x) + noise[..., None] * jnp.eye(size, dtype=dtype)
         amplified = (1 + kernels.diagonal(jnp.zeros((1, 1), dtype)) / noise).max() * crowding(size)
         return x, grams, jax.random.normal(for_labels, (size,), dtype), amplified
@@ -105,12 +114,14 @@ def _sample_curve(
     quadrature: Grid | None,
 ) -> tuple[Uncertainty, Array]:
     x, grams, white, worst = problem._draw(key, max(sizes, default=0), queries.dtype)
-    cross = problem._kernels.cross(x, queries)
+    posterior = posterior_of(problem)
+    prior = posterior.prior
+    cross = prior.kernels.cross(x, queries)
     if len(grams) == 1:
         # The labels are L times white noise, so whitening them returns that noise.
         components, rows, count = cross.shape
         columns = cross.swapaxes(0, 1).reshape(rows, components * count)
-        kernel, noise = problem._on_support or problem._kernels, problem._noises(x.dtype)[0]
+        kernel, noise = problem._on_support or prior.kernels, prior.noises(x.dtype)[0]
         solved = whiten_inputs(kernel, noise, x, columns)
         cross = solved.reshape(rows, components, count).swapaxes(0, 1)
         data = Whitened(white[None], jnp.zeros_like(white)[None])
@@ -118,7 +129,9 @@ def _sample_curve(
         y = jnp.broadcast_to(problem._label(key, grams, white)[:, None], (*cross.shape[:2], 1))
         factors, solved = jax.vmap(whiten)(grams, jnp.concatenate([y, cross], axis=2))
         data, cross = Whitened.of(factors, solved[..., 0]), solved[..., 1:]
-    parts, amplified = problem._split(queries, data, cross, jnp.array(sizes, int), quadrature)
+    parts, amplified = posterior.split(
+        prior.locate(queries), data, cross, jnp.array(sizes, int), quadrature
+    )
     return parts, jnp.maximum(amplified, worst)
 
 

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxeu.core.base import checks
+from jaxeu.core.base import block_size, checks, precision
 from jaxeu.core.base.batching import without_batched_lapack
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.numerics import einsum
@@ -68,6 +68,10 @@ def _checked(x: Numbers, y: Numbers, start: Numbers) -> tuple[Any, Any, Any]:
         )
     if not inputs.size:
         raise ValueError(f"x has shape {inputs.shape}; give at least one row and one column")
+    precision.check_columns(x, "x", dtype)
+    precision.check_columns(y, "y", dtype)
+    size = 2 * len(labels) * math.prod(weights.shape[:-1])
+    block_size.check_fits(size, "starts × rows", "give fewer starts at a time")
     return inputs, labels, weights
 
 
@@ -90,7 +94,7 @@ def _descent_progress(curvature: Array, rate: Array, steps: Array) -> Array:
     bite = rate * curvature
     gentle = bite < 0.5
     by_logs = -jnp.expm1(steps * jnp.log1p(-jnp.where(gentle, bite, 0)))
-    base = jnp.where(gentle | (steps == 0), 1, 1 - bite)  # 0⁰ would have a slope of NaN
+    base = jnp.where(gentle | (steps == 0), 1, 1 - bite)  # 0⁰ would have a derivative of NaN
     by_powers = 1 - base ** jax.lax.stop_gradient(steps)
     return jnp.where(gentle, by_logs, by_powers)
 
@@ -137,20 +141,20 @@ def _filtered_jvp(
     eps = jnp.finfo(s.dtype).eps
     gains = partial(_gains, progress, x.shape)
     g, d_g = jax.jvp(partial(gains, s), (rate, span), (d_rate, d_span))
-    slope = jax.jvp(lambda s: gains(s, rate, span), (s,), (jnp.ones_like(s),))[1]
-    # At a zero singular value the gain's slope is the time elapsed over n, if that is finite.
+    derivative = jax.jvp(lambda s: gains(s, rate, span), (s,), (jnp.ones_like(s),))[1]
+    # At a zero singular value the gain's derivative is the time elapsed over n, if that is finite.
     null = ~_is_real(x.shape, s)
-    slope = jnp.where(null, jnp.where(span == jnp.inf, 0, rate * span) / len(x), slope)
+    derivative = jnp.where(null, jnp.where(span == jnp.inf, 0, rate * span) / len(x), derivative)
 
     def quotient(rise: Array, run: Array, scale: Array, limit: Array) -> Array:
         apart = jnp.abs(run) > eps ** (1 / 3) * scale
         return jnp.where(apart, rise / jnp.where(apart, run, 1), limit)
 
-    mean_slope, pair = (slope[:, None] + slope) / 2, s[:, None] + s
+    mean_slope, pair = (derivative[:, None] + derivative) / 2, s[:, None] + s
     s = jnp.where(null, 0, s)
     even = quotient(g[:, None] - g, s[:, None] - s, pair, mean_slope)
     odd = quotient(g[:, None] + g, s[:, None] + s, pair, mean_slope)
-    outer = quotient(g, s, s, slope)
+    outer = quotient(g, s, s, derivative)
     inner = einsum("ni,nd,jd->ij", u, d_x, vt)
     core = (even * (inner + inner.T) + odd * (inner - inner.T)) / 2 + jnp.diag(d_g)
     core -= inner * (outer[:, None] + outer)

@@ -1,16 +1,21 @@
-"""How a label off the support couples an ordinary observation to the amplitude."""
+"""Closed forms for how a label off the support ties an ordinary one to the amplitude.
+
+They are Schur complements of a GP's joint covariance (Young, 2026, Corollary 3).
+"""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
-from jaxeu.core.base.cholesky import amplification, trusted, whiten
+from jaxeu.core.base.cholesky import amplification, check_conditioning, whiten
 from jaxeu.core.base.numerics import einsum
-from jaxeu.core.beliefs.gp.kernel_stack import KernelStack, points
+from jaxeu.core.beliefs.gp.exact import check_rows
 from jaxeu.core.beliefs.gp.kernels import Covariance
+from jaxeu.core.beliefs.gp.mixture import GPMixture, posterior_of
 
 
 class SchurForms(NamedTuple):
@@ -50,10 +55,17 @@ def schur(
             f"probe and query must be single inputs of one shape, but have shapes "
             f"{ends[0].shape} and {ends[1].shape}"
         )
-    context = checks.finite(points(x, "x", dtype, ends[0].size), "x", dtype)
-    n = len(context)
-    inputs = jnp.vstack([context, *(end.reshape(-1) for end in ends)])
-    joint = KernelStack([kernel]).cross(inputs, inputs)[0]
+    model = posterior_of(GPMixture([kernel], noise, latent="function"))
+    like = np.zeros((0, ends[0].size), dtype)
+    context = model.inputs(x, "x", like)
+    check_rows(1, n := len(context))
+    pair = {"probe": probe, "query": query}
+    rows = (
+        model.inputs(checks.array(end, name).reshape(1, -1), name, like)
+        for name, end in pair.items()
+    )
+    inputs = jnp.vstack([context, *rows])
+    joint = model.prior.kernels.cross(inputs, inputs)[0]
 
     identity = jnp.eye(n, dtype=dtype)
     gram = joint[:n, :n] + noise * identity
@@ -65,4 +77,6 @@ def schur(
 
     at_ends = (jnp.diag(joint)[n:] + noise) / jnp.maximum(jnp.diag(given) + noise, 0)
     amplified = jnp.maximum(amplification(gram, inverse), at_ends.max())
-    return trusted(SchurForms(gamma, delta, r, slope, r - scale * delta * slope), amplified)
+    return check_conditioning(
+        SchurForms(gamma, delta, r, slope, r - scale * delta * slope), amplified
+    )

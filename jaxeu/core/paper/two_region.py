@@ -1,4 +1,7 @@
-"""The two-region Bernoulli problem, whose learning curve is known exactly."""
+"""The paper's two-region Bernoulli problem, whose expected learning curve is known exactly.
+
+One hidden bit shows only where ordinary data seldom or never fall.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxeu.core.base import checks
+from jaxeu.core.base import block_size, checks
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.beliefs.finite.model import FiniteModel
@@ -35,9 +38,10 @@ class TwoRegion(FiniteModel):
         self, key: PRNGKeyArray, size: int
     ) -> tuple[Int[Array, " size"], Int[Array, " size"]]:
         """A context ``x, y``, labelled by one hypothesis drawn from ``weights``."""
+        block_size.check_fits(4 * checks.count(size, "size"), f"{size:,} rows", "draw fewer")
         for_truth, for_inputs, for_labels = jax.random.split(key, 3)
         truth = jax.random.bernoulli(for_truth, self.weights[1]).astype(int)
-        x = jax.random.bernoulli(for_inputs, self.overlap, (checks.count(size, "size"),))
+        x = jax.random.bernoulli(for_inputs, self.overlap, (size,))
         y = jax.random.bernoulli(for_labels, self.likelihood[truth, x.astype(int), 1])
         return x.astype(int), y.astype(int)
 
@@ -49,6 +53,8 @@ class TwoRegion(FiniteModel):
         counts = checks.counts(sizes, "sizes")
         if max(counts, default=0) > MAX_SIZE:
             raise ValueError(f"sizes holds {max(counts)}, but the limit is {MAX_SIZE}")
+        size = 8 * len(counts) * max(counts, default=0)
+        block_size.check_fits(size, "the sizes' count × the largest", "give fewer sizes")
         return _expected_curve(self, counts)
 
 

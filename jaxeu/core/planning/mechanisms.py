@@ -1,4 +1,7 @@
-"""The two ways to get more data, each with a budget."""
+"""The two ways to get more data, each with a budget: ordinary draws, and chosen probes.
+
+Young (2026) calls them mechanisms. ``trichotomy`` takes one of each.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,8 +12,8 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
-from jaxeu.core.base.pytree import Pytree
-from jaxeu.core.beliefs.gp.kernels import as_pytree
+from jaxeu.core.base.pytree import Pytree, as_pytree
+from jaxeu.core.beliefs.protocol import Lookahead
 
 MAX_DRAWS = 100_000
 MAX_PROBES = 256
@@ -20,12 +23,6 @@ def checked_budget(value: Any, most: int) -> int:
     if checks.count(value, "budget") > most:
         raise ValueError(f"budget is {value:,}, but the limit is {most:,}")
     return int(value)
-
-
-def some(inputs: Any, name: str) -> Any:
-    if not inputs.size:
-        raise ValueError(f"{name} is empty; give at least one input")
-    return inputs
 
 
 class Draws(Pytree):
@@ -52,24 +49,25 @@ class Draws(Pytree):
                 raise ValueError("weights are for a list of inputs; a sampler needs none")
             self._set(pool=as_pytree(pool, "pool"), weights=None)
         else:
-            inputs = some(checks.array(pool, "pool"), "pool")
+            inputs = checks.some(checks.array(pool, "pool"), "pool")
             inputs = inputs if inputs.ndim else inputs[None]
             self._set(pool=inputs, weights=checks.weights(weights, len(inputs)))
         self._set(budget=checked_budget(budget, MAX_DRAWS))
 
-    def _sample(self, key: PRNGKeyArray, belief: Any, like: Array) -> tuple[Array, Any]:
-        """The inputs, as ``belief`` checks them, and the log of their chance under ``weights``."""
-        if self.weights is not None:
-            weights = jnp.asarray(self.weights)
-            rows = jax.random.choice(key, len(weights), (self.budget,), p=weights)
-            return jnp.asarray(self.pool)[rows], jnp.log(weights[rows]).sum()
-        inputs = checks.array(self.pool(key, self.budget), "the sampler's result")
-        if inputs.shape[:1] != (self.budget,):
-            raise ValueError(
-                f"sampler(key, {self.budget}) must return that many inputs, "
-                f"but returned shape {inputs.shape}"
-            )
-        return belief._queries(inputs, "the sampler's result", like=like), 0.0
+
+def draw_inputs(key: PRNGKeyArray, same: Draws, ahead: Lookahead, like: Array) -> tuple[Array, Any]:
+    """One budget of inputs, checked, and the log of their chance under ``same.weights``."""
+    if same.weights is not None:
+        weights = jnp.asarray(same.weights)
+        rows = jax.random.choice(key, len(weights), (same.budget,), p=weights)
+        return jnp.asarray(same.pool)[rows], jnp.log(weights[rows]).sum()
+    inputs = checks.array(same.pool(key, same.budget), "the sampler's result")
+    if inputs.shape[:1] != (same.budget,):
+        raise ValueError(
+            f"sampler(key, {same.budget}) must return that many inputs, "
+            f"but returned shape {inputs.shape}"
+        )
+    return ahead.inputs(inputs, "the sampler's result", like=like), 0.0
 
 
 class Probes(Pytree):
@@ -81,6 +79,6 @@ class Probes(Pytree):
 
     def __init__(self, candidates: Numbers, budget: int) -> None:
         self._set(
-            candidates=some(checks.array(candidates, "candidates"), "candidates"),
+            candidates=checks.some(checks.array(candidates, "candidates"), "candidates"),
             budget=checked_budget(budget, MAX_PROBES),
         )

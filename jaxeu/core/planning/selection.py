@@ -1,4 +1,8 @@
-"""Chooses a batch of inputs to label, one at a time, by their value."""
+"""``choose``: a batch of inputs to label, picked greedily by their value to the targets.
+
+This is sequential Bayesian experimental design, with the expected predictive information gain as
+its utility. It works with any belief's ``Lookahead``, and ``trichotomy`` picks its probes with it.
+"""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,23 +13,35 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
-from jaxeu.core.base.numerics import einsum
-from jaxeu.core.beliefs.finite import futures as finite_futures
-from jaxeu.core.beliefs.finite.model import FiniteModel
-from jaxeu.core.beliefs.gp import futures as gp_futures
-from jaxeu.core.beliefs.gp.mixture import GPMixture
-from jaxeu.core.planning.mechanisms import MAX_PROBES, Draws, checked_budget, some
-
-Belief = GPMixture | FiniteModel
+from jaxeu.core.base.control import control
+from jaxeu.core.base.precision import in_beliefs_precision
+from jaxeu.core.beliefs.protocol import Belief, Lookahead
+from jaxeu.core.beliefs.simulation import lookahead, weighted_values
+from jaxeu.core.planning.mechanisms import MAX_PROBES, Draws, checked_budget, draw_inputs
 
 FUTURES = 256
+MAX_FUTURES = 2**20
+MAX_ENTRIES = 2**26  # in all the futures together
 
 
 class Batch(NamedTuple):
-    indices: Int[Array, " budget"]  # into the candidates, in the order chosen
-    values: Float[Array, " budget"]  # what each is expected to add to the earlier ones, in nats
+    """What ``choose`` returns: ``indices`` into the candidates, in the order chosen; and
+    ``values``, the nats that each is expected to add to the earlier ones."""
+
+    indices: Int[Array, " budget"]
+    values: Float[Array, " budget"]
 
 
+class Choice(NamedTuple):
+    """Checked inputs, and the candidates' worth before any further label."""
+
+    candidates: Any
+    targets: Any
+    importance: Float[Array, " targets"]
+    values: Float[Array, " candidates"]  # to the weighted targets
+
+
+@in_beliefs_precision
 def choose(
     key: PRNGKeyArray,
     belief: Belief,
@@ -49,68 +65,72 @@ def choose(
     >>> choose(jax.random.key(0), model, [0, 0.1, 5, 9], [0, 5], 2, weights=[2, 1]).indices.tolist()
     [0, 2]
     """
-    pool, aims, importance = checked_inputs(belief, candidates, targets, weights)
-    count = checks.count(replicates, "replicates", least=1)
-    budget = checked_budget(budget, MAX_PROBES)
-    if isinstance(belief, GPMixture):
-        gp_futures.check_size(belief, budget, len(pool) + len(aims))
-    now = einsum("ct,t->c", belief.value(pool, aims).value, importance)
-    return greedy(checks.key(key), belief, None, pool, aims, importance, now, budget, count)
+    key, count = checks.key(key), checks.count(replicates, "replicates", least=1)
+    budget, ahead = checked_budget(budget, MAX_PROBES), lookahead(belief, candidates, targets)
+    choice, _ = pose(belief, ahead, candidates, targets, weights, budget, count)
+    return greedy(key, ahead, None, choice, budget, count)
 
 
-def checked_inputs(
-    belief: Belief, candidates: Numbers, targets: Numbers, weights: Numbers | None
-) -> tuple[Any, Any, Any]:
-    if not isinstance(belief, Belief):
-        raise ValueError(
-            f"belief must be a GPMixture or a FiniteModel, but is a {type(belief).__name__}; "
-            "FiniteModel(probs[members, inputs, classes]) makes one from an ensemble"
-        )
-    aims = some(belief._queries(targets, "targets", beside=candidates), "targets")
-    pool = some(belief._queries(candidates, "candidates", like=aims), "candidates")
-    dtype = aims.dtype if isinstance(belief, GPMixture) else belief.likelihood.dtype
-    return pool, aims, checks.weights(weights, len(aims), dtype)
-
-
-@partial(jax.jit, static_argnums=(7, 8))
-def greedy(
-    key: PRNGKeyArray,
+def pose(
     belief: Belief,
-    same: Draws | None,
-    pool: Array,
-    aims: Array,
-    importance: Array,
-    now: Float[Array, " candidates"],
-    budget: int,
+    ahead: Lookahead,
+    candidates: Numbers,
+    targets: Numbers,
+    weights: Numbers | None,
+    rows: int,
     count: int,
+) -> tuple[Choice, Float[Array, " targets"]]:
+    """The choice that ``count`` futures of ``rows`` labels face; and each target's best value."""
+    columns = checks.some(ahead.inputs(targets, "targets", beside=candidates), "targets")
+    pool = checks.some(ahead.inputs(candidates, "candidates", like=columns), "candidates")
+    ahead.check_size(rows, len(pool), len(columns))
+    most = min(MAX_FUTURES, MAX_ENTRIES // max(1, ahead.future_size(rows, len(columns))))
+    if count > most:
+        raise ValueError(
+            f"{count:,} futures are too many for this belief, budget and targets; "
+            f"use replicates={most:,} or fewer, or fewer targets"
+        )
+    importance = checks.weights(weights, len(columns))
+    values, best = weighted_values(belief, pool, columns, importance)
+    return Choice(pool, columns, importance.astype(values.dtype), values), best
+
+
+def greedy(
+    key: PRNGKeyArray, ahead: Lookahead, same: Draws | None, choice: Choice, budget: int, count: int
 ) -> Batch:
-    """``choose``, on top of some draws. ``now`` is the value without those."""
+    """``choose``, on top of some draws."""
     if not budget:
-        return Batch(jnp.zeros(0, int), now[:0])
+        return Batch(jnp.zeros(0, int), choice.values[:0])
     same = same if same and same.budget else None
-    belief, same, pool, aims, importance, now = jax.lax.stop_gradient(
-        (belief, same, pool, aims, importance, now)
-    )
+    if not ahead.traceable:
+        return Batch(*map(jnp.asarray, _greedy(key, ahead, same, choice, budget, count)))
+    return _compiled_greedy(key, *jax.lax.stop_gradient((ahead, same, choice)), budget, count)
+
+
+def _greedy(
+    key: PRNGKeyArray, ahead: Lookahead, same: Draws | None, choice: Choice, budget: int, count: int
+) -> Batch:
+    (candidates, targets, importance, now), (scan, cond, _) = choice, control(ahead.traceable)
 
     def draw(key: PRNGKeyArray) -> Array:
-        return aims[:0] if same is None else same._sample(key, belief, aims)[0]
+        return targets[:0] if same is None else draw_inputs(key, same, ahead, targets)[0]
 
     for_start, for_steps = jax.random.split(key)
-    futures: Any = gp_futures if isinstance(belief, GPMixture) else finite_futures
-    start = futures.Futures.after(belief, for_start, draw, pool, aims, count, budget)
+    start = ahead.futures(for_start, draw, candidates, targets, count, budget)
     eps = jnp.finfo(now.dtype).eps
-    # A mixture's value is a difference of two terms; the others keep their relative accuracy.
-    rounding = 8 * eps if futures is gp_futures and len(belief.weights) > 1 else 64 * eps**2
 
     def pick(state: tuple[Any, Array], step: Array) -> tuple[tuple[Any, Array], Batch]:
-        ahead, times = state
+        futures, times = state
         for_values, for_label = jax.random.split(jax.random.fold_in(for_steps, step))
-        sampled = partial(ahead.values, for_values, importance)
-        values = sampled() if same else jax.lax.cond(step == 0, lambda: now, sampled)
-        tied = ~(values < values.max() - 8 * eps * abs(values.max()) - rounding)
+        sampled = partial(futures.values, for_values, importance)
+        values = sampled() if same else cond(step == 0, lambda: now, sampled)
+        tied = ~(values < values.max() - 8 * eps * abs(values.max()) - ahead.rounding(eps))
         # A tie goes to a new place; or, if the draws have settled all, to one of use without them.
         best = jnp.where(tied, now / (1 + times) if same else -times, -jnp.inf).argmax()
-        state = ahead.observe(for_label, step, best), times.at[best].add(1)
+        state = futures.observe(for_label, step, best), times.at[best].add(1)
         return state, Batch(best, values[best])
 
-    return jax.lax.scan(pick, (start, jnp.zeros_like(now)), jnp.arange(budget))[1]
+    return scan(pick, (start, jnp.zeros_like(now)), jnp.arange(budget))[1]
+
+
+_compiled_greedy = jax.jit(_greedy, static_argnums=(4, 5))

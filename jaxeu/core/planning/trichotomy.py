@@ -1,4 +1,8 @@
-"""Uncertainty, split by what would remove it (Definition 2), at stated budgets."""
+"""``trichotomy``: uncertainty, split by what would remove it (Young, 2026, Definition 2).
+
+The paper takes limits; here the budgets are stated. The expected epistemic term after each kind
+of data is a preposterior mean, summed exactly where a belief can, and otherwise by Monte Carlo.
+"""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,16 +15,16 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers, per_query
-from jaxeu.core.base.cholesky import trusted
-from jaxeu.core.base.numerics import scored
-from jaxeu.core.beliefs.finite import enumeration
-from jaxeu.core.beliefs.finite import futures as finite_futures
-from jaxeu.core.beliefs.finite.model import FiniteModel
-from jaxeu.core.beliefs.gp import futures as gp_futures
-from jaxeu.core.beliefs.gp.mixture import GPMixture
+from jaxeu.core.base.cholesky import check_conditioning
+from jaxeu.core.base.control import control
+from jaxeu.core.base.numerics import with_score_gradient
+from jaxeu.core.base.precision import in_beliefs_precision
+from jaxeu.core.base.pytree import replaced
+from jaxeu.core.beliefs.protocol import Belief, Lookahead
+from jaxeu.core.beliefs.simulation import lookahead
 from jaxeu.core.measures.decomposition import Uncertainty
-from jaxeu.core.planning.mechanisms import Draws, Probes
-from jaxeu.core.planning.selection import FUTURES, Belief, checked_inputs, greedy
+from jaxeu.core.planning.mechanisms import Draws, Probes, draw_inputs
+from jaxeu.core.planning.selection import FUTURES, greedy, pose
 
 ROLLOUT_ENTRIES = 2**20  # held at once, over the replicates of a batch
 
@@ -35,7 +39,9 @@ class Curve(NamedTuple):
     error: Float[Array, "points *targets"]  # the standard error; zero where the sum is exact
 
 
-class Errors(NamedTuple):
+class Reducible(NamedTuple):
+    """The epistemic term's three parts, or their standard errors."""
+
     sample_reducible: PerTarget
     mechanism_reducible: PerTarget
     remaining: PerTarget
@@ -44,13 +50,13 @@ class Errors(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Trichotomy:
-    """The first four fields are in nats, and sum to the total uncertainty."""
+    """What ``trichotomy`` returns. The first four fields are in nats, and sum to the total."""
 
     aleatoric: PerTarget
     sample_reducible: PerTarget  # what the draws remove
     mechanism_reducible: PerTarget  # what the probes remove besides
     remaining: PerTarget
-    error: Errors  # standard errors
+    error: Reducible  # standard errors
     exchange_rate: PerTarget  # draws that are worth the target's best probe; inf if none are
     probes: Int[Array, " budget"]  # indices into the candidates
     same: Curve  # after draws
@@ -59,6 +65,7 @@ class Trichotomy:
     latent: str = field(metadata={"static": True})
 
 
+@in_beliefs_precision
 def trichotomy(
     key: PRNGKeyArray,
     belief: Belief,
@@ -85,53 +92,59 @@ def trichotomy(
     if not isinstance(same, Draws) or not isinstance(different, Probes):
         raise ValueError("give same=Draws(pool, budget) and different=Probes(candidates, budget)")
     count = checks.count(replicates, "replicates", least=2)
-    pool, aims, importance = checked_inputs(belief, different.candidates, targets, None)
-    if isinstance(belief, GPMixture):
-        gp_futures.check_size(belief, same.budget + different.budget, len(pool) + len(aims))
+    keys, ahead = (
+        jax.random.split(checks.key(key), 3),
+        lookahead(belief, different.candidates, targets),
+    )
     if same.weights is not None:
-        same = Draws._build(**vars(same) | {"pool": belief._queries(same.pool, "pool", like=aims)})
+        like = ahead.inputs(targets, "targets", beside=different.candidates)
+        same = replaced(same, pool=ahead.inputs(same.pool, "pool", like=like))
+    rows = same.budget + different.budget
+    choice, best = pose(belief, ahead, different.candidates, targets, None, rows, FUTURES)
+    chosen = greedy(keys[0], ahead, same, choice, different.budget, FUTURES).indices
+    probes = jnp.asarray(choice.candidates)[chosen]
 
-    keys = jax.random.split(checks.key(key), 3)
-    now, worth = belief.uncertainty(aims), belief.value(pool, aims).value
-    value_now = (worth * importance).sum(1)
-    batch = greedy(
-        keys[0], belief, same, pool, aims, importance, value_now, different.budget, FUTURES
-    )
-    probes = jnp.asarray(pool)[batch.indices]
-
-    by_draws, both = _curves(keys[1], belief, aims, same, probes, count)
-    _, alone = _curves(keys[2], belief, aims, None, probes, count)
-    split = _split(
-        now, worth, batch.indices, by_draws, alone, both, getattr(belief, "latent", "hypothesis")
-    )
+    now = belief.uncertainty(choice.targets)
+    now = Uncertainty(now.total, now.aleatoric, now.epistemic)
+    by_draws, both = _curves(keys[1], ahead, choice.targets, same, probes, count)
+    _, alone = _curves(keys[2], ahead, choice.targets, None, probes, count)
+    latent = str(getattr(belief, "latent", "hypothesis"))
+    split = _split(now, best, chosen, by_draws, alone, both, latent)
     # Budgets and indices are integers, and have no axis of targets.
     return jax.tree.map(lambda a: a if a.dtype.kind == "i" else per_query(a, targets), split)
+
+
+def reducible_parts(now: Any, after_draws: Any, after_probes: Any, after_both: Any) -> Reducible:
+    """From the expected epistemic terms. Data that would raise a term are credited with nothing."""
+    xp: Any = np if isinstance(now, np.ndarray) else jnp
+    left = xp.minimum(now, after_draws)
+    remaining = xp.minimum(left, xp.minimum(after_probes, after_both))
+    return Reducible(now - left, left - remaining, remaining)
 
 
 @partial(jax.jit, static_argnums=6)
 def _split(
     now: Uncertainty,
-    worth: Array,
+    best_value: PerTarget,
     probes: Array,
     same: Curve,
     alone: Curve,
     both: Curve,
     latent: str,
 ) -> Trichotomy:
-    after_draws = jnp.minimum(now.epistemic, same.epistemic[-1])
-    ends = jnp.stack([after_draws, alone.epistemic[-1], both.epistemic[-1]])
-    remaining = ends.min(0) + 0 * worth.sum()  # NaN if the probes were chosen blindly
+    ends = jnp.stack([curve.epistemic[-1] for curve in (same, alone, both)])
+    ends = ends.at[0].min(now.epistemic)
+    # If any value was NaN, the probes were chosen blindly.
+    parts = reducible_parts(now.epistemic, ends[0], *checks.tainted(ends[1:], best_value.sum()))
     errors = [curve.error[-1] for curve in (same, alone, both)]
     last_error = jnp.choose(ends.argmin(0), errors, mode="clip")
     # As if independent, which overstates it: the two ends share their futures.
-    between = jnp.where(remaining < after_draws, jnp.hypot(errors[0], last_error), 0)
+    between = jnp.where(parts.mechanism_reducible > 0, jnp.hypot(errors[0], last_error), 0)
     return Trichotomy(
         aleatoric=now.aleatoric,
-        sample_reducible=now.epistemic - after_draws,
-        mechanism_reducible=after_draws - remaining,
-        remaining=remaining,
-        error=Errors(errors[0], between, last_error),
-        exchange_rate=_draws_to_reach(now.epistemic - worth.max(0), same),
+        **parts._asdict(),
+        error=Reducible(errors[0], between, last_error),
+        exchange_rate=_draws_to_reach(now.epistemic - best_value, same),
         probes=probes,
         same=same,
         different=alone,
@@ -147,67 +160,76 @@ def draw_budgets(most: int) -> tuple[int, ...]:
 
 
 def _curves(
-    key: PRNGKeyArray, belief: Belief, aims: Array, same: Draws | None, probes: Array, count: int
+    key: PRNGKeyArray,
+    ahead: Lookahead,
+    targets: Array,
+    same: Draws | None,
+    probes: Array,
+    count: int,
 ) -> tuple[Curve, Curve]:
     """Against the draws; and against the probes, after all the draws."""
     budgets = draw_budgets(same.budget if same else 0), tuple(range(len(probes) + 1))
-    exact = [None, None]
-    if isinstance(belief, FiniteModel):
-        exact[1] = enumeration.after_probes(belief, aims, probes, same)
-        exact[0] = enumeration.after_draws(belief, aims, same, budgets[0]) if same else exact[1]
+    pool, weights = (same.pool, same.weights) if same else (None, None)
+    exact = ahead.expected_terms(targets, pool, weights, budgets[0], probes)
     sampled: Any = exact
     if any(each is None for each in exact):
         sizes = jnp.array([*budgets[0], *(budgets[0][-1] + k for k in budgets[1])])
-        moments = trusted(*_monte_carlo(key, belief, aims, same, probes, sizes, count))
+        simulate = _compiled_monte_carlo if ahead.traceable else _monte_carlo
+        moments = check_conditioning(*simulate(key, ahead, targets, same, probes, sizes, count))
         sampled = jnp.split(moments, [len(budgets[0])], 1)
     first, second = (
-        Curve(jnp.array(points), *(estimate if known is None else (known, 0 * known)))
+        Curve(jnp.array(points), *(estimate if known is None else (known, jnp.zeros_like(known))))
         for points, known, estimate in zip(budgets, exact, sampled, strict=True)
     )
     return first, second
 
 
-@partial(jax.jit, static_argnums=6)
 def _monte_carlo(
     key: PRNGKeyArray,
-    belief: Any,
-    aims: Array,
+    ahead: Lookahead,
+    targets: Array,
     same: Draws | None,
     probes: Array,
     sizes: Array,
     count: int,
 ) -> tuple[Float[Array, "2 sizes targets"], Array]:
-    """The mean and its standard error, in batches; and how far rounding was magnified."""
-    futures: Any = gp_futures if isinstance(belief, GPMixture) else finite_futures
+    """The mean and its standard error, by Welford's updates in batches; and the amplification."""
+    scan, _, vmap = control(ahead.traceable)
 
     def one(key: PRNGKeyArray) -> tuple[Array, Array]:
         for_inputs, for_labels = jax.random.split(key)
-        drawn, log_chance = same._sample(for_inputs, belief, aims) if same else (probes[:0], 0.0)
-        x = jnp.concatenate([drawn, probes])
-        terms, amplified = futures.rollout(belief, for_labels, x, aims, sizes)
-        return scored(terms, log_chance), amplified
+        drawn, log_chance = (
+            draw_inputs(for_inputs, same, ahead, targets) if same else (probes[:0], 0.0)
+        )
+        terms, amplified = ahead.rollout(
+            for_labels, jnp.concatenate([drawn, probes]), targets, sizes
+        )
+        return with_score_gradient(terms, log_chance), amplified
 
-    if futures is gp_futures and same is None and len(belief.weights) == 1:  # nothing is random
+    if same is None and not ahead.labels_matter:  # nothing is random
         terms, amplified = one(key)
-        return jnp.stack([terms, 0 * terms]), amplified
+        return jnp.stack([terms, jnp.zeros_like(terms)]), amplified
 
     rows = len(probes) + (same.budget if same else 0)
-    most = ROLLOUT_ENTRIES // futures.footprint(belief, rows + 1, len(aims))
+    most = ROLLOUT_ENTRIES // ahead.rollout_size(rows + 1, len(targets))
     width = int(np.clip(most, 1, min(128, count)))
     batches = -(-count // width)
 
     def add(state: tuple[Array, Array], batch: Array) -> tuple[tuple[Array, Array], Array]:
         mean, squares = state
-        terms, amplified = jax.vmap(one)(jax.random.split(jax.random.fold_in(key, batch), width))
+        terms, amplified = vmap(one)(jax.random.split(jax.random.fold_in(key, batch), width))
         mean = jnp.where(batch == 0, terms[0], mean)  # any start near the mean keeps the digits
         updated = mean + (terms - mean).mean(0) / (batch + 1).astype(mean.dtype)
         return (updated, squares + ((terms - mean) * (terms - updated)).sum(0)), amplified.max()
 
-    zero = jnp.zeros((len(sizes), len(aims)), jax.eval_shape(belief.uncertainty, aims).total.dtype)
-    (mean, squares), amplified = jax.lax.scan(add, (zero, zero), jnp.arange(batches))
+    zero = jnp.full((len(sizes), len(targets)), 0.0)  # weakly typed, so it takes the terms' type
+    (mean, squares), amplified = scan(add, (zero, zero), jnp.arange(batches))
     total = width * batches
     variance = jax.lax.stop_gradient(jnp.maximum(squares, 0)) / (total - 1)
     return jnp.stack([mean, jnp.sqrt(variance / total)]), amplified.max()
+
+
+_compiled_monte_carlo = jax.jit(_monte_carlo, static_argnums=6)
 
 
 def _draws_to_reach(level: PerTarget, curve: Curve) -> PerTarget:
@@ -221,4 +243,4 @@ def _draws_to_reach(level: PerTarget, curve: Curve) -> PerTarget:
     draws = curve.budgets[last] + share * (curve.budgets[point] - curve.budgets[last])
     # To miss the level by no more than sampling error is to reach it at the end.
     never = jnp.where(above[-1] < 3 * curve.error[-1], curve.budgets[-1], jnp.inf)
-    return jnp.where(reached.any(0), draws, never) + 0 * above.sum(0)
+    return checks.tainted(jnp.where(reached.any(0), draws, never), above.sum(0))

@@ -2,11 +2,12 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracles import slopes
+from oracles import finite_differences
 
-from jaxeu.core.base.cholesky import _whiten_many, whiten, whiten_inputs
+from jaxeu.core.base.cholesky import _whiten_many, whiten
 from jaxeu.core.base.small_factors import by_tiles
 from jaxeu.core.beliefs.gp.kernel_stack import KernelStack
+from jaxeu.core.paper.fused_gram import whiten_inputs
 from jaxeu.kernels import SquaredExponential
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -71,7 +72,7 @@ def test_whitening_inputs_matches_numpy_with_a_kernel_for_each(batch):
     data = jax.device_put((x, columns))
     score = jax.jit(lambda point: jax.vmap(one, (None, None, 0, 0))(*point, *data).sum())
     point = np.array([1.3, 0.2])
-    assert_allclose(jax.jit(jax.grad(score))(point), slopes(score, point), rtol=1e-6)
+    assert_allclose(jax.jit(jax.grad(score))(point), finite_differences(score, point), rtol=1e-6)
 
 
 @pytest.mark.parametrize(("n", "k"), [(1, 1), (12, 2), pytest.param(32, 2, marks=pytest.mark.slow)])
@@ -100,4 +101,4 @@ def test_gradients_match_finite_differences():
         return score(factor, np.linalg.solve(factor, point[:, 4:]))
 
     gradient = jax.jit(jax.grad(lambda p: score(*whiten(p[:, :4] + p[:, :4].T, p[:, 4:]))))(point)
-    assert_allclose(gradient, slopes(plain, point), rtol=1e-6, atol=1e-6)
+    assert_allclose(gradient, finite_differences(plain, point), rtol=1e-6, atol=1e-6)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tinygp
 from numpy.testing import assert_allclose
-from oracles import gp_mixture, gp_moments, slopes, squared_exponential
+from oracles import finite_differences, gp_mixture, gp_moments, squared_exponential
 
 import jaxeu as eu
 from jaxeu.core.base import block_size
@@ -193,7 +193,9 @@ def test_gradients_match_finite_differences():
         return (parts[0] + 2 * parts[2]).sum()
 
     point = np.r_[np.ravel(SETTINGS), NOISES, PRIOR, X, Y, QUERIES]
-    assert_allclose(jax.jit(jax.grad(score))(point), slopes(plain, point), rtol=1e-6, atol=1e-6)
+    assert_allclose(
+        jax.jit(jax.grad(score))(point), finite_differences(plain, point), rtol=1e-6, atol=1e-6
+    )
 
 
 def test_a_factor_that_succeeds_and_is_wrong_is_refused():

@@ -4,7 +4,7 @@ import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracles import categorical_parts, normal_epistemic, slopes
+from oracles import categorical_parts, finite_differences, normal_epistemic
 
 import jaxeu as eu
 
@@ -139,7 +139,7 @@ def test_categorical_gradients_match_finite_differences(x64, spread):
         probs = np.exp(point[:, :4])
         return categorical_parts(probs / probs.sum(1, keepdims=True), point[:, 4])[1:] @ [1, 3]
 
-    assert_allclose(categorical_gradient(point), slopes(expected, point), atol=1e-8)
+    assert_allclose(categorical_gradient(point), finite_differences(expected, point), atol=1e-8)
 
 
 @jax.jit

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracles import normal_epistemic, shannon, slopes
+from oracles import finite_differences, normal_epistemic, shannon
 from scipy.stats import norm
 
 import jaxeu as eu
@@ -64,4 +64,4 @@ def test_gradients_match_finite_differences():
         joint = table / table.sum()
         return eu.mutual_information(joint) + 3 * eu.conditional_entropy(joint)
 
-    assert_allclose(jax.grad(measures)(JOINT[1]), slopes(measures, JOINT[1]), atol=1e-6)
+    assert_allclose(jax.grad(measures)(JOINT[1]), finite_differences(measures, JOINT[1]), atol=1e-6)

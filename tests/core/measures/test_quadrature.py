@@ -3,7 +3,7 @@ import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracles import normal_epistemic, slopes
+from oracles import finite_differences, normal_epistemic
 from scipy.stats import norm
 
 import jaxeu as eu
@@ -155,7 +155,9 @@ def test_gradients_match_finite_differences_under_vmap():
     )
     value, gradient = jax.jit(jax.vmap(jax.value_and_grad(lambda point: one(*point))))(points)
     assert_allclose(value, expected(*points.swapaxes(0, 1)), atol=1e-8)
-    numeric = [slopes(lambda point: normal_epistemic(*point), point) for point in points]
+    numeric = [
+        finite_differences(lambda point: normal_epistemic(*point), point) for point in points
+    ]
     assert_allclose(gradient, numeric, atol=1e-7)
 
 

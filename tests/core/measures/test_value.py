@@ -3,11 +3,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracles import pair_value, shannon, slopes
+from oracles import finite_differences, pair_value, shannon
 
 import jaxeu as eu
-from jaxeu.core import value as members
 from jaxeu.core.base import block_size
+from jaxeu.core.measures import value as members
 from jaxeu.kernels import Matern32, Ramp, Scaled, SquaredExponential
 
 X, Y = [-2.5, -1.0, 0.3, 1.7, 2.8], [0.4, -0.9, 0.2, 1.3, 0.8]
@@ -88,7 +88,7 @@ def test_gradients_in_the_candidates_place_and_the_labels(x64, latent):
         return belief.value(point[0], point[1]).value
 
     point = np.array([3.4, 4.0, 1.2])
-    assert_allclose(jax.grad(worth)(point), slopes(worth, point, 1e-4), 1e-4, 1e-6)
+    assert_allclose(jax.grad(worth)(point), finite_differences(worth, point, 1e-4), 1e-4, 1e-6)
 
 
 @pytest.mark.slow
@@ -160,7 +160,7 @@ def test_gradients_through_normal_members(x64):
         return eu.value(*laws, jnp.exp(point[4])).value[0, 0]
 
     point = np.random.default_rng(0).normal(size=(5, 3))
-    assert_allclose(jax.grad(worth)(point), slopes(worth, point, 1e-4), 1e-4, 1e-6)
+    assert_allclose(jax.grad(worth)(point), finite_differences(worth, point, 1e-4), 1e-4, 1e-6)
 
 
 def test_members_far_apart_in_float32():

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 from numpy.testing import assert_allclose
-from oracles import slopes
+from oracles import finite_differences
 
 import jaxeu as eu
 
@@ -57,7 +57,7 @@ def test_gradients_hold_where_singular_values_repeat_or_vanish(x):
     def loss(x):
         return (eu.gradient_descent(x, y, start, 0.3, 7) ** 2).sum()
 
-    assert_allclose(jax.grad(loss)(x), slopes(loss, x), rtol=1e-6, atol=1e-6)
+    assert_allclose(jax.grad(loss)(x), finite_differences(loss, x), rtol=1e-6, atol=1e-6)
 
 
 def test_a_tall_float32_design_still_learns_its_weak_direction():

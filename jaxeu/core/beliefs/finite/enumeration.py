@@ -16,12 +16,16 @@ from jaxtyping import Array, Float, Int
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.numerics import einsum, log_or
-from jaxeu.core.beliefs.finite.model import FiniteModel
+from jaxeu.core.beliefs.finite.table import Hypotheses
 from jaxeu.core.measures.decomposition import split_categorical
-from jaxeu.core.planning.mechanisms import Draws
 
 MAX_ENTRIES = 2**24  # outcomes × latents × targets × labels
 IMPOSSIBLE = -1e30  # log 0, but a count of zero may multiply it
+
+
+class Pool(NamedTuple):
+    inputs: Any
+    weights: Any  # None if the draws come from a sampler, whose outcomes cannot be listed
 
 
 class Outcomes(NamedTuple):
@@ -29,42 +33,43 @@ class Outcomes(NamedTuple):
     stages: Int[Array, " outcomes"]  # which point of the curve each belongs to
 
 
-def after_draws(belief: FiniteModel, targets: Array, same: Draws, sizes: Sequence[int]) -> Any:
+def after_draws(table: Hypotheses, targets: Array, pool: Pool, sizes: Sequence[int]) -> Any:
     """The term after each of ``sizes`` draws, or None if there are too many outcomes."""
-    draws = _of_draws(belief, same, sizes, _room(belief, targets))
+    draws = _of_draws(table, pool, sizes, _room(table, targets))
     if draws is None:
         return None
-    return _expected(belief, targets, draws, draws.log_chances[:, :1] * 0, len(sizes))
+    return _expected(table, targets, draws, draws.log_chances[:, :1] * 0, len(sizes))
 
 
-def after_probes(belief: FiniteModel, targets: Array, probes: Array, same: Draws | None) -> Any:
-    """The term after the draws and then 0, 1, ... of the probes, or None likewise."""
-    latents, _, labels = belief.likelihood.shape
-    room = _room(belief, targets) // sum(labels**k for k in range(len(probes) + 1))
-    earlier = stage = jnp.zeros((latents, 1), belief.likelihood.dtype)
-    if same is not None and same.budget:
-        draws = _of_draws(belief, same, [same.budget], room)
+def after_probes(table: Hypotheses, targets: Array, probes: Array, pool: Pool, budget: int) -> Any:
+    """The term after ``budget`` draws and then 0, 1, ... of the probes, or None likewise."""
+    latents, _, labels = table.likelihood.shape
+    room = _room(table, targets) // sum(labels**k for k in range(len(probes) + 1))
+    earlier = stage = jnp.zeros((latents, 1), table.likelihood.dtype)
+    if budget:
+        draws = _of_draws(table, pool, [budget], room)
         if draws is None:
             return None
         earlier = draws.log_chances
     if not room:
         return None
     stages = [stage]
-    for each in log_or(belief._at(probes, "probes"), IMPOSSIBLE).swapaxes(0, 1):
+    for each in log_or(table.at(probes, "probes"), IMPOSSIBLE).swapaxes(0, 1):
         stages.append((stages[-1][..., None] + each[:, None]).reshape(latents, -1))
     numbers = np.repeat(np.arange(len(stages)), [each.shape[1] for each in stages])
     outcomes = Outcomes(jnp.concatenate(stages, 1), jnp.asarray(numbers))
-    return _expected(belief, targets, outcomes, earlier, len(stages))
+    return _expected(table, targets, outcomes, earlier, len(stages))
 
 
-def _room(belief: FiniteModel, targets: Array) -> int:
-    return MAX_ENTRIES // (belief.likelihood[:, 0].size * len(targets))
+def _room(table: Hypotheses, targets: Array) -> int:
+    return MAX_ENTRIES // (table.likelihood[:, 0].size * len(targets))
 
 
-def _of_draws(belief: FiniteModel, same: Draws, sizes: Sequence[int], room: int) -> Outcomes | None:
-    if same.weights is None:
+def _of_draws(table: Hypotheses, pool: Pool, sizes: Sequence[int], room: int) -> Outcomes | None:
+    # Merging the symbols copies the table several times, which a large one does not repay.
+    if pool.weights is None or not room or table.likelihood.size > MAX_ENTRIES:
         return None
-    symbols = _symbols(belief, same)
+    symbols = _symbols(table, pool)
     kinds = symbols.shape[1]
     if sum(math.comb(n + kinds - 1, n) for n in sizes) > min(room, MAX_ENTRIES // kinds):
         return None
@@ -72,7 +77,7 @@ def _of_draws(belief: FiniteModel, same: Draws, sizes: Sequence[int], room: int)
     counts = np.concatenate(tables)
     log_factorial = np.log(np.arange(max(sizes) + 1).clip(1)).cumsum()
     orders = log_factorial[counts.sum(1)] - log_factorial[counts].sum(1)
-    dtype = belief.likelihood.dtype
+    dtype = table.likelihood.dtype
     logs = einsum(
         "ls,os->lo", log_or(jnp.asarray(symbols, dtype), IMPOSSIBLE), counts.astype(dtype)
     )
@@ -80,18 +85,18 @@ def _of_draws(belief: FiniteModel, same: Draws, sizes: Sequence[int], room: int)
     return Outcomes(logs + orders.astype(dtype), jnp.asarray(stages))
 
 
-def _symbols(belief: FiniteModel, same: Draws) -> Float[Any, "latents symbols"]:
+def _symbols(table: Hypotheses, pool: Pool) -> Float[Any, "latents symbols"]:
     """The chance of each symbol in one draw. They can be merged only if they are concrete."""
-    if any(map(checks.is_traced, (belief.likelihood, same.pool, same.weights))):
-        chances = belief._at(same.pool, "pool") * same.weights[:, None]
-        if len(same.pool) > (inputs := belief.likelihood.shape[1]):
-            chances = jnp.zeros_like(belief.likelihood).at[:, same.pool.astype(int)].add(chances)
-        return chances.reshape(len(chances), min(inputs, len(same.pool)) * chances.shape[2])
-    table = np.asarray(belief.likelihood, np.float64)
-    shares = np.bincount(same.pool.astype(int), same.weights, table.shape[1])
-    pairs = (table * shares[:, None]).reshape(len(table), -1).T
+    if any(map(checks.is_traced, (table.likelihood, pool.inputs, pool.weights))):
+        chances = table.at(pool.inputs, "pool") * pool.weights[:, None]
+        if len(pool.inputs) > (inputs := table.likelihood.shape[1]):
+            chances = jnp.zeros_like(table.likelihood).at[:, pool.inputs.astype(int)].add(chances)
+        return chances.reshape(len(chances), min(inputs, len(pool.inputs)) * chances.shape[2])
+    chances = np.asarray(table.likelihood, np.float64)
+    shares = np.bincount(pool.inputs.astype(int), pool.weights, chances.shape[1])
+    pairs = (chances * shares[:, None]).reshape(len(chances), -1).T
     pairs = pairs[pairs.any(1)]
-    directions = (pairs / pairs.sum(1, keepdims=True)).astype(belief.likelihood.dtype)
+    directions = (pairs / pairs.sum(1, keepdims=True)).astype(table.likelihood.dtype)
     kinds, kind = np.unique(directions, axis=0, return_inverse=True)
     merged = np.zeros(kinds.shape)
     np.add.at(merged, kind, pairs)
@@ -117,11 +122,11 @@ def _counts(total: int, kinds: int) -> np.ndarray:
 
 @partial(jax.jit, static_argnums=4)
 def _expected(
-    belief: FiniteModel, targets: Array, outcomes: Outcomes, earlier: Array, stages: int
+    table: Hypotheses, targets: Array, outcomes: Outcomes, earlier: Array, stages: int
 ) -> Float[Array, "stages targets"]:
     """Every one of ``outcomes``, joined with every one of ``earlier[latents, outcomes]``."""
-    joint = belief._log_weights[:, None, None] + earlier[..., None] + outcomes.log_chances[:, None]
-    probs = belief._at(targets, "targets")[:, None, None]
+    joint = table.log_weights[:, None, None] + earlier[..., None] + outcomes.log_chances[:, None]
+    probs = table.at(targets, "targets")[:, None, None]
     terms = split_categorical(probs, jax.nn.softmax(joint, 0)[..., None]).epistemic
     chances = jnp.exp(joint).sum(0)[..., None]
     sums, totals = (

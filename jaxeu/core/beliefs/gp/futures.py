@@ -1,7 +1,12 @@
-"""What a GP mixture expects to believe after labels that it has not yet seen."""
+"""What a GP mixture expects to believe after labels that it has not yet seen.
+
+A future draws a component and then labels from it. Variances depend on no label, so futures that
+share their inputs share a Cholesky factor, and differ only in their means and weights.
+"""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,186 +16,244 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxeu.core.base import block_size
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.cholesky import whiten, worst_amplification
-from jaxeu.core.base.numerics import einsum, evenly_chosen, log_or, scored
-from jaxeu.core.beliefs.gp.mixture import MAX_GRAM_ENTRIES, GPMixture, Sites, Whitened
+from jaxeu.core.base.numerics import einsum, log_or, systematic_resample, with_score_gradient
+from jaxeu.core.beliefs.gp.exact import MAX_GRAM_ENTRIES, check_rows
+from jaxeu.core.beliefs.gp.posterior import GIVEN_COMPONENT, Posterior, Sites
+from jaxeu.core.beliefs.gp.solver import Whitened
+from jaxeu.core.beliefs.protocol import Lookahead
 from jaxeu.core.measures.decomposition import split_normal
 from jaxeu.core.measures.value import PAIRS
 
 MAX_NEW_ROWS = 4096  # every replicate factorises them
+KEPT_COVARIANCES = 2**23  # components × candidates × targets; more are made again for each pick
 
 
-def check_size(belief: GPMixture, rows: int, sites: int) -> None:
-    if rows > MAX_NEW_ROWS:
-        raise ValueError(f"the budgets add up to {rows:,}, but a GP's limit is {MAX_NEW_ROWS:,}")
-    belief._check_size(rows)
-    most = MAX_GRAM_ENTRIES // (len(belief._kernels) * max(1, belief._rows + rows))
-    if sites > most:
-        raise ValueError(
-            f"{sites:,} candidates and targets are too many for this belief and budget; "
-            f"use at most {most:,}"
+class GPLookahead(Lookahead):
+    posterior: Posterior
+
+    def __init__(self, posterior: Posterior) -> None:
+        self._set(posterior=posterior)
+
+    @property
+    def labels_matter(self) -> bool:
+        return self.posterior.components > 1 and self.posterior.latent != GIVEN_COMPONENT
+
+    def rounding(self, eps: Any) -> Any:
+        # A mixture's value is a difference of two terms, and has no relative accuracy.
+        return 8 * eps if self.labels_matter else super().rounding(eps)
+
+    def inputs(self, value: Any, name: str, like: Any = None, beside: Any = None) -> Any:
+        return self.posterior.inputs(value, name, like, beside)
+
+    def check_size(self, rows: int, candidates: int, targets: int) -> None:
+        if rows > MAX_NEW_ROWS:
+            raise ValueError(
+                f"the budgets add up to {rows:,}, but a GP's limit is {MAX_NEW_ROWS:,}"
+            )
+        check_rows(self.posterior.components, rows)
+        most = MAX_GRAM_ENTRIES // (self.posterior.components * max(1, self.posterior.rank + rows))
+        if candidates + targets > most:
+            raise ValueError(
+                f"{candidates + targets:,} candidates and targets are too many for this belief "
+                f"and budget; use at most {most:,}"
+            )
+
+    def rollout_size(self, rows: int, targets: int) -> int:
+        return self.posterior.components * (self.posterior.rank + rows) * (rows + targets)
+
+    def future_size(self, rows: int, targets: int) -> int:
+        return self.posterior.components * max(rows, targets) if self.labels_matter else 0
+
+    def rollout(self, key: PRNGKeyArray, x: Array, targets: Array, sizes: Array) -> Any:
+        """It extends the belief's Cholesky factor."""
+        posterior = self.posterior
+        new, at_targets = posterior.sites(x), posterior.sites(targets)
+        grams = _label_covariance(posterior, new)
+        y, chance = new.mean[0], jnp.ones(())
+        if len(grams) > 1:
+            for_truth, for_labels = jax.random.split(key)
+            truth = jax.random.choice(for_truth, len(grams), p=posterior.weights)
+            factor, _ = whiten(grams[truth], jnp.zeros((len(x), 0), x.dtype))
+            white = jax.random.normal(for_labels, y.shape, x.dtype)
+            y, chance = new.mean[truth] + einsum("ij,j->i", factor, white), posterior.weights[truth]
+        columns = [(y - new.mean)[..., None], posterior.covariance(new, at_targets)]
+        factors, solved = jax.vmap(whiten)(grams, jnp.concatenate(columns, 2))
+        places = posterior.prior.locate(targets)
+        data, cross = jax.tree.map(
+            lambda old, added: jnp.concatenate([old, added], 1),
+            posterior.whiten(places),
+            (Whitened.of(factors, solved[..., 0]), solved[..., 1:]),
+        )
+        parts, amplified = posterior.split(places, data, cross, posterior.rank + sizes, None)
+        amplified = jnp.maximum(_amplification(posterior, new, factors, grams), amplified.max())
+        return with_score_gradient(parts.epistemic, jnp.log(chance)), amplified
+
+    def futures(
+        self,
+        key: PRNGKeyArray,
+        draw: Callable[[PRNGKeyArray], Array],
+        candidates: Array,
+        targets: Array,
+        count: int,
+        room: int,
+    ) -> "Futures":
+        """They all see labels at one set of draws."""
+        posterior, keys = self.posterior, jax.random.split(key, 3)
+        sites = posterior.sites(jnp.concatenate([candidates, targets]))
+        new = NewLabels.of(posterior, keys[1:], draw(keys[0]), count if self.labels_matter else 1)
+        covariance = None
+        if posterior.components * len(candidates) * len(targets) <= KEPT_COVARIANCES:
+            halves = slice(len(candidates)), slice(len(candidates), None)
+            covariance = posterior.covariance(*map(sites.take, halves))
+        log_weights = log_or(posterior.weights.astype(targets.dtype), -jnp.inf)[:, None]
+        return Futures(
+            posterior,
+            sites,
+            covariance,
+            new.truth,
+            log_weights + new.log_evidence.sum(2),
+            jnp.pad(new.residual, ((0, 0), (0, 0), (room, 0))),
+            jnp.pad(new.loadings(posterior, sites), ((0, 0), (room, 0), (0, 0))),
         )
 
+    @partial(jax.jit, static_argnums=5)
+    def moments_after(
+        self, key: PRNGKeyArray, x: Array, targets: Array, sizes: Array, count: int
+    ) -> tuple[tuple[Array, Array, Array], Array]:
+        """In ``count`` futures, after labels at the first ``sizes`` of ``x``: the function's means
+        ``[components, futures, sizes, targets]``, its variances, which lack the futures' axis, and
+        the weights, which lack the targets'. Then the amplification."""
+        posterior = self.posterior
+        new = NewLabels.of(posterior, jax.random.split(key), x, count)
+        prefix = (jnp.arange(len(x)) < sizes[:, None]).astype(x.dtype)
 
-def footprint(belief: GPMixture, rows: int, targets: int) -> int:
-    return len(belief._kernels) * (belief._rows + rows) * (rows + targets)
+        def block(targets: Array) -> tuple[Array, Array]:
+            sites = posterior.sites(targets)
+            loadings = new.loadings(posterior, sites)
+            moved = einsum("mfsi,miq->mfsq", new.residual[:, :, None] * prefix, loadings)
+            variance = sites.variance[:, None] - einsum("si,miq->msq", prefix, loadings**2)
+            return sites.mean[:, None, None] + moved, jnp.maximum(variance, 0)
+
+        evidence = einsum("mfi,si->mfs", new.log_evidence, prefix)
+        weights = jax.nn.softmax(log_or(posterior.weights, -jnp.inf)[:, None, None] + evidence, 0)
+        mean, variance = posterior.in_blocks(block, targets, max(len(x), count * len(sizes)))
+        return (mean, variance, weights), new.amplified
 
 
-def _labels_at(belief: GPMixture, new: Sites) -> Float[Array, "components n n"]:
-    """The covariance of new labels."""
-    noise = belief._noises(new.x.dtype)[:, None, None]
-    return belief._covariance(new, new) + noise * jnp.eye(len(new.x), dtype=new.x.dtype)
+def _label_covariance(posterior: Posterior, new: Sites) -> Float[Array, "components n n"]:
+    noise = posterior.prior.noises(new.x.dtype)[:, None, None]
+    return posterior.covariance(new, new) + noise * jnp.eye(len(new.x), dtype=new.x.dtype)
 
 
-def rollout(
-    belief: GPMixture, key: PRNGKeyArray, x: Array, targets: Array, sizes: Array
-) -> tuple[Float[Array, "sizes targets"], Array]:
-    """The epistemic term along one future: labels at ``x``, drawn from the belief.
-
-    It extends the belief's Cholesky factor, and also says how far that magnifies rounding.
-    """
-    new, aims = belief._sites(x), belief._sites(targets)
-    grams = _labels_at(belief, new)
-    # With one component, the term does not depend on the labels.
-    y, chance = new.mean[0], jnp.ones(())
-    if len(grams) > 1:
-        for_truth, for_labels = jax.random.split(key)
-        truth = jax.random.choice(for_truth, len(grams), p=belief.weights)
-        factor, _ = whiten(grams[truth], jnp.zeros((len(x), 0), x.dtype))
-        white = jax.random.normal(for_labels, y.shape, x.dtype)
-        y, chance = new.mean[truth] + einsum("ij,j->i", factor, white), belief.weights[truth]
-    columns = jnp.concatenate([(y - new.mean)[..., None], belief._covariance(new, aims)], 2)
-    factors, solved = jax.vmap(whiten)(grams, columns)
-    data, cross = jax.tree.map(
-        lambda old, added: jnp.concatenate([old, added], 1),
-        belief._whiten(targets),
-        (Whitened.of(factors, solved[..., 0]), solved[..., 1:]),
-    )
-    parts, amplified = belief._split(targets, data, cross, belief._rows + sizes, None)
-    noise = belief._noises(x.dtype)[:, None]
-    worst = worst_amplification(factors, grams, 1 + belief._kernels.diagonal(x) / noise)
-    return scored(parts.epistemic, jnp.log(chance)), jnp.maximum(worst, amplified.max())
+def _amplification(posterior: Posterior, new: Sites, factors: Array, grams: Array) -> Array:
+    noise = posterior.prior.noises(new.x.dtype)[:, None]
+    return worst_amplification(factors, grams, 1 + posterior.prior.kernels.diagonal(new.x) / noise)
 
 
 class NewLabels(NamedTuple):
     """Labels at some inputs, in each of many futures drawn from a belief."""
 
     sites: Sites
+    truth: Int[Array, " futures"]  # the component that made them
     inverse: Float[Array, "components labels labels"]  # of the factor of their covariance
     residual: Float[Array, "components futures labels"]  # each label, whitened
     log_evidence: Float[Array, "components futures labels"]
+    amplified: Array
 
     @classmethod
-    def of(
-        cls, belief: GPMixture, x: Array, truth: Array, white: Float[Array, "futures labels"]
-    ) -> "NewLabels":
-        """From each future's component and standard normal numbers."""
-        seen = belief._sites(x)
-        identity = jnp.eye(len(x), dtype=x.dtype)
-        factors, inverse = jax.vmap(whiten, (0, None))(_labels_at(belief, seen), identity)
-        y = seen.mean[truth] + einsum("mij,fj->mfi", factors, white)[truth, jnp.arange(len(truth))]
+    def of(cls, posterior: Posterior, keys: PRNGKeyArray, x: Array, count: int) -> "NewLabels":
+        """``keys`` are two: for the components, and for the labels."""
+        truth = systematic_resample(keys[0], posterior.weights.astype(x.dtype), count)
+        white = jax.random.normal(keys[1], (count, len(x)), x.dtype)
+        seen = posterior.sites(x)
+        grams, identity = _label_covariance(posterior, seen), jnp.eye(len(x), dtype=x.dtype)
+        factors, inverse = jax.vmap(whiten, (0, None))(grams, identity)
+        y = seen.mean[truth] + einsum("mij,fj->mfi", factors, white)[truth, jnp.arange(count)]
         residual = einsum("mij,mfj->mfi", inverse, y - seen.mean[:, None])
         evidence = jax.vmap(Whitened.of, (None, 1), 1)(factors, residual).log_evidence
-        return cls(seen, inverse, residual, evidence)
+        if posterior.latent == GIVEN_COMPONENT:
+            evidence = jnp.zeros_like(evidence)
+        amplified = _amplification(posterior, seen, factors, grams)
+        return cls(seen, truth, inverse, residual, evidence, amplified)
 
-    def explained(self, belief: GPMixture, others: Sites) -> Float[Array, "components labels q"]:
+    def loadings(self, posterior: Posterior, others: Sites) -> Float[Array, "components labels q"]:
         """How far each whitened label moves the function at ``others``."""
-        return einsum("mij,mjq->miq", self.inverse, belief._covariance(self.sites, others))
+        return einsum("mij,mjq->miq", self.inverse, posterior.covariance(self.sites, others))
 
 
 class Futures(NamedTuple):
     """Many futures that share their inputs, seen at the candidates and then the targets."""
 
-    belief: GPMixture
+    posterior: Posterior
     sites: Sites
+    covariance: Float[Array, "components candidates targets"] | None  # before any new label
     truth: Int[Array, " futures"]
     log_weights: Float[Array, "components futures"]
     residual: Float[Array, "components futures labels"]  # each label, whitened
-    explained: Float[Array, "components labels sites"]  # covariance is less its Gram matrix
-
-    @classmethod
-    def after(
-        cls,
-        belief: GPMixture,
-        key: PRNGKeyArray,
-        draw: Callable[[PRNGKeyArray], Array],
-        pool: Array,
-        aims: Array,
-        count: int,
-        room: int,
-    ) -> "Futures":
-        """``count`` futures that have seen labels at one set of draws, with ``room`` for more."""
-        for_inputs, for_truth, for_labels = jax.random.split(key, 3)
-        sites = belief._sites(jnp.concatenate([pool, aims]))
-        drawn, weights = draw(for_inputs), belief.weights.astype(aims.dtype)
-        truth = evenly_chosen(for_truth, weights, count if len(weights) > 1 else 1)
-        white = jax.random.normal(for_labels, (len(truth), len(drawn)), aims.dtype)
-        new = NewLabels.of(belief, drawn, truth, white)
-        return cls(
-            belief,
-            sites,
-            truth,
-            log_or(weights, -jnp.inf)[:, None] + new.log_evidence.sum(2),
-            jnp.pad(new.residual, ((0, 0), (0, 0), (room, 0))),
-            jnp.pad(new.explained(belief, sites), ((0, 0), (room, 0), (0, 0))),
-        )
+    loadings: Float[Array, "components labels sites"]  # a covariance is less their Gram matrix
 
     def values(self, key: PRNGKeyArray, importance: Array) -> Array:
-        """Each candidate's value to the weighted targets, averaged over the futures."""
-        candidates = len(self.sites.x) - len(importance)
-        aims, weights = jnp.arange(candidates, len(self.sites.x)), self._weights(0)
-        noise = self.belief._noises(self.residual.dtype)[:, None]
-        spread = self._variance(aims) + noise
+        candidates, latent = len(self.sites.x) - len(importance), self.posterior.latent
+        targets, weights = jnp.arange(candidates, len(self.sites.x)), self._weights(0)
+        noise = self.posterior.prior.noises(self.residual.dtype)[:, None]
+        means, before = self._mean(targets), self._variance(targets) + noise
 
-        def disagreement(mean: Array, spread: Array, weights: Array) -> Array:
-            parts = split_normal(mean, jnp.sqrt(spread)[:, None], weights[..., None], None)
+        def disagreement(mean: Array, variance: Array, weights: Array) -> Array:
+            if latent == GIVEN_COMPONENT:
+                return jnp.zeros_like(importance)
+            parts = split_normal(mean, jnp.sqrt(variance)[:, None], weights[..., None], None)
             return parts.epistemic.mean(0)
 
-        means = self._mean(aims)
-        before = disagreement(means, spread, weights)
+        now = disagreement(means, before, weights)
 
         def one(candidate: Array) -> Array:
-            pull, surprise, evidence = self._label(key, candidate, aims)
-            rest = jnp.maximum(spread - pull * pull, noise)
-            mean = means + surprise[..., None] * pull[:, None]
-            worth = before - disagreement(mean, rest, self._weights(evidence))
-            if self.belief.latent == "function":  # this part needs no sampling
-                worth += einsum("m,mt->t", weights.mean(1), jnp.log1p(pull * pull / rest)) / 2
+            known = None if self.covariance is None else self.covariance[:, candidate]
+            loading, residual, evidence = self._label(key, candidate, targets, known)
+            after = jnp.maximum(before - loading * loading, noise)
+            mean = means + residual[..., None] * loading[:, None]
+            worth = now - disagreement(mean, after, self._weights(evidence))
+            if latent != "component":  # this part needs no sampling
+                worth += einsum("m,mt->t", weights.mean(1), jnp.log1p(loading**2 / after)) / 2
             return (worth * importance).sum()
 
         most = block_size.entries(PAIRS) // (len(noise) * len(self.truth) * len(importance))
         return in_slices(jax.vmap(one), jnp.arange(candidates), most)
 
     def observe(self, key: PRNGKeyArray, step: Array, candidate: Array) -> "Futures":
-        pull, surprise, evidence = self._label(key, candidate, jnp.arange(len(self.sites.x)))
+        loading, residual, evidence = self._label(key, candidate, jnp.arange(len(self.sites.x)))
         return self._replace(
             log_weights=jax.nn.log_softmax(self.log_weights + evidence, 0),
-            residual=self.residual.at[..., step].set(surprise),
-            explained=self.explained.at[:, step].set(pull),
+            residual=self.residual.at[..., step].set(residual),
+            loadings=self.loadings.at[:, step].set(loading),
         )
 
     def _weights(self, evidence: Array | float) -> Array:
         return jax.nn.softmax(self.log_weights + evidence, 0)
 
     def _mean(self, which: Array) -> Float[Array, "components futures which"]:
-        moved = einsum("mfi,miq->mfq", self.residual, self.explained[..., which])
+        moved = einsum("mfi,miq->mfq", self.residual, self.loadings[..., which])
         return self.sites.mean[:, None, which] + moved
 
     def _variance(self, which: Array) -> Array:
-        explained = self.explained[..., which]
-        return jnp.maximum(self.sites.variance[:, which] - (explained * explained).sum(1), 0)
+        loadings = self.loadings[..., which]
+        return jnp.maximum(self.sites.variance[:, which] - (loadings * loadings).sum(1), 0)
 
-    def _label(self, key: PRNGKeyArray, candidate: Array, others: Array) -> tuple[Array, ...]:
+    def _label(
+        self, key: PRNGKeyArray, candidate: Array, others: Array, covariance: Array | None = None
+    ) -> tuple[Array, ...]:
         """A label at the candidate in each future. For each component: how far one std of it
         moves the ``others``, how many stds it is, and its log likelihood."""
-        here = candidate[None]
-        std = jnp.sqrt(self._variance(here) + self.belief._noises(self.residual.dtype)[:, None])
-        covariance = self.belief._covariance(self.sites.take(here), self.sites.take(others))[:, 0]
+        here, posterior = candidate[None], self.posterior
+        std = jnp.sqrt(self._variance(here) + posterior.prior.noises(self.residual.dtype)[:, None])
+        if covariance is None:
+            covariance = posterior.covariance(self.sites.take(here), self.sites.take(others))[:, 0]
         covariance -= einsum(
-            "mi,miq->mq", self.explained[..., candidate], self.explained[..., others]
+            "mi,miq->mq", self.loadings[..., candidate], self.loadings[..., others]
         )
         # Evenly spaced quantiles, in a random order, leave less noise than random draws.
         futures = jnp.arange(len(self.truth))
         white = ndtri((jax.random.permutation(key, futures) + 0.5).astype(std.dtype) / len(futures))
         mean = self._mean(here)[..., 0]
-        surprise = (mean[self.truth, futures] + std[self.truth, 0] * white - mean) / std
-        return covariance / std, surprise, -jnp.log(std) - surprise * surprise / 2
+        residual = (mean[self.truth, futures] + std[self.truth, 0] * white - mean) / std
+        evidence = -jnp.log(std) - residual * residual / 2
+        return covariance / std, residual, evidence * (posterior.latent != GIVEN_COMPONENT)

@@ -1,6 +1,7 @@
-"""Many kernels evaluated together, on checked inputs."""
+"""Gram matrices for all of a mixture's kernels at once, so that a thousand compile as one."""
 
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -11,8 +12,8 @@ from jaxtyping import Array, Float
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.numerics import full_precision
-from jaxeu.core.base.pytree import Pytree
-from jaxeu.core.beliefs.gp.kernels import Covariance, as_pytree
+from jaxeu.core.base.pytree import Pytree, as_pytree, unchecked
+from jaxeu.core.beliefs.gp.kernels import Covariance
 
 
 class KernelStack(Pytree):
@@ -49,11 +50,28 @@ class KernelStack(Pytree):
     def diagonal(self, a: Float[Array, "n d"]) -> Float[Array, "components n"]:
         return self._each(lambda kernel: jax.vmap(lambda u: _evaluate(kernel, u, u))(a))
 
+    def in_turn(self, function: Callable[["KernelStack", Any], Any], arguments: Any) -> Any:
+        """``function`` of one kernel and its row of ``arguments`` at a time, to spare memory."""
+
+        def one(kernel_and_row: tuple[Any, Any]) -> Any:
+            family = jax.tree.map(lambda leaf: leaf[None], kernel_and_row[0])
+            alone = unchecked(KernelStack, families=(family,), places=((0,),))
+            return function(alone, kernel_and_row[1])
+
+        parts = [
+            jax.lax.map(one, (family, jax.tree.map(itemgetter(np.array(own)), arguments)))
+            for family, own in zip(self.families, self.places, strict=True)
+        ]
+        return jax.tree.map(lambda *leaves: self._in_order(leaves), *parts)
+
     def _each(self, function: Callable[[Covariance], Array]) -> Array:
         parts = [
             jax.vmap(function, axis_size=len(own))(family)
             for family, own in zip(self.families, self.places, strict=True)
         ]
+        return self._in_order(parts)
+
+    def _in_order(self, parts: Sequence[Array]) -> Array:
         if len(parts) == 1:
             return parts[0]
         return jnp.concatenate(parts)[np.argsort(np.concatenate(self.places))]
@@ -67,7 +85,7 @@ def _evaluate(kernel: Covariance, a: Array, b: Array) -> Array:
     return value.reshape(())
 
 
-def points(value: Any, name: str, dtype: DTypeLike, width: int | None = None) -> Any:
+def points(value: Any, name: str, dtype: DTypeLike | None = None, width: int | None = None) -> Any:
     """Inputs as ``[n, d]``, from ``[n, d]``, ``[n]`` or one number; ``d`` must equal ``width``."""
     given = checks.array(value, name, dtype)
     if given.ndim > 2:

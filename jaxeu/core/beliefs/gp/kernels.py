@@ -1,32 +1,23 @@
-"""Covariance functions of two single inputs."""
+"""Covariance functions of two single inputs (Rasmussen and Williams, 2006, chapter 4).
+
+``kernel_stack`` turns them into Gram matrices.
+"""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.numerics import root
-from jaxeu.core.base.pytree import Pytree
+from jaxeu.core.base.pytree import Pytree, as_pytree
 
 Input = Float[Array, " d"]
 Scalar = Float[Array, ""]
 Covariance = Callable[[Input, Input], Any]
-
-
-def as_pytree(function: Any, name: str) -> Any:
-    """``function`` as a pytree of numbers, so that it can be an argument of ``jit``."""
-    if not callable(function) or isinstance(function, type):
-        raise ValueError(f"{name} must be a function or a callable instance, but is {function!r}")
-    numbers = jax.Array | np.ndarray | np.generic | float | int
-    if all(isinstance(leaf, numbers) for leaf in jax.tree.leaves(function)):
-        return function
-    return jax.tree_util.Partial(function)
 
 
 def _inputs(*points: Numbers) -> list[Array]:
@@ -39,7 +30,9 @@ def _inputs(*points: Numbers) -> list[Array]:
 
 
 class Kernel(Pytree):
-    """A covariance function that can be added to, or multiplied by, another."""
+    """A covariance function that can be added to, or multiplied by, another or a number."""
+
+    __array_ufunc__ = None  # so that a NumPy number on the left leaves the product to this class
 
     def __call__(self, a: Numbers, b: Numbers) -> Scalar:
         return self._evaluate(*_inputs(a, b))
@@ -47,14 +40,32 @@ class Kernel(Pytree):
     def _evaluate(self, a: Input, b: Input) -> Scalar:
         raise NotImplementedError
 
-    def __add__(self, other: Covariance) -> "Kernel":
-        return Sum(self, other)
+    def __add__(self, other: Covariance | Numbers) -> "Kernel":
+        return Sum(self, other if callable(other) else Constant(other))
 
-    def __mul__(self, other: Covariance) -> "Kernel":
-        return Product(self, other)
+    def __mul__(self, other: Covariance | Numbers) -> "Kernel":
+        return Product(self, other if callable(other) else Constant(other))
 
     __radd__ = __add__
     __rmul__ = __mul__
+
+
+class Constant(Kernel):
+    """``variance`` for every pair of inputs: an unknown level that they all share.
+
+    >>> print((2.0 * SquaredExponential() + Constant(0.5))(1.0, 1.0))
+    2.5
+    """
+
+    variance: Any
+
+    def __init__(self, variance: Numbers = 1.0) -> None:
+        name = "a constant kernel's variance"
+        given = checks.between(checks.finite(variance, name), name, 0, math.inf)
+        self._set(variance=checks.scalar(given, name))
+
+    def _evaluate(self, a: Input, b: Input) -> Scalar:
+        return jnp.asarray(self.variance, a.dtype)
 
 
 class _Pair(Kernel):
@@ -105,13 +116,27 @@ def _per_input(setting: Any, name: str, point: Input) -> Array:
     return value
 
 
+def squared_exponential(square: Array) -> Array:
+    """The correlation, from the squared distance in lengthscales; as are the next two."""
+    return jnp.exp(-square / 2)
+
+
+def matern32(square: Array) -> Array:
+    s = math.sqrt(3) * root(square)
+    return (1 + s) * jnp.exp(-s)
+
+
+def matern52(square: Array) -> Array:
+    s = math.sqrt(5) * root(square)
+    return (1 + s + s * s / 3) * jnp.exp(-s)
+
+
 class _Radial(_Basic):
     def _unit(self, a: Input, b: Input, inverse_lengthscale: Array) -> Scalar:
         return self._profile(jnp.sum(jnp.square((a - b) * inverse_lengthscale)))
 
     @staticmethod
     def _profile(square: Array) -> Array:
-        """The correlation, from the squared distance in lengthscales."""
         raise NotImplementedError
 
 
@@ -122,27 +147,19 @@ class SquaredExponential(_Radial):
     0.6065
     """
 
-    @staticmethod
-    def _profile(square: Array) -> Array:
-        return jnp.exp(-square / 2)
+    _profile = staticmethod(squared_exponential)
 
 
 class Matern32(_Radial):
     """variance · (1 + s) exp(−s), with s = √3 times the distance in lengthscales."""
 
-    @staticmethod
-    def _profile(square: Array) -> Array:
-        s = math.sqrt(3) * root(square)
-        return (1 + s) * jnp.exp(-s)
+    _profile = staticmethod(matern32)
 
 
 class Matern52(_Radial):
     """variance · (1 + s + s²/3) exp(−s), with s = √5 times the distance in lengthscales."""
 
-    @staticmethod
-    def _profile(square: Array) -> Array:
-        s = math.sqrt(5) * root(square)
-        return (1 + s + s * s / 3) * jnp.exp(-s)
+    _profile = staticmethod(matern52)
 
 
 class Linear(_Basic):

@@ -1,0 +1,55 @@
+"""What a GP's solver does: it turns rows of data into whitened coordinates.
+
+With c(x) the whitened covariances between the function at x and the data, and r the whitened
+labels, the posterior mean is c(x) · r and the posterior covariance is k(x, x') − c(x) · c(x').
+``exact`` and ``low_rank`` are the two solvers, and ``posterior`` works with either.
+"""
+
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxeu.core.beliefs.gp.kernel_stack import KernelStack
+
+
+class Rows(NamedTuple):
+    x: Float[Array, "n d"]
+    y: Float[Array, " n"]  # less the prior mean
+    counts: Float[Array, " n"]  # 1, or 0 if masked; a float, so that ``grad`` accepts a belief
+    noise: Float[Array, "components n"]  # variance
+
+
+class Whitened(NamedTuple):
+    """The labels in each component's coordinates. A first axis of length 1 serves them all."""
+
+    residual: Float[Array, "#components rank"]
+    log_evidence: Float[Array, "#components rank"]  # terms of log p(y), less a shared constant
+
+    @classmethod
+    def of(cls, factor: Float[Array, "#components n n"], residual: Array) -> "Whitened":
+        """From a Cholesky factor L and L⁻¹ y. Row i depends on no later row, so sums over a
+        prefix condition on that prefix."""
+        log_evidence = log_densities(factor, residual)
+        # Only differences between components matter, and smaller sums round less.
+        return cls(residual, log_evidence - jax.lax.stop_gradient(log_evidence.max(0)))
+
+
+def log_densities(factor: Array, residual: Array) -> Array:
+    """log p(y_i | earlier rows) + ½ log 2π."""
+    return -jnp.log(jnp.diagonal(factor, axis1=-2, axis2=-1)) - residual * residual / 2
+
+
+class Solver(Protocol):
+    @property
+    def whitened(self) -> Whitened: ...
+
+    @property
+    def log_evidence(self) -> Float[Array, " components"]: ...
+
+    def cross(self, kernels: KernelStack, x: Array) -> Float[Array, "components rank q"]:
+        """c(x)."""
+
+    def unexplained(self, kernels: KernelStack, x: Array) -> Float[Array, "components q"]:
+        """The function's variance that this solver keeps, however many rows it is given."""

@@ -1,0 +1,105 @@
+"""What a belief is, and what planning asks of one.
+
+``Belief`` is public, and small. ``choose`` and ``trichotomy`` talk to a ``Lookahead``, which says
+what a belief expects of labels that it has not seen. ``simulation`` makes one for any belief; a
+built-in belief offers a faster one through ``__lookahead__``.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol, runtime_checkable
+
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxeu.core.base.pytree import Pytree
+from jaxeu.core.measures.decomposition import Uncertainty
+from jaxeu.core.measures.laws import Law
+from jaxeu.core.measures.mixture import Mixture
+from jaxeu.core.measures.value import Value
+
+
+@runtime_checkable
+class Belief(Protocol):
+    """What is known about a latent. Any class with these four methods serves in ``choose`` and
+    ``trichotomy``. Inputs come as an array with one input on each row of its first axis."""
+
+    def condition(self, x: Any, y: Any) -> "Belief":
+        """A new belief, after labels ``y[n]`` at the inputs. This one stays as it is."""
+
+    def predict(self, x: Any) -> Law | Mixture:
+        """The law of a new label at each input, with the latent summed out: ``[n]``."""
+
+    def uncertainty(self, x: Any) -> Uncertainty:
+        """The decomposition at each input, in nats: each part is ``[n]``."""
+
+    def value(self, candidates: Any, targets: Any) -> Value:
+        """What a label at each candidate is worth to each target: ``[candidates, targets]``."""
+
+
+class Futures(Protocol):
+    """Many beliefs, each of which has seen its own labels at the picks so far."""
+
+    def values(self, key: PRNGKeyArray, importance: Array) -> Float[Array, " candidates"]:
+        """Each candidate's value to the weighted targets, averaged over the futures."""
+
+    def observe(self, key: PRNGKeyArray, step: Array, candidate: Array) -> "Futures":
+        """After a label at the candidate, which is pick number ``step``."""
+
+
+class Lookahead(Pytree):
+    """The methods without a body here are required."""
+
+    @property
+    def traceable(self) -> bool:
+        """If not, planning runs as plain Python."""
+        return True
+
+    @property
+    def labels_matter(self) -> bool:
+        """Whether the epistemic term depends on the labels, and not on their inputs alone."""
+        return True
+
+    def rounding(self, eps: Any) -> Any:
+        """The absolute rounding error of a value, within which two candidates tie."""
+        return 64 * eps**2
+
+    def inputs(self, value: Any, name: str, like: Any = None, beside: Any = None) -> Any:
+        """Checked inputs, typed ``like`` others, or as widely as those ``beside``."""
+        raise NotImplementedError
+
+    def check_size(self, rows: int, candidates: int, targets: int) -> None:
+        """Refuse more new rows, or more inputs, than this belief can look ahead with."""
+
+    def rollout_size(self, rows: int, targets: int) -> int:
+        """About how many numbers one ``rollout`` holds."""
+        raise NotImplementedError
+
+    def future_size(self, rows: int, targets: int) -> int:
+        """About how many numbers each of the ``futures`` adds."""
+        raise NotImplementedError
+
+    def rollout(
+        self, key: PRNGKeyArray, x: Array, targets: Array, sizes: Array
+    ) -> tuple[Float[Array, "sizes targets"], Array]:
+        """The epistemic term along one future, after labels at the first ``sizes`` of ``x``; and
+        how far that amplified rounding errors."""
+        raise NotImplementedError
+
+    def expected_terms(
+        self, targets: Array, pool: Any, weights: Any, draws: tuple[int, ...], probes: Array
+    ) -> tuple[Array | None, Array | None]:
+        """Where they can be summed exactly: the terms after each count of ``draws`` from a weighted
+        pool, and after the last count and then 0, 1, … of the probes. ``weights`` is None if the
+        draws come from a sampler."""
+        return None, None
+
+    def futures(
+        self,
+        key: PRNGKeyArray,
+        draw: Callable[[PRNGKeyArray], Array],
+        candidates: Array,
+        targets: Array,
+        count: int,
+        room: int,
+    ) -> Futures:
+        """``count`` futures that have seen labels at ``draw(key)``, with ``room`` for more."""
+        raise NotImplementedError

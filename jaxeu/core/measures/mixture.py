@@ -1,0 +1,147 @@
+"""A finite mixture of laws, with its moments and quantiles. It is what a belief predicts."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import ndtr, ndtri
+from jaxtyping import Array, Float
+
+from jaxeu.core.base import block_size, checks
+from jaxeu.core.base.checks import Numbers
+from jaxeu.core.base.numerics import einsum, fold, log_or
+from jaxeu.core.base.pytree import Pytree
+from jaxeu.core.measures.laws import BuiltIn, Law, Normal, Table, check_law, common_shape
+
+NEWTON_STEPS, BISECTIONS = 12, 64  # a quantile that Newton's method leaves open is bisected
+
+
+class Mixture(Pytree):
+    """A weighted mixture of ``components``, a law with the components on axis 0.
+
+    In its moments and quantiles, classes count as their numbers from 0.
+
+    >>> law = Mixture(Normal([0.0, 1.0], 1.0), weights=[1, 3])
+    >>> print(f"{law.mean:.2f} {law.variance:.4f} {law.quantile(0.975):.2f}")
+    0.75 1.1875 2.84
+    """
+
+    components: Any
+    weights: Float[Array, " components"]
+
+    def __init__(self, components: Law, weights: Numbers | None = None) -> None:
+        check_law(components, "components")
+        if not components.batch_shape or not components.batch_shape[0]:
+            raise ValueError(
+                f"there are no members to mix in a law of batch shape {components.batch_shape}; "
+                "stack one or more along an axis"
+            )
+        leaves = jax.tree.leaves(components)
+        dtype = leaves[0].dtype if isinstance(components, BuiltIn) else checks.float_dtype(*leaves)
+        weights = jnp.asarray(checks.weights(weights, components.batch_shape[0], dtype))
+        self._set(components=components, weights=weights)
+
+    @property
+    def mean(self) -> Float[Array, " *batch"]:
+        if isinstance(self.components, Normal):
+            return self._average(self.components.mean)
+        outcomes, probs = self._table()
+        return (probs * outcomes).sum(-1)
+
+    @property
+    def variance(self) -> Float[Array, " *batch"]:
+        """Within the components and between them, together."""
+        if isinstance(members := self.components, Normal):
+            return self._average(members.std**2 + (members.mean - self.mean) ** 2)
+        outcomes, probs = self._table()
+        return (probs * (outcomes - self.mean[..., None]) ** 2).sum(-1)
+
+    def quantile(self, level: Numbers) -> Array:
+        """The least outcome whose cumulative chance reaches ``level``: ``[*levels, *batch]``."""
+        members = self.components
+        levels = checks.between(level, "level", 0, 1)
+        levels = levels.reshape(levels.shape + (1,) * (len(members.batch_shape) - 1))
+        size = 4 * levels.size * math.prod(members.batch_shape)
+        block_size.check_fits(size, "levels × components × inputs", "give fewer levels at a time")
+        if not isinstance(members, Normal):
+            outcomes, probs = self._table()
+            below = probs.cumsum(-1)
+            passed = (below < levels[..., None] * below[..., -1:]) | (below == 0)
+            found = outcomes[jnp.minimum(passed.sum(-1), len(outcomes) - 1)]
+            return (
+                checks.tainted(found, levels + below[..., -1]) if found.dtype.kind == "f" else found
+            )
+        extra = tuple(range(1, 2 + levels.ndim - len(members.batch_shape)))
+        mean, std = (jnp.expand_dims(a, extra) for a in (members.mean, members.std))
+        weights = self.weights.reshape(-1, *(1,) * levels.ndim)
+        return normal_quantile(mean, std, weights, levels, 1 - levels)
+
+    def log_prob(self, outcome: Numbers) -> Float[Array, " *batch"]:
+        """The log of the mass or density at ``outcome``, which broadcasts against the batch."""
+        members, *batch = self.components.batch_shape
+        values = checks.array(outcome, "outcome")
+        shape = common_shape(law=tuple(batch), outcome=values.shape)
+        size = 2 * members * math.prod(shape)
+        block_size.check_fits(size, "components × outcomes", "give fewer outcomes at a time")
+        axis = len(shape) - len(batch)  # of the members, once the outcomes' own are before it
+        if axis:
+            outcome = values.reshape(*values.shape[:axis], 1, *values.shape[axis:])
+        each = jnp.moveaxis(self.components.log_prob(outcome), axis, -1)
+        return jax.nn.logsumexp(log_or(self.weights, -math.inf) + each, axis=-1)
+
+    def _average(self, values: Array) -> Array:
+        return einsum("m,m...->...", self.weights, values)
+
+    def _table(self) -> tuple[Array, Float[Array, "*batch k"]]:
+        table = Table.of(self.components)
+        return table.outcomes, self._average(table.classes.probs)
+
+
+@jax.jit
+def normal_quantile(
+    mean: Float[Array, "members *batch"],
+    std: Float[Array, "members *batch"],
+    weights: Float[Array, "members *#batch"],
+    below: Any,
+    above: Any,
+) -> Float[Array, " *batch"]:
+    """The point with those probabilities on its two sides; the smaller keeps its digits."""
+    side = jnp.where(below > above, -1, 1).astype(mean.dtype)
+    mean, tail = side * mean, jnp.minimum(below, above).astype(mean.dtype)
+    chance = jnp.where(tail == 0, 0.5, tail)
+
+    def mass_and_density(point: Array, mean: Array, std: Array, weights: Array) -> Any:
+        z = (point - mean) / std
+        density = fold(jnp.add, weights * jnp.exp(-z * z / 2) / std) / math.sqrt(2 * math.pi)
+        return fold(jnp.add, weights * ndtr(z)), density
+
+    *fixed, wanted = jax.lax.stop_gradient((mean, std, weights, chance))
+    own = fixed[0] + fixed[1] * ndtri(wanted)  # the mixture's lies among the members' own
+
+    def narrow(state: Any) -> Any:
+        step, low, high, point, unsettled = state
+        mass, density = mass_and_density(point, *fixed)
+        low, high = jnp.where(mass < wanted, point, low), jnp.where(mass < wanted, high, point)
+        newton = point - (mass - wanted) / density
+        usable = (low <= newton) & (newton <= high) & (step < NEWTON_STEPS)
+        moved = jnp.where(unsettled, jnp.where(usable, newton, (low + high) / 2), point)
+        resolution = 8 * jnp.finfo(mean.dtype).eps * (abs(point) + fixed[1].min(0))
+        return step + 1, low, high, moved, abs(moved - point) > resolution
+
+    start = (
+        jnp.int32(0),
+        own.min(0),
+        own.max(0),
+        (fixed[2] * own).sum(0).clip(own.min(0), own.max(0)),
+    )
+    *_, point, _ = jax.lax.while_loop(
+        lambda state: (state[0] < NEWTON_STEPS + BISECTIONS) & state[-1].any(),
+        narrow,
+        (*start, jnp.ones(own.shape[1:], bool)),
+    )
+    # This step moves nothing, and gives the gradient by the implicit function theorem.
+    mass, density = mass_and_density(point, mean, std, weights)
+    excess, density = mass - chance, jnp.maximum(density, jnp.finfo(mean.dtype).tiny)
+    point -= (excess - jax.lax.stop_gradient(excess)) / jax.lax.stop_gradient(density)
+    return side * jnp.where(tail == 0, -jnp.inf, point)

@@ -1,0 +1,60 @@
+"""Whitens columns by a kernel's Gram matrix, which a batch builds only as it is eliminated.
+
+This is most of the work in a context of Figure 1. ``gp_problems`` calls it under ``vmap``.
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxeu.core.base.batching import without_batched_lapack
+from jaxeu.core.base.cholesky import whiten, whiten_one
+from jaxeu.core.base.small_factors import Band, by_panels, by_tiles
+from jaxeu.core.beliefs.gp.kernel_stack import KernelStack
+
+
+def _gram(kernel: KernelStack, noise: Array, x: Array) -> Array:
+    return kernel.cross(x, x)[0] + noise * jnp.eye(len(x), dtype=x.dtype)
+
+
+def _whiten_inputs_one(kernel: KernelStack, noise: Array, x: Array, columns: Array) -> Array:
+    return whiten_one(_gram(kernel, noise, x), columns)[1]
+
+
+def _band(kernels: KernelStack, noises: Array, x: Float[Array, "batch n d"]) -> Band:
+    entries = jax.vmap(lambda kernel, a, b: kernel.cross(a[None], b[None])[0, 0, 0])
+    entries = jax.vmap(jax.vmap(entries, (None, None, 0)), (None, 0, None))
+    x = x.swapaxes(0, 1)
+
+    def band(rows: slice, rest: slice) -> Array:
+        diagonal = np.eye(len(x), dtype=x.dtype)[rows, rest, None]
+        return entries(kernels, x[rows], x[rest]) + noises * diagonal
+
+    return band
+
+
+def _inputs_by_panels(kernels: KernelStack, noises: Array, x: Array, columns: Array) -> Any:
+    found = by_panels(_band(kernels, noises, x), columns, 4)
+    return None if found is None else found[1]
+
+
+def _inputs_by_tiles(kernels: KernelStack, noises: Array, x: Array, columns: Array) -> Any:
+    return by_tiles(_band(kernels, noises, x), columns)
+
+
+_whiten_inputs = without_batched_lapack(_whiten_inputs_one, _inputs_by_panels, _inputs_by_tiles)
+
+
+@jax.custom_jvp
+def whiten_inputs(
+    kernel: KernelStack, noise: Array, x: Float[Array, "n d"], columns: Float[Array, "n k"]
+) -> Float[Array, "n k"]:
+    """L⁻¹ ``columns``, for one kernel's noisy Gram matrix. A batch makes only half of that."""
+    return _whiten_inputs(kernel, noise, x, columns)
+
+
+whiten_inputs.defjvp(partial(jax.jvp, lambda *a: whiten(_gram(*a[:3]), a[3])[1]))
