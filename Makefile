@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# INSTALLER may name a faster installer, which is given the Python and then the packages.
+PIP := $(if $(INSTALLER),$(INSTALLER) $(BIN)/python,$(BIN)/pip install --quiet)
 
 .PHONY: reproduce test test-slow lint docs benchmarks peers h100
 
@@ -37,9 +39,9 @@ benchmarks: $(VENV)/has-jaxeu
 $(VENV)/has-jaxeu: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxeu needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable .
+	$(PIP) --editable .
 	@touch $@
 
 $(VENV)/has-%: $(VENV)/has-jaxeu
-	$(BIN)/pip install --quiet --editable '.[$*]'
+	$(PIP) --editable '.[$*]'
 	@touch $@

@@ -25,7 +25,7 @@ from jaxeu.core.base import block_size
 from jaxeu.driver import width
 from jaxeu.driver.chunks import Line
 from jaxeu.driver.compute import job_for
-from jaxeu.driver.program import forget_compilations
+from jaxeu.driver.program import COMPILER_OPTIONS, forget_compilations
 from jaxeu.experiments.registry import NAMES, OTHERS, find
 
 MEMORY = 84_978_434_048
@@ -62,6 +62,7 @@ HEADINGS = (
     "Room",
     "Compile s",
 )
+UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_gpu_disable_gpuasm_optimizations": True}
 LAUNCHING = {"fusion", "custom-call", "copy", "sort"}
 
 RUNS = {name: (name, {}) for name in (*NAMES, *OTHERS)}
@@ -147,7 +148,13 @@ def measure(name, parameters, devices):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", choices=RUNS, help="may be repeated")
-    chosen, devices, missed = parser.parse_args().only or RUNS, card(), []
+    quick = "each experiment's defaults alone, with the machine code left unoptimised"
+    parser.add_argument("--quick", action="store_true", help=quick)
+    options = parser.parse_args()
+    chosen = options.only or [name for name in RUNS if not (options.quick and RUNS[name][1])]
+    if options.quick:  # what is counted is settled before these passes
+        COMPILER_OPTIONS["gpu"] |= UNOPTIMISED
+    devices, missed = card(), []
     print(f"Compiled for an H100 by jax {jax.__version__}, in float64, and not run.\n")
     row(*HEADINGS)
     row(*["---"] * len(HEADINGS))

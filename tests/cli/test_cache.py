@@ -14,7 +14,9 @@ def sweep(folder, out, home):
     file = sweep_file(
         folder, "strict_increase", "seeds = 1", parameters="contexts = 4\nsizes = [2]"
     )
-    variables = {"XDG_CACHE_HOME": str(home), "JAX_ENABLE_COMPILATION_CACHE": "true"}
+    variables = {
+        "XDG_CACHE_HOME": str(home),
+    }
     process = jaxeu_process("sweep", file, "--out", folder / out, JAX_LOG_COMPILES="1", **variables)
     assert process.wait() == 0
     return eu.load(folder / out).epistemic.item()
@@ -31,7 +33,10 @@ def test_other_hosts_folders_are_bounded_together(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_second_command_reuses_the_first_ones_work_and_survives_its_loss(tmp_path, capfd):
+def test_a_second_command_reuses_the_first_ones_work_and_survives_its_loss(
+    tmp_path, capfd, monkeypatch
+):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     first = sweep(tmp_path, "first", tmp_path)
     assert "cache hit for 'jit_chunk'" not in capfd.readouterr().err
     assert sweep(tmp_path, "second", tmp_path) == first
