@@ -56,13 +56,21 @@ def contest(folder):
             Rival("tinygp under `lax.map`", lambda: np.stack(mapped(draws), 1), DRAWS),
         ]
 
-    def ours():
-        kernels = [eu.kernels.SquaredExponential(*draw[:2]) for draw in draws]
-        law = eu.GPMixture.from_draws(kernels, draws[:, 2], x, y).predict(QUERIES)
-        assert np.ptp(law.weights) == 0
-        return np.stack([law.components.mean, law.components.std], 1)
+    def predict(kernels, noise, y):
+        law = eu.GPMixture.from_draws(kernels, noise, x, y).predict(QUERIES).components
+        return jax.numpy.stack([law.mean, law.std], 1)
 
-    rivals.append(Rival("jaxeu's `from_draws`, with building its 1,000 kernels", ours, DRAWS))
+    def listed():
+        return predict([eu.kernels.SquaredExponential(*draw[:2]) for draw in draws], draws[:, 2], y)
+
+    @jax.jit
+    def stacked(draws, y):
+        return predict(jax.vmap(eu.kernels.SquaredExponential)(*draws.T[:2]), draws[:, 2], y)
+
+    rivals += [
+        Rival("jaxeu, from a list of 1,000 kernels and without `jit`", listed, DRAWS),
+        Rival("jaxeu", lambda: stacked(draws, y), DRAWS),
+    ]
     n, q = len(x), len(QUERIES)
     least = limit(np.float64, n**3 / 3 + n * q * (n + 7), n * (q + n / 2))
     title = "1,000 Stan draws, conditioned and predicted at 100 queries, float64; a draw"

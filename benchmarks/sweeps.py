@@ -23,7 +23,7 @@ from jaxeu.driver.sweep_file import SweepFile
 from jaxeu.experiments.strict_increase import StrictIncrease
 
 GRID = {"query": [3.5, 4.0, 4.5, 5.0, 6.0], "noise_variance": [0.01, 0.04, 0.1, 0.4]}
-CONTEXTS = 2000
+SEEDS, CONTEXTS = 25, 2000
 TINY_REPLICATES = 200_000
 
 
@@ -91,14 +91,14 @@ def tiny(seeds):
 
 
 def overhead(folder):
-    bare(20), sweep(folder, seeds=20, grid=GRID)  # compile
+    bare(1), sweep(folder, seeds=1, grid=GRID)  # compile
     pairs = [
-        (seconds(lambda: bare(200)), seconds(lambda: sweep(folder, seeds=200, grid=GRID)))
+        (seconds(lambda: bare(SEEDS)), seconds(lambda: sweep(folder, seeds=SEEDS, grid=GRID)))
         for _ in range(3)
     ]
     ratio = statistics.median(whole / inner for inner, whole in pairs)
     shown = ", ".join(f"{whole:.1f} s / {inner:.1f} s" for inner, whole in pairs)
-    print(f"20 points × 200 seeds, over the bare chunk: {ratio:.2f}× ({shown}); target 1.15×")
+    print(f"20 points × {SEEDS} seeds, over the bare chunk: {ratio:.2f}× ({shown}); target 1.15×")
 
 
 def scaling(folder):
@@ -126,5 +126,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         scaling(scratch)  # first, since a child's peak memory starts at its parent's
         overhead(scratch)
-        tiny(10), tiny(100)
+        tiny(1), tiny(10), tiny(100)
         loading(scratch)

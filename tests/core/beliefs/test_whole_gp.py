@@ -127,6 +127,14 @@ def test_a_mean_shifts_the_labels_and_changes_no_plan():
     assert_allclose(rollout(shifted), rollout(plain), 1e-8)
 
 
+def test_kernels_stacked_by_vmap_are_the_same_as_a_list():
+    stacked = jax.vmap(lambda length: 2.0 * SquaredExponential(length) + 0.5)(np.array(LENGTHS))
+    belief = eu.GPMixture(stacked, NOISES, PRIOR, latent="function", mean=4.0).condition(X, Y)
+    assert_allclose(belief.log_evidence, model().condition(X, Y).log_evidence)
+    with pytest.raises(ValueError, match="must be a list"):
+        eu.GPMixture(SquaredExponential([1.0, 2.0]), 0.1, latent="function")
+
+
 @pytest.mark.parametrize("two", [2, np.float64(2), np.array(2.0), jnp.array(2.0)])
 def test_any_number_scales_a_kernel(two):
     kernel = SquaredExponential()

@@ -13,7 +13,9 @@ from jaxtyping import Array, Float
 from jaxeu.core.base import checks
 from jaxeu.core.base.numerics import full_precision
 from jaxeu.core.base.pytree import Pytree, as_pytree, unchecked
-from jaxeu.core.beliefs.gp.kernels import Covariance
+from jaxeu.core.beliefs.gp.kernels import Covariance, Kernel
+
+Kernels = Sequence[Covariance] | Kernel  # a list; or one kernel, stacked by ``vmap``
 
 
 class KernelStack(Pytree):
@@ -23,7 +25,15 @@ class KernelStack(Pytree):
     families: tuple[Any, ...]
     places: tuple[tuple[int, ...], ...]  # where each family's members stood in the caller's list
 
-    def __init__(self, kernels: Sequence[Covariance]) -> None:
+    def __init__(self, kernels: Kernels) -> None:
+        lengths = (
+            {np.shape(leaf)[:1] for leaf in jax.tree.leaves(kernels)}
+            if isinstance(kernels, Kernel)
+            else {()}
+        )
+        if len(lengths) == 1 and (length := lengths.pop()) not in ((), (0,)):  # stacked already
+            self._set(families=(kernels,), places=(tuple(range(*length)),))
+            return
         if not isinstance(kernels, Sequence) or not kernels:
             raise ValueError("kernels must be a list of one or more kernels, such as [kernel]")
         trees = [as_pytree(kernel, "each of kernels") for kernel in kernels]

@@ -5,7 +5,7 @@ likelihoods. ``posterior`` has the mathematics, and ``futures`` the paths for pl
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Literal
 
 import jax
@@ -21,8 +21,7 @@ from jaxeu.core.base.precision import in_beliefs_precision
 from jaxeu.core.base.pytree import Pytree, as_pytree, replaced, unchecked
 from jaxeu.core.beliefs.gp.exact import check_rows
 from jaxeu.core.beliefs.gp.futures import GPLookahead
-from jaxeu.core.beliefs.gp.kernel_stack import KernelStack, points
-from jaxeu.core.beliefs.gp.kernels import Covariance
+from jaxeu.core.beliefs.gp.kernel_stack import Kernels, KernelStack, points
 from jaxeu.core.beliefs.gp.posterior import GIVEN_COMPONENT, Posterior
 from jaxeu.core.beliefs.gp.prior import Prior
 from jaxeu.core.measures.decomposition import Uncertainty, check_quadrature
@@ -38,7 +37,7 @@ class GPMixture(Pytree):
     """A belief over Gaussian processes, observed with Gaussian noise.
 
     Args:
-        kernels: one for each component.
+        kernels: one for each component: a list, or what ``jax.vmap`` of a kernel's class gives.
         noise_variance: one number, or one a component.
         weights: the prior over components, normalised for you; equal by default.
         latent: what counts as unknown. Under ``"component"`` it is the kernel alone, and the
@@ -60,7 +59,7 @@ class GPMixture(Pytree):
 
     def __init__(
         self,
-        kernels: Sequence[Covariance],
+        kernels: Kernels,
         noise_variance: Numbers,
         weights: Numbers | None = None,
         *,
@@ -91,7 +90,7 @@ class GPMixture(Pytree):
     @classmethod
     def from_draws(
         cls,
-        kernels: Sequence[Covariance],
+        kernels: Kernels,
         noise_variance: Numbers,
         x: Numbers,
         y: Numbers,
