@@ -1,4 +1,8 @@
-"""A Dirichlet belief about P(next observation | observation, action), with an exact split."""
+"""A Dirichlet belief about P(next observation | observation, action), with an exact split.
+
+The Dirichlet's expected entropy has a closed form in digamma functions (Wolpert and Wolf, 1995).
+This is ``explore``'s default world model.
+"""
 
 from typing import Any, NamedTuple
 

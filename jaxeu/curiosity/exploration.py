@@ -1,4 +1,7 @@
-"""A policy with no task gathers the data for a world model."""
+"""A policy with no task gathers the data for a world model.
+
+``explore`` alternates a round of PPO, on a reward from ``rewards``, with an update of the model.
+"""
 
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, get_args

@@ -80,13 +80,13 @@ class Rooms:
         """Where an action leads under each slip, and without one. Slips stay within the rooms."""
         reachable = self._places[: -1 if self.layout == "none" else None].tolist()
         cells = {tuple(place): cell for cell, place in enumerate(reachable)}
-        aims = np.array(
+        destinations = np.array(
             [[cells.get(tuple(p + m), i) for m in MOVES] for i, p in enumerate(self._places)]
         )
-        own = np.arange(len(aims))[:, None]
-        slips = np.where(aims < self._television, aims, own)[:, None]
-        slips = np.where(own[..., None] < self._television, slips, aims[..., None])
-        return np.dstack([slips, aims]).astype(np.int32)
+        own = np.arange(len(destinations))[:, None]
+        slips = np.where(destinations < self._television, destinations, own)[:, None]
+        slips = np.where(own[..., None] < self._television, slips, destinations[..., None])
+        return np.dstack([slips, destinations]).astype(np.int32)
 
     def reset(self, key: PRNGKeyArray, params: Any = None) -> tuple[Array, State]:
         zero = jnp.int32(0)

@@ -1,4 +1,8 @@
-"""Exact counts of pairs of integers, in memory for the pairs seen, not for all those possible."""
+"""Exact counts of pairs of integers, in memory for the pairs seen, not for all those possible.
+
+``count_model`` keeps its transitions here. Every operation has a fixed shape, so it can be
+compiled.
+"""
 
 from typing import Any, NamedTuple
 

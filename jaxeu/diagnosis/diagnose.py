@@ -1,4 +1,8 @@
-"""More data, or different data? For a table of measurements."""
+"""More data, or different data? For a table of measurements.
+
+``problem`` encodes the table, ``study`` fits a belief and looks ahead with it, and ``verdict``
+reads the result. This module runs the three in turn.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -91,7 +95,7 @@ def answer(
     groups = [reading.group(table, off) for off in (False, True)]
     targets = problem.places["targets"].shown
     chosen = problem.places.get("candidates", problem.places["targets"]).shown.iloc[found.picks]
-    noise = problem.scale.spread * found.floor / BAND_STDS
+    noise = problem.scale.std * found.floor / BAND_STDS
     counts = np.unique(np.geomspace(1, more + 1, 40).round()) - 1
     return Diagnosis(
         verdict=overall([group for group in groups if group]),

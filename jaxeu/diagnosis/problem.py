@@ -25,11 +25,11 @@ class Scale(NamedTuple):
     """The response is standardised, after its log is taken if that was asked."""
 
     centre: float
-    spread: float
+    std: float
     log: bool
 
     def restore(self, standard: np.ndarray) -> np.ndarray:
-        values = self.centre + self.spread * standard
+        values = self.centre + self.std * standard
         return np.exp(np.minimum(values, 700)) if self.log else values
 
     def half_width(self, middle: np.ndarray, standard: np.ndarray) -> np.ndarray:
@@ -92,7 +92,7 @@ def pose(
     }
     y = _logged(rows[response].astype(float), response in logged).to_numpy()
     scale = Scale(y.mean(), y.std(), response in logged)
-    return Problem(response, kinds, places, (y - scale.centre) / scale.spread, scale, notes)
+    return Problem(response, kinds, places, (y - scale.centre) / scale.std, scale, notes)
 
 
 def _inputs(
@@ -146,8 +146,8 @@ def _encode(
         values = (values - seen.min()) / pd.Timedelta(days=1)
     values = _logged(values.astype(float), log)
     own = values.loc["data"]
-    spread = own.std(ddof=0) if own.nunique() > 1 else (values - own.mean()).abs().max()
-    return np.clip((values - own.mean()) / spread, -1e9, 1e9).to_numpy(), novel.to_numpy()
+    std = own.std(ddof=0) if own.nunique() > 1 else (values - own.mean()).abs().max()
+    return np.clip((values - own.mean()) / std, -1e9, 1e9).to_numpy(), novel.to_numpy()
 
 
 def _logged(values: pd.Series, log: bool) -> pd.Series:

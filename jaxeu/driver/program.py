@@ -177,13 +177,11 @@ def _chunk(program: Program, layout: Layout, shared: Arrays, pieces: Pieces) -> 
         return lanes(pieces.parameters, pieces.seed, pieces.first)
     if layout.tile is None:
         return _in_turn(partial(_terms, lanes, pieces), pieces.count.max())
-    spread = jax.tree.map(
-        lambda a: a[None].repeat(layout.tile, 0).reshape(-1, *a.shape[1:]), pieces
-    )
+    tiled = jax.tree.map(lambda a: a[None].repeat(layout.tile, 0).reshape(-1, *a.shape[1:]), pieces)
     offsets = jnp.arange(layout.tile, dtype=jnp.uint32).repeat(layout.pieces)
     terms = jax.tree.map(
         lambda a: a.reshape(layout.tile, layout.pieces, *a.shape[1:]),
-        _terms(lanes, spread, offsets),
+        _terms(lanes, tiled, offsets),
     )
     return {name: each.over_first_axis() for name, each in terms.items()}
 

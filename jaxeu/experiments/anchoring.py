@@ -47,12 +47,12 @@ class Anchoring(Experiment):
     def simulate(self, key: PRNGKeyArray) -> dict[str, Array]:
         x, clean, query, white = linear_problem(self.instance)
         noise = jnp.sqrt(self.noise_variance)
-        y, pull = clean + noise * white, noise / PRIOR_SCALE
+        y, penalty = clean + noise * white, noise / PRIOR_SCALE
 
         def anchored(labels: Array, anchor: Array, start: Array) -> Array:
-            # The pull to the anchor is one more row for each weight.
-            rows = jnp.vstack([x, pull * jnp.eye(WEIGHTS)])
-            return gradient_descent(rows, jnp.r_[labels, pull * anchor], start, RATE, self.steps)
+            # The penalty on leaving the anchor is one more row for each weight.
+            rows = jnp.vstack([x, penalty * jnp.eye(WEIGHTS)])
+            return gradient_descent(rows, jnp.r_[labels, penalty * anchor], start, RATE, self.steps)
 
         def variances(task: tuple[PRNGKeyArray, Array]) -> dict[str, Array]:
             key, scale = task

@@ -1,4 +1,8 @@
-"""Ensembles of flax networks, trained side by side."""
+"""Ensembles of flax networks, trained side by side.
+
+These are deep ensembles (Lakshminarayanan et al., 2017). The ``collapse`` experiment trains them,
+and the estimators share ``descend``.
+"""
 
 import inspect
 from collections.abc import Callable, Sequence

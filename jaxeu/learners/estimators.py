@@ -1,4 +1,7 @@
-"""Well-known estimators of the epistemic term. Each returns a law of members."""
+"""Well-known estimators of the epistemic term. Each returns a law of members.
+
+``audit`` scores them. All use the one small network in ``shallow``.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -150,7 +153,7 @@ def laplace(key: PRNGKeyArray, data: Data, members: int, steps: Any, scale: Any)
 def evidential(key: PRNGKeyArray, data: Data, members: int, steps: Any, scale: Any) -> Law:
     """One network gives a law over laws, and the members are draws from it: a normal-inverse-gamma
     (Amini et al., 2020), or for classes a Dirichlet (Sensoy, Kaplan and Kandemir, 2018)."""
-    for_start, for_batches, for_spreads, for_means = jax.random.split(key, 4)
+    for_start, for_batches, for_variances, for_means = jax.random.split(key, 4)
 
     def loss(weights: Weights, x: Array, y: Array, _: Array) -> Array:
         outputs = forward(weights, x)
@@ -165,20 +168,20 @@ def evidential(key: PRNGKeyArray, data: Data, members: int, steps: Any, scale: A
     if data.classes:
         counts = 1 + jax.nn.softplus(outputs.T)
         return Categorical(
-            logits=jax.random.loggamma(for_spreads, counts, (members, *counts.shape))
+            logits=jax.random.loggamma(for_variances, counts, (members, *counts.shape))
         )
-    mean, count, shape, spread = _evidence(outputs)
-    std = jnp.sqrt(spread / jax.random.gamma(for_spreads, shape, (members, len(mean))))
+    mean, count, shape, rate = _evidence(outputs)
+    std = jnp.sqrt(rate / jax.random.gamma(for_variances, shape, (members, len(mean))))
     return Normal(mean + std / jnp.sqrt(count) * jax.random.normal(for_means, std.shape), std)
 
 
 def _evidence(outputs: Array) -> tuple[Array, Array, Array, Array]:
-    count, shape, spread = jax.nn.softplus(outputs[1:]) + 1e-6
-    return outputs[0], count, 1 + shape, spread
+    count, shape, rate = jax.nn.softplus(outputs[1:]) + 1e-6
+    return outputs[0], count, 1 + shape, rate
 
 
-def _student_loss(mean: Array, count: Array, shape: Array, spread: Array, y: Array) -> Array:
-    width = 2 * spread * (1 + count) / count
+def _student_loss(mean: Array, count: Array, shape: Array, rate: Array, y: Array) -> Array:
+    width = 2 * rate * (1 + count) / count
     misfit = (shape + 0.5) * jnp.log1p((y - mean) ** 2 / width) + jnp.log(jnp.pi * width) / 2
     return (
         misfit

@@ -50,6 +50,7 @@ def test_memory_stays_bounded(call, shapes):
     assert jax.jit(call).lower(*shapes).compile().memory_analysis().temp_size_in_bytes < 1e9
 
 
+@pytest.mark.slow
 def test_blocks_and_counts_change_no_answer(x64, monkeypatch):
     rng = np.random.default_rng(0)
     likelihood = rng.dirichlet(np.ones(3), (5, 4))

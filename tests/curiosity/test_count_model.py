@@ -62,6 +62,7 @@ def test_what_cannot_be_counted_is_refused(batch, cause):
     assert np.isnan(jax.jit(CountModel.update)(model, batch).uncertainty(1, 1).epistemic)
 
 
+@pytest.mark.slow
 def test_capacity_counts_different_transitions_and_not_their_copies():
     copies = Transitions(*np.zeros((3, 200), int))
     model = CountModel(100, 1, capacity=50).update(copies).update(copies)

@@ -90,6 +90,7 @@ def test_the_width_follows_the_real_memory(device, monkeypatch):
     assert 2**21 < width.bytes_needed(line.width.compiled()) <= 2**23
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_halves_the_width_for_good(device, monkeypatch):
     call, widths = Line.call, []
 

@@ -54,6 +54,7 @@ class Regularised(nn.Module):
         return nn.Dense(1)(nn.Dropout(0.5, deterministic=not train)(x))
 
 
+@pytest.mark.slow
 def test_dropout_and_batch_statistics_train():
     def sample(key):
         z = jax.random.normal(key, (256, 1))

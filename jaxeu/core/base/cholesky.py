@@ -29,7 +29,7 @@ def whiten_one(gram: Array, columns: Array) -> tuple[Array, Array]:
 
 
 def _whiten_many(grams: Array, columns: Array) -> tuple[Array, Array] | None:
-    return by_panels(lambda rows, rest: jnp.moveaxis(grams, 0, -1)[rows, rest], columns, 8)
+    return by_panels(lambda rows, across: jnp.moveaxis(grams, 0, -1)[rows, across], columns, 8)
 
 
 _whiten = without_batched_lapack(whiten_one, _whiten_many)

@@ -101,8 +101,8 @@ def divergence(p: Array, m: Array) -> Array:
     k = (_bits(p) - _bits(m) + 2 ** (info.nmant - 1)) >> info.nmant  # leaves |t| ≤ 0.2
     n = jax.lax.bitcast_convert_type(_bits(m) + (k << info.nmant), dtype)
     t = (p - n) * _reciprocal(p + n)
-    rest = 2 * t**3 * _atanh_tail(t * t, info.nmant // 5) + k.astype(dtype) * math.log(2)
-    return t * (p - n) + p * rest + (m - n)
+    series = 2 * t**3 * _atanh_tail(t * t, info.nmant // 5) + k.astype(dtype) * math.log(2)
+    return t * (p - n) + p * series + (m - n)
 
 
 @divergence.defjvp

@@ -1,4 +1,7 @@
-"""A finite mixture of laws, with its moments and quantiles. It is what a belief predicts."""
+"""A finite mixture of laws, with its moments and quantiles. It is what a belief predicts.
+
+Normal quantiles come from Newton's method, kept inside a bracket; others from a table.
+"""
 
 import math
 from typing import Any

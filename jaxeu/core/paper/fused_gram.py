@@ -30,9 +30,9 @@ def _band(kernels: KernelStack, noises: Array, x: Float[Array, "batch n d"]) -> 
     entries = jax.vmap(jax.vmap(entries, (None, None, 0)), (None, 0, None))
     x = x.swapaxes(0, 1)
 
-    def band(rows: slice, rest: slice) -> Array:
-        diagonal = np.eye(len(x), dtype=x.dtype)[rows, rest, None]
-        return entries(kernels, x[rows], x[rest]) + noises * diagonal
+    def band(rows: slice, across: slice) -> Array:
+        diagonal = np.eye(len(x), dtype=x.dtype)[rows, across, None]
+        return entries(kernels, x[rows], x[across]) + noises * diagonal
 
     return band
 

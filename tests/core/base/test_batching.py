@@ -58,6 +58,7 @@ def lowered(platform):
     return jax.export.export(program, platforms=[platform])(*data(5, 7)).mlir_module()
 
 
+@pytest.mark.slow
 def test_no_lapack_call_has_a_batch():
     operands = re.findall(r"@lapack_.*? : \(tensor<([\dx]+)xf32>", lowered("cpu"))
     assert operands

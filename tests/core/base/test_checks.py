@@ -93,6 +93,7 @@ def test_a_wrong_form_is_named(call, message):
         call()
 
 
+@pytest.mark.slow
 def test_a_large_array_on_other_devices_is_checked_where_it_lies():
     code = """
 import jax, numpy as np, pytest, jaxeu as eu

@@ -168,6 +168,7 @@ def test_nested_vmap_with_shared_arguments():
     assert_allclose(jax.jit(nested)(mean, std[:2], weights[0]), exact, rtol=0, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_gpus_loop_matches_numpy_and_the_cpus_gradient(monkeypatch):
     arrays = mixtures(5, 3, 1e3, 20, cases=40)
     program = jax.vmap(jax.value_and_grad(one, (0, 1)))

@@ -71,6 +71,7 @@ class Wrapped(NamedTuple):
         return self.inner.value(candidates, targets)
 
 
+@pytest.mark.slow
 def test_a_bandit_in_numpy_matches_its_closed_form():
     belief = Bandit(np.ones((3, 2)))
     assert isinstance(belief, eu.Belief)

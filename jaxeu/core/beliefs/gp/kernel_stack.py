@@ -1,4 +1,7 @@
-"""Gram matrices for all of a mixture's kernels at once, so that a thousand compile as one."""
+"""Gram matrices for all of a mixture's kernels at once, so that a thousand compile as one.
+
+Every GP calculation gets its covariances here, and its inputs through ``points``.
+"""
 
 from collections.abc import Callable, Sequence
 from operator import itemgetter
@@ -26,13 +29,8 @@ class KernelStack(Pytree):
     places: tuple[tuple[int, ...], ...]  # where each family's members stood in the caller's list
 
     def __init__(self, kernels: Kernels) -> None:
-        lengths = (
-            {np.shape(leaf)[:1] for leaf in jax.tree.leaves(kernels)}
-            if isinstance(kernels, Kernel)
-            else {()}
-        )
-        if len(lengths) == 1 and (length := lengths.pop()) not in ((), (0,)):  # stacked already
-            self._set(families=(kernels,), places=(tuple(range(*length)),))
+        if count := _stacked(kernels):
+            self._set(families=(kernels,), places=(tuple(range(count)),))
             return
         if not isinstance(kernels, Sequence) or not kernels:
             raise ValueError("kernels must be a list of one or more kernels, such as [kernel]")
@@ -85,6 +83,13 @@ class KernelStack(Pytree):
         if len(parts) == 1:
             return parts[0]
         return jnp.concatenate(parts)[np.argsort(np.concatenate(self.places))]
+
+
+def _stacked(kernels: Kernels) -> int:
+    """How many kernels ``vmap`` has stacked into this one; 0 if it is not such a stack."""
+    leaves = jax.tree.leaves(kernels) if isinstance(kernels, Kernel) else []
+    lengths = {len(leaf) if np.ndim(leaf) else 0 for leaf in leaves}
+    return lengths.pop() if len(lengths) == 1 else 0
 
 
 def _evaluate(kernel: Covariance, a: Array, b: Array) -> Array:

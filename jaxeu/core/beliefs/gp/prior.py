@@ -1,4 +1,8 @@
-"""What a GP mixture assumes before any data: its kernels, mean, noise and weights."""
+"""What a GP mixture assumes before any data: its kernels, mean, noise and weights.
+
+``posterior`` reads it. It also refuses inputs that float32 would move by enough for its kernels to
+tell.
+"""
 
 import math
 from typing import Any, NamedTuple
