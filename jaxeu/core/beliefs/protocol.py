@@ -69,6 +69,10 @@ class Lookahead(Pytree):
     def check_size(self, rows: int, candidates: int, targets: int) -> None:
         """Refuse more new rows, or more inputs, than this belief can look ahead with."""
 
+    def replicates(self, rows: int, targets: int) -> int:
+        """How many rollouts ``trichotomy`` takes, if it is not told."""
+        return 1024
+
     def rollout_size(self, rows: int, targets: int) -> int:
         """About how many numbers one ``rollout`` holds."""
         raise NotImplementedError

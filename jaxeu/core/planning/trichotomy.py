@@ -73,7 +73,7 @@ def trichotomy(
     same: Draws,
     different: Probes,
     *,
-    replicates: int = 1024,
+    replicates: int | None = None,
 ) -> Trichotomy:
     """More data, or different data? The uncertainty at each target, by what would remove it.
 
@@ -82,7 +82,8 @@ def trichotomy(
     batch for all the targets, so ``remaining`` is an upper bound.
 
     A finite model's outcomes are summed exactly if there are few enough. Otherwise each curve is
-    a mean over at least ``replicates`` futures drawn from the belief.
+    a mean over at least ``replicates`` futures drawn from the belief. The default is 1,024, or as
+    few as 16 for a large ``GLM``; ``error`` says how far that leaves each part in doubt.
 
     >>> from jaxeu.problems import two_region
     >>> split = trichotomy(jax.random.key(0), two_region(), 1, Draws([0], 1000), Probes([0, 1], 1))
@@ -91,7 +92,8 @@ def trichotomy(
     """
     if not isinstance(same, Draws) or not isinstance(different, Probes):
         raise ValueError("give same=Draws(pool, budget) and different=Probes(candidates, budget)")
-    count = checks.count(replicates, "replicates", least=2)
+    if replicates is not None:
+        replicates = checks.count(replicates, "replicates", least=2)
     keys, ahead = (
         jax.random.split(checks.key(key), 3),
         lookahead(belief, different.candidates, targets),
@@ -104,6 +106,7 @@ def trichotomy(
     chosen = greedy(keys[0], ahead, same, choice, different.budget, FUTURES).indices
     probes = jnp.asarray(choice.candidates)[chosen]
 
+    count = replicates or ahead.replicates(rows, len(choice.targets))
     now = belief.uncertainty(choice.targets)
     now = Uncertainty(now.total, now.aleatoric, now.epistemic)
     by_draws, both = _curves(keys[1], ahead, choice.targets, same, probes, count)
