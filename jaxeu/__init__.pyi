@@ -3,9 +3,13 @@ from . import kernels as kernels
 from . import problems as problems
 from .auditing.audit import Audit as Audit
 from .auditing.audit import audit as audit
+from .core.beliefs.ensemble.model import Ensemble as Ensemble
 from .core.beliefs.finite.model import FiniteModel as FiniteModel
+from .core.beliefs.glm.model import GLM as GLM
+from .core.beliefs.glm.network import linearise as linearise
 from .core.beliefs.gp.mixture import GPMixture as GPMixture
 from .core.beliefs.protocol import Belief as Belief
+from .core.measures.bernoulli import Bernoulli as Bernoulli
 from .core.measures.decomposition import Uncertainty as Uncertainty
 from .core.measures.decomposition import decompose as decompose
 from .core.measures.information import conditional_entropy as conditional_entropy
@@ -17,6 +21,7 @@ from .core.measures.laws import Categorical as Categorical
 from .core.measures.laws import Law as Law
 from .core.measures.laws import Normal as Normal
 from .core.measures.mixture import Mixture as Mixture
+from .core.measures.poisson import Poisson as Poisson
 from .core.measures.quadrature import Grid as Grid
 from .core.measures.value import Value as Value
 from .core.measures.value import value as value

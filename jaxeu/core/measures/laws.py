@@ -1,7 +1,7 @@
 """Predictive laws: batches of distributions over a label.
 
-``Categorical`` and ``Normal`` have their own exact methods. Any other ``Law`` is tabulated on its
-support, and then takes the categorical ones.
+``Categorical`` and ``Normal`` are here, and jaxeu's other laws have a file each. A user's ``Law``
+is tabulated on its support, and then takes the categorical methods.
 """
 
 import math
@@ -162,6 +162,8 @@ class Table(NamedTuple):
 
     @classmethod
     def of(cls, law: Law) -> "Table":
+        if hasattr(law, "__table__"):
+            return law.__table__()
         outcomes, weights = (checks.array(part, "support()") for part in law.support())
         if outcomes.ndim != 1 or weights.shape not in ((), outcomes.shape):
             raise ValueError(

@@ -1,6 +1,7 @@
 """A finite mixture of laws, with its moments and quantiles. It is what a belief predicts.
 
-Normal quantiles come from Newton's method, kept inside a bracket; others from a table.
+Normal quantiles come from Newton's method, kept inside a bracket, and Poisson ones from
+``poisson_quantile``; others from a table.
 """
 
 import math
@@ -15,7 +16,18 @@ from jaxeu.core.base import block_size, checks
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.numerics import einsum, fold, log_or
 from jaxeu.core.base.pytree import Pytree
-from jaxeu.core.measures.laws import BuiltIn, Law, Normal, Table, check_law, common_shape
+from jaxeu.core.measures.bernoulli import Bernoulli
+from jaxeu.core.measures.laws import (
+    BuiltIn,
+    Categorical,
+    Law,
+    Normal,
+    Table,
+    check_law,
+    common_shape,
+)
+from jaxeu.core.measures.poisson import Poisson
+from jaxeu.core.measures.poisson_quantile import poisson_quantile
 
 NEWTON_STEPS, BISECTIONS = 12, 64  # a quantile that Newton's method leaves open is bisected
 
@@ -46,9 +58,21 @@ class Mixture(Pytree):
         self._set(components=components, weights=weights)
 
     @property
+    def probs(self) -> Array:
+        """The mixed chances of the classes, ``[*batch, classes]``; of a 1, for ``Bernoulli``."""
+        if not isinstance(self.components, Categorical | Bernoulli):
+            raise AttributeError(
+                f"a Mixture of {type(self.components).__name__} has no classes, and so no probs; "
+                "use mean, quantile(level) or log_prob(outcome)"
+            )
+        return self._average(self.components.probs)
+
+    @property
     def mean(self) -> Float[Array, " *batch"]:
         if isinstance(self.components, Normal):
             return self._average(self.components.mean)
+        if isinstance(self.components, Poisson):
+            return self._average(self.components.rate)
         outcomes, probs = self._table()
         return (probs * outcomes).sum(-1)
 
@@ -57,6 +81,8 @@ class Mixture(Pytree):
         """Within the components and between them, together."""
         if isinstance(members := self.components, Normal):
             return self._average(members.std**2 + (members.mean - self.mean) ** 2)
+        if isinstance(members, Poisson):
+            return self._average(members.rate + (members.rate - self.mean) ** 2)
         outcomes, probs = self._table()
         return (probs * (outcomes - self.mean[..., None]) ** 2).sum(-1)
 
@@ -67,7 +93,7 @@ class Mixture(Pytree):
         levels = levels.reshape(levels.shape + (1,) * (len(members.batch_shape) - 1))
         size = 4 * levels.size * math.prod(members.batch_shape)
         block_size.check_fits(size, "levels × components × inputs", "give fewer levels at a time")
-        if not isinstance(members, Normal):
+        if not isinstance(members, Normal | Poisson):
             outcomes, probs = self._table()
             below = probs.cumsum(-1)
             passed = (below < levels[..., None] * below[..., -1:]) | (below == 0)
@@ -76,8 +102,11 @@ class Mixture(Pytree):
                 checks.tainted(found, levels + below[..., -1]) if found.dtype.kind == "f" else found
             )
         extra = tuple(range(1, 2 + levels.ndim - len(members.batch_shape)))
-        mean, std = (jnp.expand_dims(a, extra) for a in (members.mean, members.std))
         weights = self.weights.reshape(-1, *(1,) * levels.ndim)
+        if isinstance(members, Poisson):
+            rate = jnp.expand_dims(members.rate, extra)
+            return poisson_quantile(rate, weights, levels, 1 - levels)
+        mean, std = (jnp.expand_dims(a, extra) for a in (members.mean, members.std))
         return normal_quantile(mean, std, weights, levels, 1 - levels)
 
     def log_prob(self, outcome: Numbers) -> Float[Array, " *batch"]:
