@@ -10,8 +10,10 @@ from .core.beliefs.glm.network import linearise as linearise
 from .core.beliefs.gp.mixture import GPMixture as GPMixture
 from .core.beliefs.protocol import Belief as Belief
 from .core.measures.bernoulli import Bernoulli as Bernoulli
+from .core.measures.conversion import as_law as as_law
 from .core.measures.decomposition import Uncertainty as Uncertainty
 from .core.measures.decomposition import decompose as decompose
+from .core.measures.dirichlet import Dirichlet as Dirichlet
 from .core.measures.information import conditional_entropy as conditional_entropy
 from .core.measures.information import entropy as entropy
 from .core.measures.information import mutual_information as mutual_information
@@ -21,6 +23,7 @@ from .core.measures.laws import Categorical as Categorical
 from .core.measures.laws import Law as Law
 from .core.measures.laws import Normal as Normal
 from .core.measures.mixture import Mixture as Mixture
+from .core.measures.multivariate import MultivariateNormal as MultivariateNormal
 from .core.measures.poisson import Poisson as Poisson
 from .core.measures.quadrature import Grid as Grid
 from .core.measures.value import Value as Value

@@ -45,8 +45,32 @@ def _numpy_for(*values: Any) -> Any:
     return jnp if any(isinstance(value, jax.Array) for value in values) else np
 
 
+def _is_tensor(value: Any) -> bool:
+    """Whether it is torch's, which is never imported."""
+    return hasattr(value, "detach") and hasattr(value, "is_floating_point")
+
+
+def _without_tensors(value: Any) -> Any:
+    """NumPy refuses a tensor that has a gradient, is in bfloat16 or lies on an accelerator."""
+    if isinstance(value, list | tuple):
+        return [_without_tensors(entry) for entry in value]
+    if not _is_tensor(value):
+        return value
+    half = value.is_floating_point() and value.element_size() < 4
+    value = value.detach().cpu()
+    return (value.float() if half else value).numpy()
+
+
+def _in_numpy(value: Any) -> np.ndarray:
+    """Lists are searched for tensors only if they must be, since long ones are slow to walk."""
+    try:
+        return np.asarray(_without_tensors(value) if _is_tensor(value) else value)
+    except (TypeError, RuntimeError):
+        return np.asarray(_without_tensors(value))
+
+
 def float_dtype(*values: Any) -> np.dtype:
-    """The widest float among the arrays, at least float32. Python numbers have no say."""
+    """The widest float among the arrays, at least float32. Lists and tensors have no say."""
     dtypes = [
         jnp.promote_types(jax.dtypes.canonicalize_dtype(value.dtype), jnp.float32)
         for value in values
@@ -61,9 +85,9 @@ def array(value: Any, name: str, dtype: DTypeLike | None = None) -> Any:
     """A NumPy array, unless ``value`` is traced or stays on its device."""
     result: Any
     try:
-        result = value if _stays_on_device(value) else np.asarray(value)
+        result = value if _stays_on_device(value) else _in_numpy(value)
     except jax.errors.TracerArrayConversionError:
-        result = jnp.asarray(value)
+        result = jnp.asarray(_without_tensors(value))
     except ValueError:
         raise ValueError(f"{name} has rows of different lengths; make them equal") from None
     if not any(jnp.issubdtype(result.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):

@@ -7,29 +7,41 @@ and label (Depeweg et al., 2018), which is also BALD's score. Every belief's ``u
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxeu.core.base import block_size
+from jaxeu.core.base import block_size, checks
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.numerics import divergence, fold, log_or, weighted_sum
 from jaxeu.core.base.pytree import replaced
+from jaxeu.core.measures.bernoulli import Bernoulli, bernoulli_entropy
+from jaxeu.core.measures.conversion import law_or_mixture
+from jaxeu.core.measures.count_nodes import summable
+from jaxeu.core.measures.dirichlet import Dirichlet, dirichlet_parts
 from jaxeu.core.measures.laws import (
     BuiltIn,
     Categorical,
     Law,
+    Normal,
     Table,
+    categorical,
     check_law,
     normal_entropy,
 )
 from jaxeu.core.measures.mixture import Mixture
+from jaxeu.core.measures.multivariate import MultivariateNormal, multivariate_entropy
+from jaxeu.core.measures.multivariate_sums import multivariate_information
+from jaxeu.core.measures.poisson import Poisson
+from jaxeu.core.measures.poisson_sums import poisson_entropy, poisson_information
 from jaxeu.core.measures.quadrature import Grid, information
 
 BLOCK = 1 / 2  # members × inputs × classes held at once, for each byte of cache
+
+OwnLaw = BuiltIn | Bernoulli | Poisson | MultivariateNormal | Dirichlet  # none needs a support
 
 
 class Uncertainty(NamedTuple):
@@ -53,7 +65,8 @@ def decompose(
     information between the member and the label. Each has the law's batch shape, less ``axis``.
 
     Args:
-        law: the members, or a ``Mixture``, which brings its own weights.
+        law: the members, or a ``Mixture``, which brings its own weights. A ``Dirichlet`` holds
+            all its members, so it takes no weights and keeps its whole batch shape.
         weights: one a member, normalised for you; equal by default.
         axis: the members' axis in the array that the law was built from, so for a
             ``Categorical`` -1 is the classes and -2 the last batch axis.
@@ -64,15 +77,25 @@ def decompose(
     0.3251 0.3681
     """
     check_quadrature(quadrature)
+    law = law_or_mixture(law, "law")
+    if isinstance(law, Dirichlet):
+        if weights is not None or axis != 0:
+            raise ValueError(
+                "a Dirichlet has no axis of members, and so takes no weights or axis; "
+                "for an ensemble of them, give Mixture(law, weights)"
+            )
+        return _from_parts(*dirichlet_parts(law.concentration))
     if isinstance(law, Mixture) and (weights is not None or axis != 0):
         raise ValueError(
             "a Mixture carries its own weights and axis; pass its .components to choose others"
         )
     members = law.components if isinstance(law, Mixture) else law
     place, correction = members_axis(members, axis, "law"), None
-    if not isinstance(members, BuiltIn):
+    if not isinstance(members, OwnLaw):
         table = Table.of(members)
         members, correction = table.classes, jnp.moveaxis(table.mean_log_weight(), place, 0)
+    if isinstance(members, Poisson):
+        members = replaced(members, rate=summable(members.rate))
     if isinstance(law, Mixture):
         mixture = replaced(law, components=members)
     else:
@@ -81,7 +104,11 @@ def decompose(
     if correction is None:
         return parts
     aleatoric = parts.aleatoric + weighted_sum(mixture.weights, correction)
-    return Uncertainty(aleatoric + parts.epistemic, aleatoric, parts.epistemic)
+    return _from_parts(aleatoric, parts.epistemic)
+
+
+def _from_parts(aleatoric: Array, epistemic: Array) -> Uncertainty:
+    return Uncertainty(aleatoric + epistemic, aleatoric, epistemic)
 
 
 def check_quadrature(quadrature: object) -> None:
@@ -93,21 +120,42 @@ def members_axis(law: Law, axis: int, name: str) -> int:
     """``axis``, checked and counted from the left."""
     check_law(law, name)
     shape = jax.tree.leaves(law)[0].shape if isinstance(law, Categorical) else law.batch_shape
+    if isinstance(law, MultivariateNormal):
+        shape = law.mean.shape
+    last = {Categorical: "classes", MultivariateNormal: "coordinates"}.get(type(law))
     if not -len(shape) <= axis < len(shape) or axis % len(shape) >= len(law.batch_shape):
         raise ValueError(
             f"axis={axis} is not an axis of members in a {type(law).__name__} of shape {shape}"
-            + ("; the last axis holds the classes" if isinstance(law, Categorical) else "")
+            + (f"; the last axis holds the {last}" if last else "")
         )
     return axis % len(shape)
 
 
 @partial(jax.jit, static_argnums=1)
 def _decompose(mixture: Mixture, quadrature: Grid | None) -> Uncertainty:
-    law = mixture.components
+    law, weights = mixture.components, mixture.weights
     if isinstance(law, Categorical):
-        return _in_blocks(law, mixture.weights)
-    weights = mixture.weights.reshape(-1, *(1,) * (len(law.batch_shape) - 1))
+        return _in_blocks(law, weights)
+    if isinstance(law, MultivariateNormal) and law.mean.shape[-1] == 1:
+        law = jax.tree.map(lambda leaf: leaf[..., 0], law.marginals)
+    if not isinstance(law, Normal):
+        each, epistemic = _entropies_and_information(law, weights)
+        return _from_parts(checks.tainted(weighted_sum(weights, each), epistemic), epistemic)
+    weights = weights.reshape(-1, *(1,) * (len(law.batch_shape) - 1))
     return split_normal(law.mean, law.std, weights, quadrature)
+
+
+def _entropies_and_information(law: Any, weights: Float[Array, " members"]) -> tuple[Array, Array]:
+    """Each member's aleatoric part, and the mixture's epistemic part."""
+    if isinstance(law, Bernoulli):
+        return bernoulli_entropy(law), _in_blocks(Table.of(law).classes, weights).epistemic
+    if isinstance(law, Poisson):
+        return poisson_entropy(law.rate), poisson_information(law.rate, weights)
+    if isinstance(law, MultivariateNormal):
+        return multivariate_entropy(law), multivariate_information(law, weights)
+    aleatoric, within = dirichlet_parts(law.concentration)
+    between = _in_blocks(categorical(law.probs), weights).epistemic
+    return aleatoric, weighted_sum(weights, within) + between
 
 
 def _in_blocks(law: Categorical, weights: Float[Array, " members"]) -> Uncertainty:

@@ -8,29 +8,36 @@ from jaxtyping import Array, Float
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.numerics import divergence, log_or
+from jaxeu.core.measures.bernoulli import Bernoulli, bernoulli_entropy
+from jaxeu.core.measures.conversion import law_or_mixture
 from jaxeu.core.measures.decomposition import decompose
-from jaxeu.core.measures.laws import (
-    Categorical,
-    Law,
-    Normal,
-    Table,
-    check_law,
-    common_shape,
-    normal_entropy,
-)
+from jaxeu.core.measures.dirichlet import Dirichlet
+from jaxeu.core.measures.foreign import kind_of
+from jaxeu.core.measures.laws import Categorical, Law, Normal, Table, common_shape, normal_entropy
 from jaxeu.core.measures.mixture import Mixture
+from jaxeu.core.measures.multivariate import MultivariateNormal, multivariate_entropy, outcome_batch
+from jaxeu.core.measures.poisson import Poisson
+from jaxeu.core.measures.poisson_sums import poisson_entropy
 
 
 def entropy(law: Law | Mixture) -> Float[Array, " *batch"]:
     """−E log p for each law in the batch; differential for normal laws, so it can be negative.
 
+    For a ``Dirichlet`` it is the label's entropy, which is ``decompose``'s total.
+
     >>> from jaxeu import Categorical
     >>> print(f"{entropy(Categorical(probs=[0.5, 0.5, 0.0])):.4f}")
     0.6931
     """
-    if isinstance(law, Mixture):
+    law = law_or_mixture(law, "law")
+    if isinstance(law, Mixture | Dirichlet):
         return decompose(law).total
-    check_law(law, "law")
+    if isinstance(law, Bernoulli):
+        return bernoulli_entropy(law)
+    if isinstance(law, Poisson):
+        return poisson_entropy(law.rate)
+    if isinstance(law, MultivariateNormal):
+        return multivariate_entropy(law)
     if isinstance(law, Normal):
         return normal_entropy(law.std)
     if not isinstance(law, Categorical):
@@ -41,15 +48,22 @@ def entropy(law: Law | Mixture) -> Float[Array, " *batch"]:
 
 
 def surprisal(law: Law | Mixture, outcome: Numbers) -> Float[Array, " *batch"]:
-    """−log p(outcome). ``outcome`` is a class or a real, and broadcasts against the batch.
+    """−log p(outcome). ``outcome`` broadcasts against the batch. It is a class (also for a
+    ``Dirichlet``), a count or a real; for a ``MultivariateNormal``, a vector on the last axis.
 
     >>> from jaxeu import Categorical
     >>> print(f"{surprisal(Categorical(probs=[0.25, 0.75]), 0):.4f}")
     1.3863
     """
+    if kind_of(law).startswith("OneHot"):
+        raise ValueError(
+            "one-hot outcomes would be read as the classes 0 and 1; "
+            "give as_law(law) and outcome.argmax(-1)"
+        )
+    law = law_or_mixture(law, "law")
     if not isinstance(law, Mixture):
-        check_law(law, "law")
-        common_shape(law=law.batch_shape, outcome=checks.array(outcome, "outcome").shape)
+        shape = checks.array(outcome, "outcome").shape
+        common_shape(law=law.batch_shape, outcome=outcome_batch(law, shape))
     return 0 - jnp.asarray(law.log_prob(outcome))
 
 

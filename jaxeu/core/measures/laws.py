@@ -19,8 +19,8 @@ from jaxeu.core.base.pytree import Pytree, unchecked
 
 MASS_TOLERANCE = 1e-3  # how far from 1 a law's mass on its stated support may be
 BINARY_HEAD = (
-    "For a binary head with one output, give both classes: logits=concatenate([zeros_like(z), z], "
-    "-1), or probs=concatenate([1 - p, p], -1)"
+    "For a binary head with one output, use Bernoulli, or give both classes: "
+    "logits=concatenate([zeros_like(z), z], -1), or probs=concatenate([1 - p, p], -1)"
 )
 
 
@@ -124,7 +124,7 @@ class Normal(Pytree):
         dtype = checks.float_dtype(mean, std)
         centres, stds = checks.finite(mean, "mean", dtype), checks.positive(std, "std", dtype)
         shape = common_shape(mean=centres.shape, std=stds.shape)
-        precision.check_gaps(mean, "the means", dtype, stds)
+        precision.check_gaps(checks.array(mean, "mean"), "the means", dtype, stds)
         if checks.is_traced(centres):
             stds = checks.tainted(stds, centres)  # or a NaN mean would still have an entropy
         self._set(mean=jnp.broadcast_to(centres, shape), std=jnp.broadcast_to(stds, shape))
@@ -199,7 +199,8 @@ def check_law(law: object, name: str) -> None:
         kind = f"{type(law).__module__.partition('.')[0]}.{type(law).__name__}"
         raise ValueError(
             f"{name} must be a law, but is a {kind}; wrap it in Categorical(probs=...), "
-            "Categorical(logits=...) or Normal(mean, std), or give it the members of jaxeu.Law"
+            "Categorical(logits=...), Normal(mean, std) or another of jaxeu's laws, or give it "
+            "the members of jaxeu.Law"
         )
 
 

@@ -15,8 +15,10 @@ from jaxtyping import Array, Float
 from jaxeu.core.base import block_size, checks
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.numerics import einsum, fold, log_or
-from jaxeu.core.base.pytree import Pytree
+from jaxeu.core.base.pytree import Pytree, replaced
 from jaxeu.core.measures.bernoulli import Bernoulli
+from jaxeu.core.measures.dirichlet import Dirichlet
+from jaxeu.core.measures.foreign import native
 from jaxeu.core.measures.laws import (
     BuiltIn,
     Categorical,
@@ -26,6 +28,7 @@ from jaxeu.core.measures.laws import (
     check_law,
     common_shape,
 )
+from jaxeu.core.measures.multivariate import MultivariateNormal, outcome_batch
 from jaxeu.core.measures.poisson import Poisson
 from jaxeu.core.measures.poisson_quantile import poisson_quantile
 
@@ -35,7 +38,8 @@ NEWTON_STEPS, BISECTIONS = 12, 64  # a quantile that Newton's method leaves open
 class Mixture(Pytree):
     """A weighted mixture of ``components``, a law with the components on axis 0.
 
-    In its moments and quantiles, classes count as their numbers from 0.
+    In its moments and quantiles, classes count as their numbers from 0, and a vector's
+    coordinates count one by one, on a last axis.
 
     >>> law = Mixture(Normal([0.0, 1.0], 1.0), weights=[1, 3])
     >>> print(f"{law.mean:.2f} {law.variance:.4f} {law.quantile(0.975):.2f}")
@@ -46,6 +50,7 @@ class Mixture(Pytree):
     weights: Float[Array, " components"]
 
     def __init__(self, components: Law, weights: Numbers | None = None) -> None:
+        components = native(components)
         check_law(components, "components")
         if not components.batch_shape or not components.batch_shape[0]:
             raise ValueError(
@@ -60,7 +65,7 @@ class Mixture(Pytree):
     @property
     def probs(self) -> Array:
         """The mixed chances of the classes, ``[*batch, classes]``; of a 1, for ``Bernoulli``."""
-        if not isinstance(self.components, Categorical | Bernoulli):
+        if not isinstance(self.components, Categorical | Bernoulli | Dirichlet):
             raise AttributeError(
                 f"a Mixture of {type(self.components).__name__} has no classes, and so no probs; "
                 "use mean, quantile(level) or log_prob(outcome)"
@@ -69,7 +74,7 @@ class Mixture(Pytree):
 
     @property
     def mean(self) -> Float[Array, " *batch"]:
-        if isinstance(self.components, Normal):
+        if isinstance(self.components, Normal | MultivariateNormal):
             return self._average(self.components.mean)
         if isinstance(self.components, Poisson):
             return self._average(self.components.rate)
@@ -79,6 +84,8 @@ class Mixture(Pytree):
     @property
     def variance(self) -> Float[Array, " *batch"]:
         """Within the components and between them, together."""
+        if isinstance(self.components, MultivariateNormal):
+            return replaced(self, components=self.components.marginals).variance
         if isinstance(members := self.components, Normal):
             return self._average(members.std**2 + (members.mean - self.mean) ** 2)
         if isinstance(members, Poisson):
@@ -89,6 +96,8 @@ class Mixture(Pytree):
     def quantile(self, level: Numbers) -> Array:
         """The least outcome whose cumulative chance reaches ``level``: ``[*levels, *batch]``."""
         members = self.components
+        if isinstance(members, MultivariateNormal):
+            members = members.marginals
         levels = checks.between(level, "level", 0, 1)
         levels = levels.reshape(levels.shape + (1,) * (len(members.batch_shape) - 1))
         size = 4 * levels.size * math.prod(members.batch_shape)
@@ -113,7 +122,7 @@ class Mixture(Pytree):
         """The log of the mass or density at ``outcome``, which broadcasts against the batch."""
         members, *batch = self.components.batch_shape
         values = checks.array(outcome, "outcome")
-        shape = common_shape(law=tuple(batch), outcome=values.shape)
+        shape = common_shape(law=tuple(batch), outcome=outcome_batch(self.components, values.shape))
         size = 2 * members * math.prod(shape)
         block_size.check_fits(size, "components × outcomes", "give fewer outcomes at a time")
         axis = len(shape) - len(batch)  # of the members, once the outcomes' own are before it

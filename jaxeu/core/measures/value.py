@@ -16,11 +16,23 @@ from jaxeu.core.base import block_size, checks
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.numerics import divergence, einsum, weighted_sum
-from jaxeu.core.measures.decomposition import members_axis, split_categorical, split_normal
+from jaxeu.core.measures.conversion import law_or_mixture
+from jaxeu.core.measures.count_nodes import summable
+from jaxeu.core.measures.decomposition import (
+    decompose,
+    members_axis,
+    split_categorical,
+    split_normal,
+)
+from jaxeu.core.measures.dirichlet import Dirichlet
 from jaxeu.core.measures.information import table_information
 from jaxeu.core.measures.laws import BuiltIn, Categorical, Law, Table
 from jaxeu.core.measures.mixture import Mixture
+from jaxeu.core.measures.multivariate import MultivariateNormal
+from jaxeu.core.measures.multivariate_sums import as_classes
 from jaxeu.core.measures.pair_quadrature import PAGE, Pairs, fall, sum_over_pages
+from jaxeu.core.measures.poisson import Poisson
+from jaxeu.core.measures.poisson_sums import poisson_information, shared_by_poissons
 from jaxeu.core.measures.quadrature import ORDER
 
 # Held at once, for each byte of cache.
@@ -77,7 +89,14 @@ def value(candidates: Law, targets: Law, weights: Numbers | None = None, axis: i
     >>> print(*(f"{part[0, 0]:.4f}" for part in value(law, law)))
     0.3681 0.1463 0.2218
     """
+    candidates = law_or_mixture(candidates, "candidates")
+    targets = law_or_mixture(targets, "targets")
     for name, law in ("candidates", candidates), ("targets", targets):
+        if isinstance(law, Dirichlet):
+            raise ValueError(
+                f"{name} is a Dirichlet, which does not say how two inputs' probabilities go "
+                "together; give the same members at both, as Categorical laws"
+            )
         if isinstance(law, Mixture):
             raise ValueError(
                 f"{name} is a Mixture, which has lost the covariance between inputs; "
@@ -91,7 +110,7 @@ def value(candidates: Law, targets: Law, weights: Numbers | None = None, axis: i
     if type(candidates) is not type(targets):
         raise ValueError("candidates and targets must be laws of one kind, such as both Normal")
     check_pairs(candidates.batch_shape[1 - place], targets.batch_shape[1 - place])
-    if not isinstance(candidates, BuiltIn):
+    if not isinstance(candidates, BuiltIn | Poisson | MultivariateNormal):
         candidates, targets = Table.of(candidates).classes, Table.of(targets).classes
     members, others = candidates.batch_shape[place], targets.batch_shape[place]
     if members != others:
@@ -100,7 +119,25 @@ def value(candidates: Law, targets: Law, weights: Numbers | None = None, axis: i
             "give the same members, in the same order"
         )
     dtype = checks.float_dtype(*jax.tree.leaves((candidates, targets)))
-    return members_value(candidates, targets, checks.weights(weights, members, dtype), place)
+    shares = checks.weights(weights, members, dtype)
+    if isinstance(candidates, BuiltIn):
+        return members_value(candidates, targets, shares, place)
+    ours, theirs = jax.tree.map(lambda a: a.swapaxes(0, place).astype(dtype), (candidates, targets))
+    if isinstance(ours, MultivariateNormal):
+        return _multivariate_value(ours, theirs, shares)
+    rate, target_rate = summable(ours.rate), summable(theirs.rate)
+    gain = poisson_information(rate, shares)
+    return with_redundancy(gain, shared_by_poissons(rate, target_rate, shares))
+
+
+def _multivariate_value(
+    ours: MultivariateNormal, theirs: MultivariateNormal, weights: Array
+) -> Value:
+    if ours.mean.shape[-1] == theirs.mean.shape[-1] == 1:
+        scalars = jax.tree.map(lambda leaf: leaf[..., 0], (ours.marginals, theirs.marginals))
+        return members_value(*scalars, weights, 0)
+    worth = members_value(as_classes(ours, weights), as_classes(theirs, weights), weights, 0).value
+    return with_redundancy(decompose(ours, weights).epistemic, worth)
 
 
 def check_pairs(candidates: int, targets: int) -> None:

@@ -19,6 +19,10 @@ def gp(noise=0.1, lengthscale=1.0, latent="function"):
     return eu.GPMixture([SquaredExponential(lengthscale)], noise, latent=latent)
 
 
+def vectors(upper, lower, mean=0.0):
+    return eu.MultivariateNormal([[mean, 0], [1, 1]], [[1, upper], [lower, 1]])
+
+
 def finite():
     return eu.FiniteModel([[[1.0, 0.0, 0.0]], [[0.5, 0.5, 0.0]]])
 
@@ -34,6 +38,18 @@ VALUES = [
     (lambda v: eu.decompose(eu.Categorical(probs=COINS), [v, 0]), 0.5, 0.0, "weights sum to 0"),
     (lambda v: eu.surprisal(eu.Categorical(probs=COINS), v), 1.0, 2.0, "integers from 0 to 1"),
     (lambda v: eu.mutual_information([[v, 0], [0, 0.5]]), 0.5, 1.0, "sum to 1"),
+    (lambda v: eu.decompose(eu.Bernoulli(probs=[v, 0.5])), 0.5, 1.5, "probs must lie in"),
+    (lambda v: eu.entropy(eu.Bernoulli(logits=v)), np.inf, np.nan, "logits must lie in"),
+    (lambda v: eu.surprisal(eu.Bernoulli(probs=0.5), v), 1.0, -1.0, "integers from 0 to 1"),
+    (lambda v: eu.decompose(eu.Poisson([v, 1])), 0.0, -1.0, "log rates"),
+    (lambda v: eu.decompose(eu.Poisson([v, 1])), 1e9, 1e11, "use float64"),
+    (lambda v: eu.Mixture(eu.Poisson([v, 1])).quantile(0.5), 1.0, np.inf, "rate must be finite"),
+    (lambda v: eu.surprisal(eu.Poisson(0.0), v), 0.0, 0.5, "whole numbers"),
+    (lambda v: eu.decompose(eu.Dirichlet([v, 1])), 0.5, 0.0, "concentration must be positive"),
+    (lambda v: eu.decompose(vectors(v, v)), 0.5, 1.5, "not positive definite"),
+    (lambda v: eu.entropy(vectors(v, v)), 0.5, 0.99999, "nearly singular"),
+    (lambda v: eu.entropy(vectors(v, 0.5)), 0.5, 0.0, "Cholesky factor"),
+    (lambda v: eu.entropy(vectors(0, 0, v))[0], 0.5, np.nan, "mean must be finite"),
     (lambda v: gp(noise=v).uncertainty(0.0), 0.5, -0.5, "noise_variance"),
     (lambda v: gp(lengthscale=v).condition([1], [1]).uncertainty(0), 0.5, -1.0, "lengthscale"),
     (lambda v: gp().condition([0.0], [v]).uncertainty(0.0).total, 0.5, np.nan, "y must be finite"),
@@ -76,6 +92,13 @@ def test_a_wrong_value_has_no_plausible_gradient():
         (lambda: eu.decompose(eu.Categorical(probs=COINS), [1, 1, 1]), "each of 2 members"),
         (lambda: eu.decompose(eu.Categorical(probs=COINS), axis=-1), "classes"),
         (lambda: eu.decompose(eu.Normal([0, 1], 1), quadrature=4001), "Grid"),
+        (lambda: eu.Bernoulli(), "neither"),
+        (lambda: eu.Dirichlet([[1.0], [2.0]]), "two or more classes"),
+        (lambda: eu.MultivariateNormal([0, 0], [1, 1]), "variances on a diagonal"),
+        (lambda: eu.MultivariateNormal([[1.7e9], [1.7e9 + 1]], [[1]]), "too coarse"),
+        (lambda: eu.decompose(vectors(0, 0), axis=-1), "coordinates"),
+        (lambda: eu.surprisal(vectors(0, 0), 1.0), "vectors of 2"),
+        (lambda: vectors(0, 0).support(), "marginals"),
         (lambda: gp(latent="kernel"), "latent"),
         (lambda: gp(noise=[0.1, 0.1]), "noise_variance has shape"),
         (lambda: eu.GPMixture(SquaredExponential(), 0.1, latent="function"), "list"),
@@ -91,6 +114,54 @@ def test_a_wrong_value_has_no_plausible_gradient():
 def test_a_wrong_form_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+class Tensor:
+    """Like torch's in bfloat16 and with a gradient, NumPy reads it only once it has neither."""
+
+    def __init__(self, values, size=2, attached=True):
+        self.values, self.size, self.attached = values, size, attached
+
+    def detach(self):
+        return Tensor(self.values, self.size, False)
+
+    def float(self):
+        return Tensor(self.values, 4, self.attached)
+
+    def cpu(self):
+        return self
+
+    def is_floating_point(self):
+        return True
+
+    def element_size(self):
+        return self.size
+
+    def numpy(self, *_, **__):
+        if self.attached or self.size == 2:
+            raise (RuntimeError if self.attached else TypeError)("NumPy cannot read this")
+        return np.float32(self.values)
+
+    __array__ = numpy
+
+
+@pytest.mark.parametrize("kind", ["stand-in", "bfloat16", "float16", "float32", "float64"])
+def test_tensors_serve_as_arrays(kind):
+    def tensor(values):
+        if kind == "stand-in":
+            return Tensor(values)
+        torch = pytest.importorskip("torch")
+        return torch.tensor(values, dtype=getattr(torch, kind), requires_grad=True)
+
+    def calls(given):
+        return (
+            eu.decompose(eu.Categorical(logits=given([[1.0, 2], [0.5, 0]])), given([1.0, 3])),
+            eu.decompose(eu.Normal([given([1.0, 2]), [given(0.5), 0]], given(2.0))),
+            eu.surprisal(eu.Poisson(given(1.5)), given([0.0, 4])),
+            gp(given(0.5)).condition(given([0.0, 1]), given([1.0, 2])).uncertainty(given(3.0)),
+        )
+
+    jax.tree.map(np.testing.assert_array_equal, calls(tensor), calls(lambda values: values))
 
 
 @pytest.mark.slow

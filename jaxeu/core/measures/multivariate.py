@@ -1,0 +1,137 @@
+"""Multivariate normal laws, with their densities and entropies from the Cholesky factor."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxeu.core.base import block_size, checks, precision
+from jaxeu.core.base.checks import Numbers
+from jaxeu.core.base.cholesky import ROUNDING_SHARE, amplification, whiten
+from jaxeu.core.base.numerics import einsum
+from jaxeu.core.base.pytree import Pytree, unchecked
+from jaxeu.core.measures.laws import Normal, common_shape, normal_entropy
+
+ASYMMETRY = 0.009  # in correlation; a product taken in bfloat16 can leave this much
+
+
+class MultivariateNormal(Pytree):
+    """Gaussian laws over vectors. The batch axes of ``mean`` ``[..., d]`` and ``covariance``
+    ``[..., d, d]`` broadcast against each other.
+
+    The measures are of the whole vector. A sum over ``marginals`` would count a disagreement once
+    for each coordinate that shows it.
+
+    >>> from jaxeu import decompose
+    >>> members = MultivariateNormal([[0.0, 0.0], [9.0, 9.0]], [[1.0, 0.5], [0.5, 1.0]])
+    >>> print(f"{decompose(members).epistemic:.3f}")
+    0.693
+    """
+
+    mean: Float[Array, "*batch d"]
+    covariance: Float[Array, "*batch d d"]
+
+    def __init__(self, mean: Numbers, covariance: Numbers) -> None:
+        dtype = checks.float_dtype(mean, covariance)
+        centres = checks.finite(mean, "mean", dtype)
+        matrices = checks.finite(covariance, "covariance", dtype)
+        d = centres.shape[-1] if centres.ndim else 0
+        if not d or matrices.shape[-2:] != (d, d):
+            raise ValueError(
+                "mean and covariance need shapes [..., d] and [..., d, d], but have "
+                f"{centres.shape} and {matrices.shape}; put variances on a diagonal"
+            )
+        batch = common_shape(mean=centres.shape[:-1], covariance=matrices.shape[:-2])
+        block_size.check_fits(
+            4 * math.prod(batch) * d * d, "the covariances", "give fewer at a time"
+        )
+        stds = checks.positive(matrices.diagonal(0, -2, -1), "covariance's diagonal", dtype) ** 0.5
+        for axis in range(d):
+            given = checks.array(mean, "mean")[..., axis]
+            precision.check_gaps(given, "the means", dtype, stds[..., axis])
+        matrices = _checked(matrices, stds)
+        if checks.is_traced(centres):  # or a NaN mean would still have an entropy
+            matrices = checks.tainted(matrices, centres[..., None])
+        self._set(
+            mean=jnp.broadcast_to(centres, (*batch, d)),
+            covariance=jnp.broadcast_to(matrices, (*batch, d, d)),
+        )
+
+    @property
+    def marginals(self) -> Normal:
+        """Each coordinate's own law, with the coordinates as a last batch axis."""
+        return unchecked(Normal, mean=self.mean, std=jnp.sqrt(self.covariance.diagonal(0, -2, -1)))
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.mean.shape[:-1]
+
+    def log_prob(self, outcome: Numbers) -> Float[Array, " *batch"]:
+        """The log density at vectors ``[..., d]``, which broadcast against the batch."""
+        dtype = checks.float_dtype(self.mean, outcome)
+        points = checks.finite(outcome, "outcome", dtype)
+        common_shape(law=self.batch_shape, outcome=outcome_batch(self, points.shape))
+        gap = points - self.mean
+        if (lost := precision.rounding(outcome, dtype)) is not None:
+            gap += lost.astype(dtype)
+        factor, inverse = factors(self.covariance)
+        scores = einsum("...ij,...j->...i", inverse, gap)
+        return -(normal_entropy(factor.diagonal(0, -2, -1)) + (scores**2 - 1) / 2).sum(-1)
+
+    def support(self) -> NoReturn:
+        raise ValueError(
+            "a MultivariateNormal's outcome is a vector, and this call needs one number; "
+            "give Normal laws, such as its .marginals"
+        )
+
+
+def outcome_batch(law: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The axes of outcomes of that ``shape`` that broadcast against any law's batch."""
+    if not isinstance(law, MultivariateNormal):
+        return shape
+    if shape[-1:] != law.mean.shape[-1:]:
+        raise ValueError(
+            f"outcome has shape {shape}; give vectors of {law.mean.shape[-1]} on its last axis"
+        )
+    return shape[:-1]
+
+
+@jax.jit
+def factors(covariance: Float[Array, "*batch d d"]) -> tuple[Array, Array]:
+    """The lower Cholesky factors, and their inverses."""
+    identity = jnp.eye(covariance.shape[-1], dtype=covariance.dtype)
+    function: Callable[[Array], Any] = jax.vmap(lambda matrix: whiten(matrix, identity))
+    factor, inverse = function(covariance.reshape(-1, *identity.shape))
+    return factor.reshape(covariance.shape), inverse.reshape(covariance.shape)
+
+
+def multivariate_entropy(law: MultivariateNormal) -> Float[Array, " *batch"]:
+    return normal_entropy(factors(law.covariance)[0].diagonal(0, -2, -1)).sum(-1)
+
+
+@jax.jit
+def _amplifications(matrices: Float[Array, "*batch d d"]) -> Float[Array, "*batch 1 1"]:
+    flat = matrices.reshape(-1, *matrices.shape[-2:])
+    return jax.vmap(amplification)(flat, factors(flat)[1]).reshape(*matrices.shape[:-2], 1, 1)
+
+
+def _checked(matrices: Any, stds: Any) -> Any:
+    """Symmetric, and far enough from singular for their precision."""
+    gap = (matrices - matrices.mT) / stds[..., None] / stds[..., None, :]
+    message = (
+        "covariance must be symmetric, but two mirrored correlations differ by {}; "
+        "if it is a Cholesky factor L, give L @ L.mT"
+    )
+    gap = abs(gap).max((-2, -1), keepdims=True)
+    matrices = checks.require((matrices + matrices.mT) / 2, gap <= ASYMMETRY, message, gap)
+    dtype = matrices.dtype
+    limit, amplified = ROUNDING_SHARE / float(jnp.finfo(dtype).eps), _amplifications(matrices)
+    message = (
+        f"a covariance is not positive definite, or too nearly singular for {dtype}: it magnifies "
+        f"rounding errors {{}} times, and the limit is {limit:.2g}; "
+        f"{'use float64, or ' * (dtype == jnp.float32)}add the labels' noise to its diagonal"
+    )
+    return checks.require(matrices, amplified <= limit, message, amplified)
