@@ -80,7 +80,8 @@ def _beta(distribution: Any) -> Dirichlet:
 def _multivariate(distribution: Any) -> MultivariateNormal:
     covariance = part(distribution, "covariance_matrix", "covariance")
     covariance = covariance() if callable(covariance) else covariance
-    return MultivariateNormal(*_arrays(distribution, "loc"), checks.array(covariance, "covariance"))
+    mean = checks.array(distribution.loc, "loc")
+    return MultivariateNormal(mean, checks.array(covariance, "covariance"))
 
 
 def _independent(distribution: Any) -> Any:

@@ -1,7 +1,6 @@
 """Multivariate normal laws, with their densities and entropies from the Cholesky factor."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 import jax
@@ -49,9 +48,9 @@ class MultivariateNormal(Pytree):
             4 * math.prod(batch) * d * d, "the covariances", "give fewer at a time"
         )
         stds = checks.positive(matrices.diagonal(0, -2, -1), "covariance's diagonal", dtype) ** 0.5
-        for axis in range(d):
-            given = checks.array(mean, "mean")[..., axis]
-            precision.check_gaps(given, "the means", dtype, stds[..., axis])
+        if precision.rounding(given := checks.array(mean, "mean"), dtype) is not None:
+            for axis in range(d):
+                precision.check_gaps(given[..., axis], "the means", dtype, stds[..., axis])
         matrices = _checked(matrices, stds)
         if checks.is_traced(centres):  # or a NaN mean would still have an entropy
             matrices = checks.tainted(matrices, centres[..., None])
@@ -103,8 +102,7 @@ def outcome_batch(law: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
 def factors(covariance: Float[Array, "*batch d d"]) -> tuple[Array, Array]:
     """The lower Cholesky factors, and their inverses."""
     identity = jnp.eye(covariance.shape[-1], dtype=covariance.dtype)
-    function: Callable[[Array], Any] = jax.vmap(lambda matrix: whiten(matrix, identity))
-    factor, inverse = function(covariance.reshape(-1, *identity.shape))
+    factor, inverse = jax.vmap(whiten, (0, None))(covariance.reshape(-1, *identity.shape), identity)
     return factor.reshape(covariance.shape), inverse.reshape(covariance.shape)
 
 

@@ -59,6 +59,7 @@ class Poisson(Pytree):
         Traced rates get a fixed number of classes, and a law that reaches past them is NaN.
         """
         rate = summable(self.rate)
+        index: Array | np.ndarray
         if checks.is_traced(rate):
             first, last = window(jax.lax.stop_gradient(rate))
             start = jnp.nanmin(first) if first.size else 0

@@ -65,7 +65,7 @@ def _summed_jvp(term: Callable[..., Array], primals: Any, tangents: Any) -> tupl
     changes = jax.tree.map(
         lambda g, tangent: ((g + 0 * total) * tangent).sum(), gradients, tangents
     )
-    return total, sum(jax.tree.leaves(changes))
+    return total, jax.tree.reduce(jnp.add, changes)
 
 
 def _entropy(_: Array, page: Page) -> Array:
