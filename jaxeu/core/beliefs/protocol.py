@@ -8,7 +8,8 @@ built-in belief offers a faster one through ``__lookahead__``.
 from collections.abc import Callable
 from typing import Any, Protocol, runtime_checkable
 
-from jaxtyping import Array, Float, PRNGKeyArray
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxeu.core.base.pytree import Pytree
 from jaxeu.core.measures.decomposition import Uncertainty
@@ -107,3 +108,22 @@ class Lookahead(Pytree):
     ) -> Futures:
         """``count`` futures that have seen labels at ``draw(key)``, with ``room`` for more."""
         raise NotImplementedError
+
+    def shortlist(
+        self, futures: Any, key: PRNGKeyArray, importance: Array, costs: Array
+    ) -> tuple[Float[Array, " candidates"], Bool[Array, " candidates"]]:
+        """The futures' values, and which candidates may be the best for their cost. The others'
+        values may be rough. A candidate that cannot be picked has an infinite cost."""
+        return futures.values(key, importance), jnp.ones(len(costs), bool)
+
+    def fallback(
+        self, futures: Any, key: PRNGKeyArray, importance: Array, now: Array, best: Array
+    ) -> tuple[Bool[Array, ""], Float[Array, " candidates"]]:
+        """Whether the futures have nothing left to tell apart, and scores to pick by if so.
+        ``now`` holds the values before any new label, and ``best`` the largest on offer."""
+        return jnp.zeros((), bool), now
+
+    def shuffled(self) -> "Lookahead | None":
+        """If the hypotheses are only samples: the same rollouts, but with the hypotheses' targets
+        dealt out at random, so that no label says anything about them."""
+        return None

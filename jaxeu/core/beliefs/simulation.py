@@ -32,8 +32,8 @@ def lookahead(belief: Belief, candidates: Any, targets: Any) -> Lookahead:
         return belief.__lookahead__()
     if missing := [name for name in METHODS if not hasattr(belief, name)]:
         raise ValueError(
-            f"belief must be a GPMixture or a FiniteModel, or have the methods of jaxeu.Belief, "
-            f"but a {type(belief).__name__} has no {', '.join(missing)}"
+            "belief must be a GPMixture, a GLM or an Ensemble, or have the methods of "
+            f"jaxeu.Belief, but a {type(belief).__name__} has no {', '.join(missing)}"
         )
     return Simulation(belief, candidates, targets)
 

@@ -4,12 +4,14 @@ This is sequential Bayesian experimental design, with the expected predictive in
 its utility. It works with any belief's ``Lookahead``, and ``trichotomy`` picks its probes with it.
 """
 
+import warnings
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
@@ -18,6 +20,7 @@ from jaxeu.core.base.precision import in_beliefs_precision
 from jaxeu.core.beliefs.protocol import Belief, Lookahead
 from jaxeu.core.beliefs.simulation import lookahead, weighted_values
 from jaxeu.core.planning.mechanisms import MAX_PROBES, Draws, checked_budget, draw_inputs
+from jaxeu.core.planning.rules import MAX_PENDING, Rules
 
 FUTURES = 256
 MAX_FUTURES = 2**20
@@ -25,8 +28,8 @@ MAX_ENTRIES = 2**26  # in all the futures together
 
 
 class Batch(NamedTuple):
-    """What ``choose`` returns: ``indices`` into the candidates, in the order chosen; and
-    ``values``, the nats that each is expected to add to the earlier ones."""
+    """What ``choose`` returns: ``indices``, the picks' positions among the candidates, in the
+    order chosen; and ``values``, the nats that each is expected to add to the earlier ones."""
 
     indices: Int[Array, " budget"]
     values: Float[Array, " budget"]
@@ -35,7 +38,7 @@ class Batch(NamedTuple):
 class Choice(NamedTuple):
     """Checked inputs, and the candidates' worth before any further label."""
 
-    candidates: Any
+    candidates: Any  # and after them the pending inputs
     targets: Any
     importance: Float[Array, " targets"]
     values: Float[Array, " candidates"]  # to the weighted targets
@@ -51,14 +54,25 @@ def choose(
     *,
     weights: Numbers | None = None,
     replicates: int = FUTURES,
+    repeats: bool = True,
+    costs: Numbers | None = None,
+    pending: Numbers | None = None,
 ) -> Batch:
     """A greedy batch: each pick is worth most to the targets, given labels at the earlier picks.
 
     Those labels are unknown, so the value is averaged over them. That is exact for the first
     pick, for a single GP, and while a finite model's outcomes number at most ``replicates``;
-    otherwise it takes that many samples. A candidate repeats only if a repeat is worth most.
+    otherwise it takes that many samples. Once an ``Ensemble``'s members have nothing left to tell
+    apart, it warns, and picks candidates that are valuable alone and unlike the earlier picks.
 
-    ``weights`` says how much each target matters; they are equal by default.
+    Args:
+        weights: how much each target matters; equal by default.
+        repeats: if true, a candidate repeats when that is worth most. If false, none is picked
+            twice, nor one that is pending.
+        costs: one positive number a candidate. Picks then go by value for cost; ``budget`` is
+            still the number of picks, and ``values`` are still nats.
+        pending: inputs whose labels are on their way, which count as earlier picks. They are of
+            the same kind as the candidates, not positions, and need not be among them.
 
     >>> from jaxeu import GPMixture, kernels
     >>> model = GPMixture([kernels.SquaredExponential()], 0.04, latent="function")
@@ -67,8 +81,33 @@ def choose(
     """
     key, count = checks.key(key), checks.count(replicates, "replicates", least=1)
     budget, ahead = checked_budget(budget, MAX_PROBES), lookahead(belief, candidates, targets)
-    choice, _ = pose(belief, ahead, candidates, targets, weights, budget, count)
-    return greedy(key, ahead, None, choice, budget, count)
+    inputs, waiting = _with_pending(ahead, candidates, targets, pending)
+    rules = Rules(inputs, budget, waiting, repeats, costs)
+    choice, _ = pose(belief, ahead, inputs, targets, weights, waiting + budget, count)
+    batch, spent = greedy(key, ahead, None, choice, rules, budget, count)
+    if not checks.is_traced(spent) and np.any(spent):
+        warnings.warn(
+            f"from pick {np.argmax(spent) + 1} of {budget} the members have nothing left to tell "
+            "apart, so the picks go by their value alone and their unlikeness to earlier ones; "
+            "to go by joint value, use more members or a smaller batch",
+            stacklevel=3,
+        )
+    return batch
+
+
+def _with_pending(
+    ahead: Lookahead, candidates: Numbers, targets: Numbers, pending: Numbers | None
+) -> tuple[Any, int]:
+    """The checked candidates and then the pending inputs; and the number of those."""
+    columns = checks.some(ahead.inputs(targets, "targets", beside=candidates), "targets")
+    pool = checks.some(ahead.inputs(candidates, "candidates", like=columns), "candidates")
+    if pending is None or not checks.array(pending, "pending").size:
+        return pool, 0
+    waiting = ahead.inputs(pending, "pending", like=pool)
+    if len(waiting) > MAX_PENDING:
+        raise ValueError(f"{len(waiting):,} inputs are pending, but the limit is {MAX_PENDING:,}")
+    xp: Any = jnp if checks.is_traced(pool) or checks.is_traced(waiting) else np
+    return xp.concatenate([pool, waiting]), len(waiting)
 
 
 def pose(
@@ -96,41 +135,71 @@ def pose(
 
 
 def greedy(
-    key: PRNGKeyArray, ahead: Lookahead, same: Draws | None, choice: Choice, budget: int, count: int
-) -> Batch:
-    """``choose``, on top of some draws."""
+    key: PRNGKeyArray,
+    ahead: Lookahead,
+    same: Draws | None,
+    choice: Choice,
+    rules: Rules,
+    budget: int,
+    count: int,
+) -> tuple[Batch, Bool[Array, " budget"]]:
+    """``choose``, on top of some draws; and which picks went by the belief's fallback."""
     if not budget:
-        return Batch(jnp.zeros(0, int), choice.values[:0])
-    same = same if same and same.budget else None
+        return Batch(jnp.zeros(0, int), choice.values[:0]), jnp.zeros(0, bool)
+    given = ahead, same if same and same.budget else None, choice, rules
     if not ahead.traceable:
-        return Batch(*map(jnp.asarray, _greedy(key, ahead, same, choice, budget, count)))
-    return _compiled_greedy(key, *jax.lax.stop_gradient((ahead, same, choice)), budget, count)
+        return jax.tree.map(jnp.asarray, _greedy(key, *given, budget, count))
+    return _compiled_greedy(key, *jax.lax.stop_gradient(given), budget, count)
 
 
 def _greedy(
-    key: PRNGKeyArray, ahead: Lookahead, same: Draws | None, choice: Choice, budget: int, count: int
-) -> Batch:
+    key: PRNGKeyArray,
+    ahead: Lookahead,
+    same: Draws | None,
+    choice: Choice,
+    rules: Rules,
+    budget: int,
+    count: int,
+) -> tuple[Batch, Array]:
     (candidates, targets, importance, now), (scan, cond, _) = choice, control(ahead.traceable)
+    eps, waiting = jnp.finfo(now.dtype).eps, rules.pending
 
     def draw(key: PRNGKeyArray) -> Array:
         return targets[:0] if same is None else draw_inputs(key, same, ahead, targets)[0]
 
     for_start, for_steps = jax.random.split(key)
-    start = ahead.futures(for_start, draw, candidates, targets, count, budget)
-    eps = jnp.finfo(now.dtype).eps
+    start = ahead.futures(for_start, draw, candidates, targets, count, waiting + budget)
 
-    def pick(state: tuple[Any, Array], step: Array) -> tuple[tuple[Any, Array], Batch]:
-        futures, times = state
-        for_values, for_label = jax.random.split(jax.random.fold_in(for_steps, step))
-        sampled = partial(futures.values, for_values, importance)
-        values = sampled() if same else cond(step == 0, lambda: now, sampled)
-        tied = ~(values < values.max() - 8 * eps * abs(values.max()) - ahead.rounding(eps))
-        # A tie goes to a new place; or, if the draws have settled all, to one of use without them.
-        best = jnp.where(tied, now / (1 + times) if same else -times, -jnp.inf).argmax()
-        state = futures.observe(for_label, step, best), times.at[best].add(1)
-        return state, Batch(best, values[best])
+    def keys(step: Array) -> Array:
+        return jax.random.split(jax.random.fold_in(for_steps, step))
 
-    return scan(pick, (start, jnp.zeros_like(now)), jnp.arange(budget))[1]
+    def await_label(futures: Any, step: Array) -> tuple[Any, None]:
+        return futures.observe(keys(step)[1], step, len(candidates) - waiting + step), None
+
+    def pick(state: tuple[Any, Array, Array], step: Array) -> tuple[Any, tuple[Batch, Array]]:
+        (futures, times, spent), (for_values, for_label) = state, keys(step)
+        allowed = rules.allowed(times)
+        costs = jnp.where(allowed, rules.costs, jnp.inf).astype(now.dtype)
+        sampled = partial(ahead.shortlist, futures, for_values, importance, costs)
+        values, listed = sampled() if same else cond(step == 0, lambda: (now, allowed), sampled)
+        on_offer = jnp.where(listed & allowed, values, -jnp.inf).max()
+        exhausted, instead = ahead.fallback(futures, for_values, importance, now, on_offer)
+        spent |= exhausted
+        scores, running = jnp.where(spent, instead, values), allowed & (listed | spent)
+        # A harmful label is no better for being dear.
+        scores = jnp.where(running, jnp.where(scores > 0, scores / costs, scores), -jnp.inf)
+        least = scores.max() - 8 * eps * abs(scores.max()) - ahead.rounding(eps) / costs
+        # A tie goes to a new, cheap place; or, if the draws have settled all, to one of use alone.
+        preference = now / (1 + times) if same else -(1 + times) * costs
+        best = jnp.where(running & ~(scores < least), preference, -jnp.inf).argmax()
+        state = futures.observe(for_label, step, best), times.at[best].add(1), spent
+        return state, (Batch(best, jnp.where(allowed[best], values[best], jnp.nan)), spent)
+
+    if waiting:
+        start, _ = scan(await_label, start, jnp.arange(waiting))
+    state = start, jnp.zeros_like(now), jnp.zeros((), bool)
+    batch, spent = scan(pick, state, waiting + jnp.arange(budget))[1]
+    return batch._replace(values=checks.tainted(batch.values, rules.costs.max())), spent
 
 
-_compiled_greedy = jax.jit(_greedy, static_argnums=(4, 5))
+_compiled_greedy = jax.jit(_greedy, static_argnums=(5, 6))

@@ -24,7 +24,9 @@ from jaxeu.core.beliefs.protocol import Belief, Lookahead
 from jaxeu.core.beliefs.simulation import lookahead
 from jaxeu.core.measures.decomposition import Uncertainty
 from jaxeu.core.planning.mechanisms import Draws, Probes, draw_inputs
+from jaxeu.core.planning.rules import Rules
 from jaxeu.core.planning.selection import FUTURES, greedy, pose
+from jaxeu.core.planning.shuffle import artefact, check_artefact
 
 ROLLOUT_ENTRIES = 2**20  # held at once, over the replicates of a batch
 
@@ -85,6 +87,9 @@ def trichotomy(
     a mean over at least ``replicates`` futures drawn from the belief. The default is 1,024, or as
     few as 16 for a large ``GLM``; ``error`` says how far that leaves each part in doubt.
 
+    For an ``Ensemble`` it runs the same futures with the members' targets shuffled, and refuses if
+    over a tenth of what the data remove at any target is an artefact of having few members.
+
     >>> from jaxeu.problems import two_region
     >>> split = trichotomy(jax.random.key(0), two_region(), 1, Draws([0], 1000), Probes([0, 1], 1))
     >>> print(f"{split.sample_reducible:.3f} {split.mechanism_reducible:.3f}", split.exchange_rate)
@@ -103,13 +108,23 @@ def trichotomy(
         same = replaced(same, pool=ahead.inputs(same.pool, "pool", like=like))
     rows = same.budget + different.budget
     choice, best = pose(belief, ahead, different.candidates, targets, None, rows, FUTURES)
-    chosen = greedy(keys[0], ahead, same, choice, different.budget, FUTURES).indices
+    rules = Rules(choice.candidates, different.budget)
+    chosen = greedy(keys[0], ahead, same, choice, rules, different.budget, FUTURES)[0].indices
     probes = jnp.asarray(choice.candidates)[chosen]
 
     count = replicates or ahead.replicates(rows, len(choice.targets))
     now = belief.uncertainty(choice.targets)
     now = Uncertainty(now.total, now.aleatoric, now.epistemic)
     by_draws, both = _curves(keys[1], ahead, choice.targets, same, probes, count)
+    if (shuffled := ahead.shuffled()) is not None:
+        sizes, left = jnp.array([0, same.budget, rows]), both.epistemic[jnp.array([0, -1])]
+        given = jax.lax.stop_gradient((shuffled, choice.targets, same, probes, sizes))
+        (null, _), _ = _compiled_monte_carlo(keys[1], *given, max(count, FUTURES))
+        term, left = jax.lax.stop_gradient((now.epistemic, left))
+        refusal = check_artefact(term, left, artefact(term, left, null[0], null[1:]))
+        by_draws, both = (
+            curve._replace(epistemic=curve.epistemic + refusal) for curve in (by_draws, both)
+        )
     _, alone = _curves(keys[2], ahead, choice.targets, None, probes, count)
     latent = str(getattr(belief, "latent", "hypothesis"))
     split = _split(now, best, chosen, by_draws, alone, both, latent)

@@ -88,6 +88,12 @@ def test_a_bandit_in_numpy_matches_its_closed_form():
     assert batch.indices.tolist() == [1, 1, 1]
     assert_allclose(batch.values, -np.diff(right[:4]), 0, 1e-3)
 
+    options = {"repeats": False, "costs": [1, 9, 1], "pending": [2, 2], "replicates": 60}
+    batch = eu.choose(KEY, belief, [2, 0, 1], [0, 1, 2], 2, **options)
+    assert batch.indices.tolist() == [2, 1]
+    batch = eu.choose(KEY, belief, [2, 0], 0, 1, pending=[0, 0], replicates=60)
+    assert_allclose(batch.values, right[2] - right[3], 0, 1e-3)
+
 
 @pytest.mark.slow
 def test_a_compiled_simulation_agrees_with_exact_sums():

@@ -12,31 +12,98 @@ from jaxeu.kernels import SquaredExponential
 KEY = jax.random.key(0)
 
 
-def greedy(worth_of, candidates, budget):
+def greedy(worth_of, candidates, budget, repeats=True, costs=1, pending=()):
     """By brute force, from the worth of a whole batch."""
-    picks, totals = [], [0]
+    picks, values = [*pending], []
     for _ in range(budget):
-        each = [worth_of([*picks, candidate]) for candidate in range(candidates)]
-        picks.append(int(np.argmax(each)))
-        totals.append(max(each))
-    return picks, np.diff(totals)
+        added = np.array([worth_of([*picks, c]) for c in range(candidates)]) - worth_of(picks)
+        allowed = repeats | ~np.isin(range(candidates), picks)
+        picks.append(int(np.where(allowed, added / costs, -np.inf).argmax()))
+        values.append(added[picks[-1]])
+    return picks[len(pending) :], values
+
+
+PLACES, TARGETS, WEIGHTS = np.array([-2, -0.2, 0.5, 0.9, 4, -1.4]), [0.6, -1.5], [0.8, 0.2]
+
+
+def spread(picks):
+    x = np.r_[3, PLACES[picks]]
+    gram, cross = (np.exp(-(np.subtract.outer(x, b) ** 2) / 2) for b in (x, TARGETS))
+    explained = (cross * np.linalg.solve(gram + 0.3 * np.eye(len(x)), cross)).sum(0)
+    return WEIGHTS @ np.log(1.3 - explained) / 2
+
+
+def gp_batch(budget, **options):
+    belief = eu.GPMixture([SquaredExponential()], 0.3, latent="function").condition([3], [1])
+    return eu.choose(KEY, belief, PLACES[:5], TARGETS, budget, weights=WEIGHTS, **options)
 
 
 def test_one_gp_against_dense_conditioning(x64):
-    pool, targets, weights = np.array([-2, -0.2, 0.5, 0.9, 4]), np.array([0.6, -1.5]), [0.8, 0.2]
-
-    def spread(picks):
-        x = np.r_[3, pool[picks]]
-        gram, cross = (np.exp(-(np.subtract.outer(x, b) ** 2) / 2) for b in (x, targets))
-        explained = (cross * np.linalg.solve(gram + 0.3 * np.eye(len(x)), cross)).sum(0)
-        return weights @ np.log(1.3 - explained) / 2
-
-    belief = eu.GPMixture([SquaredExponential()], 0.3, latent="function").condition([3], [1])
-    batch = eu.choose(KEY, belief, pool, targets, 5, weights=weights)
+    batch = gp_batch(5)
     picks, values = greedy(lambda picks: spread([]) - spread(picks), 5, 5)
     assert 1 < len(set(picks)) < 5  # some repeats are worth it, and some are not
     assert batch.indices.tolist() == picks
     assert_allclose(batch.values, values)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"repeats": False},
+        {"costs": [1, 2, 9, 3, 1]},
+        {"pending": [2, 5]},
+        {"repeats": False, "costs": [1, 2, 1, 3, 1], "pending": [2, 5]},
+    ],
+)
+@pytest.mark.slow
+def test_the_rules_of_a_pool_against_dense_conditioning(x64, options):
+    batch = gp_batch(4, **options | {"pending": PLACES[options.get("pending", [])]})
+    picks, values = greedy(lambda picks: -spread(picks), 5, 4, **options)
+    assert picks != greedy(lambda picks: -spread(picks), 5, 4)[0]
+    assert batch.indices.tolist() == picks
+    assert_allclose(batch.values, values, atol=1e-12)
+
+
+def test_pending_inputs_count_as_earlier_picks():
+    model = eu.FiniteModel(np.random.default_rng(3).dirichlet(np.full(3, 0.6), (6, 7)))
+    pool = np.array([4, 2, 0, 1, 3])
+    whole = eu.choose(KEY, model, pool, 5, 4, repeats=False)
+    rest = eu.choose(KEY, model, pool, 5, 2, repeats=False, pending=pool[whole.indices[:2]])
+    assert_allclose(rest, np.array(whole)[:, 2:], 1e-5)
+
+
+def test_worthless_picks_go_to_the_cheapest():
+    model = eu.FiniteModel(np.full((2, 3, 2), 0.5))
+    batch = eu.choose(KEY, model, [0, 1, 2], 0, 3, repeats=False, costs=[3, 1, 2])
+    assert batch.indices.tolist() == [1, 2, 0]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"budget": 6, "repeats": False}, "only 5 candidates"),
+        ({"budget": 5, "repeats": False, "pending": [0.9, 7]}, "only 4 candidates are not pending"),
+        ({"repeats": "no"}, "True or False"),
+        ({"costs": [1, 2]}, "each of 5 candidates"),
+        ({"costs": [1, 1, 0, 1, 1]}, "costs must be positive"),
+        ({"pending": [[0, 0]]}, "pending has shape"),
+        ({"pending": [np.nan]}, "pending must be finite"),
+    ],
+)
+def test_bad_rules_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        gp_batch(**{"budget": 1} | options)
+
+
+@pytest.mark.slow
+def test_bad_traced_rules_give_nan():
+    @jax.jit
+    def values(costs, pending):
+        model = eu.problems.two_region(0.1)
+        return eu.choose(KEY, model, [0, 1], 1, 2, repeats=False, costs=costs, pending=pending)[1]
+
+    assert np.isnan(values(np.array([1.0, -1.0]), np.zeros(0))).all()
+    assert np.isnan(values(np.ones(2), np.zeros(1))).tolist() == [False, True]
 
 
 @pytest.mark.parametrize(("replicates", "tolerance"), [(27, 1e-12), (26, 0.003)])

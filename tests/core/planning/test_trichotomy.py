@@ -164,7 +164,7 @@ def split_of(belief=None, same=None, different=None):
         (lambda: split_of(same=eu.Probes([1], 1)), "same=Draws"),
         (lambda: split_of(same=eu.Draws([2], 1)), "pool must hold integers"),
         (lambda: split_of(same=eu.Draws(lambda key, k: [0, 0], 1)), "must return that many"),
-        (lambda: split_of(eu.Normal(0, 1)), "must be a GPMixture or a FiniteModel"),
+        (lambda: split_of(eu.Normal(0, 1)), "must be a GPMixture, a GLM or an Ensemble"),
         (lambda: split_of(eu.problems.amplitude(), eu.Draws([0], 5000)), "4,096"),
         (lambda: split_of(eu.problems.amplitude(), eu.Draws([[0, 0]], 1)), "pool has shape"),
     ],

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxeu.core.base.batching import in_slices
-from jaxeu.core.base.numerics import einsum, log_or, systematic_resample, with_score_gradient
+from jaxeu.core.base.numerics import einsum, systematic_resample, with_score_gradient
 from jaxeu.core.beliefs.finite import enumeration
 from jaxeu.core.beliefs.finite.table import WHOLE, Hypotheses
 from jaxeu.core.beliefs.protocol import Lookahead
@@ -30,17 +30,21 @@ class FiniteLookahead(Lookahead):
         return self.table.inputs(value, name)
 
     def rollout_size(self, rows: int, targets: int) -> int:
-        latents, _, labels = self.table.likelihood.shape
+        latents, labels = len(self.table.log_weights), self.table.width
         return (latents + labels) * rows + latents * labels * targets * min(rows, 64)
 
     def future_size(self, rows: int, targets: int) -> int:
-        latents, _, labels = self.table.likelihood.shape
-        return latents + labels
+        return len(self.table.log_weights) + self.table.width
 
     def rollout(self, key: PRNGKeyArray, x: Array, targets: Array, sizes: Array) -> Any:
         y, log_chance = _labels(self.table, key, x)
-        curve = self.table.learning_curve(x, y, targets, sizes).epistemic
+        weights = self.at_targets(key, self.table.running_weights(x, y, sizes))
+        curve = self.table.uncertainty(targets, "queries", weights).epistemic
         return with_score_gradient(curve, log_chance), jnp.ones((), curve.dtype)
+
+    def at_targets(self, key: PRNGKeyArray, weights: Array) -> Float[Array, "latents sizes"]:
+        """The weights that a rollout gives to each hypothesis's predictions at the targets."""
+        return weights
 
     def expected_terms(
         self, targets: Array, pool: Any, weights: Any, draws: tuple[int, ...], probes: Array
@@ -59,7 +63,7 @@ class FiniteLookahead(Lookahead):
         targets: Array,
         count: int,
         room: int,
-    ) -> "Futures":
+    ) -> Any:
         """Each sees labels at its own draws."""
 
         def posterior(key: PRNGKeyArray) -> Array:
@@ -78,10 +82,8 @@ def _labels(table: Hypotheses, key: PRNGKeyArray, x: Array) -> tuple[Array, Arra
     """Labels at ``x`` from one hypothesis, and the log chance of drawing both."""
     for_truth, for_labels = jax.random.split(key)
     truth = jax.random.choice(for_truth, len(table.weights), p=table.weights)
-    alone = table._replace(likelihood=table.likelihood[truth, None])
-    logits = log_or(alone.at(x, "x")[0], -jnp.inf)
-    y = jax.random.categorical(for_labels, logits)
-    return y, jnp.log(table.weights[truth]) + logits[jnp.arange(len(y)), y].sum()
+    y, log_chance = table.labels(for_labels, x, truth)
+    return y, jnp.log(table.weights[truth]) + log_chance
 
 
 class Futures(NamedTuple):
@@ -105,11 +107,15 @@ class Futures(NamedTuple):
         return jax.lax.fori_loop(0, self.used, add, jnp.zeros_like(self.candidates[0, :, 0]))
 
     def observe(self, key: PRNGKeyArray, step: Array, candidate: Array) -> "Futures":
+        return self.branch(key, candidate, systematic_resample)
+
+    def branch(self, key: PRNGKeyArray, candidate: Array, resample: Callable[..., Array]) -> Any:
+        """Each future splits by its label at the candidate; too many are resampled."""
         (count, latents), likelihood = self.weights.shape, self.candidates[:, candidate]
         labels = likelihood.shape[1]
         chances = (self.chances[:, None] * einsum("fm,ml->fl", self.weights, likelihood)).ravel()
         fit = self.used * labels <= count
-        kept = jnp.where(fit, jnp.arange(count), systematic_resample(key, chances, count))
+        kept = jnp.where(fit, jnp.arange(count), resample(key, chances, count))
         joint = self.weights[kept // labels] * likelihood.T[kept % labels]
         evidence = joint.sum(1, keepdims=True)
         return self._replace(

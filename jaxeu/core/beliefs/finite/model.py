@@ -26,6 +26,10 @@ class FiniteModel(Pytree):
     Inputs and labels are integers that index it. ``weights`` is the prior, equal by default.
     Conditioning changes no shape, so a belief can be the carry of a ``scan``.
 
+    The rows must be all the hypotheses that there are. It is not for samples, such as posterior
+    draws or an ensemble's members: simulated labels soon single one out, and everything then looks
+    reducible. Use ``GLM.from_draws`` or ``Ensemble`` for those.
+
     >>> coins = FiniteModel([[[0.75, 0.25]], [[0.25, 0.75]]])
     >>> print(f"{coins.condition([0, 0], [1, 1]).weights[1]:.2f}")
     0.90

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxeu.core.base import block_size, checks
 from jaxeu.core.base.batching import in_slices
@@ -30,15 +30,13 @@ class Hypotheses(NamedTuple):
     def weights(self) -> Float[Array, " latents"]:
         return jax.nn.softmax(self.log_weights)
 
+    @property
+    def width(self) -> int:
+        """How many numbers a hypothesis has for each input."""
+        return self.likelihood.shape[2]
+
     def inputs(self, value: Numbers, name: str) -> Any:
-        """Checked inputs ``[n]``. They are floats, so that a wrong traced one can be NaN."""
-        given = checks.array(value, name)
-        if given.ndim > 1:
-            raise ValueError(f"{name} must be a list of inputs, but has shape {given.shape}")
-        if given.dtype == bool and name in ("candidates", "targets"):
-            raise ValueError(f"{name} looks like a mask; give its indices, from flatnonzero")
-        size = min(self.likelihood.shape[1], MAX_INPUTS)
-        return (given * checks.indices(given, name, size, jnp.float32)[1]).reshape(-1)
+        return listed_inputs(value, name, self.likelihood.shape[1])
 
     def at(self, x: Numbers, name: str) -> Float[Array, "latents *inputs labels"]:
         latents, count, labels = self.likelihood.shape
@@ -50,9 +48,20 @@ class Hypotheses(NamedTuple):
     def after(self, x: Numbers, y: Numbers, mask: Numbers | None = None) -> "Hypotheses":
         rows = self._rows(x, y, mask)
         total = self._by_counts(*rows) if self._many(rows) else self._by_row(*rows).sum(1)
-        return self._replace(log_weights=_normalised(self.log_weights + total))
+        return self._replace(log_weights=normalised(self.log_weights + total))
+
+    def labels(self, key: PRNGKeyArray, x: Array, truth: Array) -> tuple[Array, Array]:
+        """Labels at ``x`` from one hypothesis, and their log chance."""
+        alone = self._replace(likelihood=self.likelihood[truth, None])
+        logits = log_or(alone.at(x, "x")[0], -jnp.inf)
+        y = jax.random.categorical(key, logits)
+        return y, logits[jnp.arange(len(y)), y].sum()
 
     def learning_curve(self, x: Numbers, y: Numbers, queries: Numbers, sizes: Any) -> Uncertainty:
+        return self.uncertainty(queries, "queries", self.running_weights(x, y, sizes))
+
+    def running_weights(self, x: Numbers, y: Numbers, sizes: Any) -> Float[Array, "latents sizes"]:
+        """The posterior after the first ``sizes[i]`` rows."""
         inputs, labels, keep = rows = self._rows(x, y, None)
         sizes, factor = checks.prefix_sizes(sizes, len(keep), self.likelihood.dtype)
         block_size.check_fits(
@@ -65,8 +74,7 @@ class Hypotheses(NamedTuple):
             ).T
         else:
             running = jnp.pad(self._by_row(*rows).cumsum(1), ((0, 0), (1, 0)))[:, sizes]
-        weights = jnp.exp(_normalised(self.log_weights[:, None] + running * factor))
-        return self.uncertainty(queries, "queries", weights)
+        return jnp.exp(normalised(self.log_weights[:, None] + running * factor))
 
     def uncertainty(self, x: Numbers, name: str, weights: Float[Array, "latents sets"]) -> Any:
         """Under each set of weights: each part is ``[sets, *x]``."""
@@ -93,19 +101,10 @@ class Hypotheses(NamedTuple):
 
     def _rows(self, x: Numbers, y: Numbers, mask: Numbers | None) -> tuple[Array, Array, Array]:
         """Inputs, labels, and 1 for each row that counts: 0 if masked, and NaN if wrong."""
-        inputs, labels = checks.array(x, "x"), checks.array(y, "y")
-        if inputs.ndim > 1 or inputs.shape != labels.shape:
-            raise ValueError(
-                f"x and y need one shape [n], but have shapes {inputs.shape} and {labels.shape}"
-            )
-        keep = checks.mask(mask, inputs.size, self.likelihood.dtype)
-
-        def index(values: Any, name: str, size: int) -> tuple[Any, Any]:
-            kept = checks.masked(values.reshape(-1), keep)
-            return checks.indices(kept, name, size, self.likelihood.dtype)
-
-        inputs, input_factor = index(inputs, "x", self.likelihood.shape[1])
-        labels, label_factor = index(labels, "y", self.likelihood.shape[2])
+        (_, count, classes), dtype = self.likelihood.shape, self.likelihood.dtype
+        inputs, labels, keep = paired_rows(x, y, mask, dtype)
+        inputs, input_factor = checks.indices(inputs, "x", count, dtype)
+        labels, label_factor = checks.indices(labels, "y", classes, dtype)
         return inputs, labels, keep * input_factor * label_factor
 
     def _many(self, rows: tuple[Array, ...]) -> bool:
@@ -122,12 +121,34 @@ class Hypotheses(NamedTuple):
         return checks.tainted(total, keep.sum())
 
 
+def listed_inputs(value: Numbers, name: str, count: int) -> Any:
+    """Checked inputs ``[n]``. They are floats, so that a wrong traced one can be NaN."""
+    given = checks.array(value, name)
+    if given.ndim > 1:
+        raise ValueError(f"{name} must be a list of inputs, but has shape {given.shape}")
+    if given.dtype == bool and name in ("candidates", "targets", "pending"):
+        raise ValueError(f"{name} looks like a mask; give its indices, from flatnonzero")
+    size = min(count, MAX_INPUTS)
+    return (given * checks.indices(given, name, size, jnp.float32)[1]).reshape(-1)
+
+
+def paired_rows(x: Numbers, y: Numbers, mask: Numbers | None, dtype: Any) -> tuple[Any, Any, Any]:
+    """Inputs and labels ``[n]``, zero where they are masked out; and 1 for each row that counts."""
+    inputs, labels = checks.array(x, "x"), checks.array(y, "y")
+    if inputs.ndim > 1 or inputs.shape != labels.shape:
+        raise ValueError(
+            f"x and y need one shape [n], but have shapes {inputs.shape} and {labels.shape}"
+        )
+    keep = checks.mask(mask, inputs.size, dtype)
+    return checks.masked(inputs.reshape(-1), keep), checks.masked(labels.reshape(-1), keep), keep
+
+
 def _relative_logs(chances: Array) -> Array:
     """Less the best hypothesis's, so that a row with no news adds exactly zero."""
     return log_or(chances, -math.inf) - jax.lax.stop_gradient(log_or(chances.max(0), 0))
 
 
-def _normalised(log_weights: Array) -> Array:
+def normalised(log_weights: Array) -> Array:
     total = jax.nn.logsumexp(log_weights, axis=0)
     message = (
         "the data have probability {} under every hypothesis; "

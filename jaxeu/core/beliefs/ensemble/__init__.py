@@ -1,0 +1,1 @@
+"""The belief that an ensemble's predictions stand for. Start at ``model``, the public class."""
