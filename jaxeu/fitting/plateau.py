@@ -14,6 +14,7 @@ from jaxeu.core.base.checks import Numbers
 LEAST_POINTS, MOST_POINTS = 6, 10**6
 LEAST_SPAN = 8  # the largest size over the smallest positive one
 FITTED_POINTS = 32
+POOLED = 5  # points that share an estimate of their variance
 MISFIT = 0.005  # no real curve follows the law more closely than this share of its height
 SEEN_FALL = 1.25
 RISE = 0.02  # of the curve's height, beyond sampling error
@@ -64,7 +65,8 @@ def plateau(sizes: Numbers, curve: Numbers) -> Plateau:
     n, runs = _checked(sizes, curve)
     mean = runs.mean(0)
     start, positive = max(float(mean[0]), 0), n[n > 0]
-    if _rises(runs):
+    half = int(np.searchsorted(n, math.sqrt(positive[0] * n[-1]))) if positive.size else 0
+    if _rises(runs, half):
         return Plateau(start, start - float(mean[-1]), float(mean[-1]), (0.0, math.inf), False)
     if len(n) < LEAST_POINTS or n[-1] < LEAST_SPAN * positive[0]:
         last = min(max(float(mean[-1]), 0), start)
@@ -72,7 +74,7 @@ def plateau(sizes: Numbers, curve: Numbers) -> Plateau:
     if mean.max() <= 0:
         return Plateau(0.0, 0.0, 0.0, (0.0, 0.0), True)
 
-    late = min(len(n) - LEAST_POINTS, int(np.searchsorted(n, math.sqrt(positive[0] * n[-1]))))
+    late = min(len(n) - LEAST_POINTS, half)
     # A tail that barely falls could be the start of any slow decay, so reach back to a real fall.
     late = min(late, np.flatnonzero(mean >= SEEN_FALL * mean[-1]).max(initial=0))
     bins = np.array_split(np.arange(late, len(n)), min(FITTED_POINTS, len(n) - late))
@@ -83,20 +85,27 @@ def plateau(sizes: Numbers, curve: Numbers) -> Plateau:
     shift = 0.0
     if (count := len(runs)) > 1:
         shares = runs / height
-        shares -= shares.mean(1, keepdims=True)
-        error = height * np.sqrt(shares.var(0, ddof=1).mean() / count)
+        shares -= np.average(shares, 1, 1 / (_pooled_variance(shares) + MISFIT**2), keepdims=True)
+        error = height * np.sqrt(_pooled_variance(shares) / count)
         shift = _student(count - 1) * runs[:, -1].std(ddof=1) / math.sqrt(count)
-    best, low, high = _profile(n, runs.mean(0), np.hypot(error, MISFIT * height))
+    best, low, high = _profile(n, runs.mean(0), np.hypot(error, MISFIT * height), positive[0])
     low, high = max(low - shift, 0), high + shift
     conclusive = high - low <= WIDEST * max(start, high)
     return Plateau(start, start - best, best, (float(low), float(high)), bool(conclusive))
 
 
-def _rises(runs: np.ndarray) -> bool:
-    """Whether the curve's end lies above any earlier stretch, by more than its noise explains."""
+def _pooled_variance(shares: np.ndarray) -> np.ndarray:
+    """Between the runs, at each point and its neighbours: early points are often the noisier."""
+    padded = np.pad(shares.var(0, ddof=1), POOLED // 2, "reflect")
+    return np.convolve(padded, np.ones(POOLED) / POOLED, "valid")
+
+
+def _rises(runs: np.ndarray, half: int) -> bool:
+    """Whether the curve's end lies above its start, or above any stretch from point ``half`` on, by
+    more than its noise explains. An earlier dip is no rise."""
     points = runs.shape[1]
     edges = np.unique(np.geomspace(1, points, 16).round().astype(int))[:-1]
-    stretches = np.split(np.arange(points), edges)
+    stretches = [s for s in np.split(np.arange(points), edges) if s[0] == 0 or s[-1] >= half]
     means = np.stack([runs[:, each].mean(1) for each in stretches], 1)
     rises = means[:, -1:] - means
     if (count := len(runs)) > 1:
@@ -120,10 +129,12 @@ def _checked(sizes: Numbers, curve: Numbers) -> tuple[np.ndarray, np.ndarray]:
     return n, runs
 
 
-def _profile(n: np.ndarray, y: np.ndarray, error: np.ndarray) -> tuple[float, float, float]:
-    """The best plateau, and the least and greatest that an F-test does not reject."""
+def _profile(n: np.ndarray, y: np.ndarray, error: np.ndarray, first: float) -> tuple[float, ...]:
+    """The best plateau, and the least and greatest that an F-test does not reject.
+
+    Logarithms count from the whole curve's ``first`` positive size, or earlier.
+    """
     sizes = 1 + n / (n[-1] * np.geomspace(1e-4, 1e3, 36)[:, None])
-    first = n[n > 0][0]
     logs = np.log(np.maximum(n, first) / first) + np.geomspace(0.3, 10, 16)[:, None]
     bases = np.log(np.vstack([sizes, logs]))
     bases -= bases[:, :1]
