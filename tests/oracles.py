@@ -1,6 +1,7 @@
 """Slow, plain NumPy answers that share no code with the package."""
 
 import numpy as np
+import pytest
 
 
 def normal_epistemic(mean, std, weights):
@@ -96,3 +97,8 @@ def pair_value(weights, means, covariances):
         )
         both += weight * masses @ (logs[i] - np.logaddexp.reduce(logs + np.log(weights)[:, None]))
     return marginal[0], marginal[0] + marginal[1] - both
+
+
+def approx(expected, **tolerances):
+    """``pytest.approx``, which does not take a JAX array."""
+    return pytest.approx(np.asarray(expected), **tolerances)

@@ -10,11 +10,11 @@ import jaxeu
 
 # From the top down, each with the libraries that it is the first to use.
 LAYERS = {
-    "core": {"jax", "jaxtyping", "numpy"},
+    "core": {"jax", "jaxtyping", "numpy", "scipy"},
     "fitting": set(),
     "learners": {"flax", "optax"},
     "curiosity": set(),
-    "experiments": {"pydantic", "scipy"},
+    "experiments": {"pydantic"},
     "driver": {"filelock", "pyarrow", "submitit", "xarray"},
     "diagnosis": {"pandas"},
     "auditing": set(),

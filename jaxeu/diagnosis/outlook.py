@@ -82,7 +82,7 @@ def after_labels(
 ) -> Outlook:
     """What to expect after labels at the first ``sizes`` of ``x``."""
     found = check_conditioning(
-        *belief.__lookahead__().moments_after(key, x, targets, sizes, FUTURES)
+        *belief.__lookahead__(targets).moments_after(key, x, targets, sizes, FUTURES)
     )
     mean, variance, weights = map(np.asarray, found)
     return Outlook.of(mean, variance, noise, weights[..., None])

@@ -18,10 +18,14 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxeu.core.base import checks, precision
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.pytree import replaced
+from jaxeu.core.beliefs.glm.likelihoods.names import check_name
+from jaxeu.core.beliefs.gp.extended import Extended
 from jaxeu.core.beliefs.gp.kernel_stack import points
 from jaxeu.core.beliefs.gp.kernels import Scaled
+from jaxeu.core.beliefs.gp.low_rank import LowRank
 from jaxeu.core.beliefs.gp.mixture import GPMixture, posterior_of, with_posterior
 from jaxeu.fitting.hyperparameters import Family, Hyperprior, posterior_draws
+from jaxeu.fitting.latent_gp import fit_latent
 from jaxeu.fitting.support import Support
 from jaxeu.fitting.table_kernel import PROFILES, TableKernel
 
@@ -102,17 +106,20 @@ def fit(
     return Fit(GPMixture(kernels, noise, latent="function", mean=centre), belief, noise)
 
 
-def fit_gp(key: PRNGKeyArray, x: Numbers, y: Numbers, likelihood: str = "normal") -> GPMixture:
+def fit_gp(key: PRNGKeyArray, x: Numbers, y: Numbers, likelihood: str = "normal") -> Any:
     """The belief that ``diagnose`` fits, for labels ``y[n]`` at inputs ``x[n]`` or ``x[n, d]``.
 
     It takes and gives the data's own units, and its latent is the function. Its twelve components
     are posterior draws of a kernel and the noise, and they part beyond the data. Past 1,536 rows
-    it is of low rank. Fitting cannot be traced.
+    it is of low rank, though later rows count exactly. Fitting cannot be traced.
+
+    That ``GPMixture`` is for ``"normal"`` labels. For ``"bernoulli"``, ``"categorical"`` (numbered
+    from 0) or ``"poisson"`` ones it gives a ``GLM`` whose outputs are Gaussian processes, with the
+    one likeliest kernel.
 
     The belief keeps float64 even if JAX's is off, but for calls under your own ``jit`` or ``grad``.
     """
-    if likelihood != "normal":
-        raise ValueError(f'likelihood must be "normal", but is {likelihood!r}')
+    check_name(likelihood)
     inputs, labels = _checked(x, y)
     seed = int.from_bytes(np.asarray(jax.random.key_data(checks.key(key)), ">u4").tobytes())
     rng = streams(seed)[1]
@@ -121,12 +128,21 @@ def fit_gp(key: PRNGKeyArray, x: Numbers, y: Numbers, likelihood: str = "normal"
     scale = np.where(varies, inputs.std(0), np.where(centre == 0, 1, abs(centre)))
     standard = (inputs[order] - centre) / scale
     with precision.float64():
+        if likelihood != "normal":
+            return jax.device_get(
+                fit_latent(rng, inputs[order], labels[order], likelihood, centre, scale)
+            )
         support = Support(rng, standard, (False,) * len(centre))
         rows = np.pad(standard, ((0, 0), (0, 1)))
         belief = fit(rng, rows, labels[order], support, rows).belief
     posterior = posterior_of(belief)
     prior = posterior.prior._replace(features=Partial(_features, centre, scale, support))
-    belief = with_posterior(belief, replaced(posterior, prior=prior, width=len(centre)))
+    solver = (
+        Extended(posterior.solver) if isinstance(posterior.solver, LowRank) else posterior.solver
+    )
+    belief = with_posterior(
+        belief, replaced(posterior, prior=prior, solver=solver, width=len(centre))
+    )
     if jax.enable_x64.value:
         return belief
     return replaced(jax.device_get(belief), keeps_float64=True)

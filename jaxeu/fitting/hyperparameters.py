@@ -83,24 +83,25 @@ def gradient_and_information(
 
 
 class Posterior(NamedTuple):
-    """Over one family's settings."""
+    """Over settings that some independent sets of labels share, each with its family."""
 
-    family: Family
+    sets: list[tuple[Family, Array]]
     prior: Hyperprior
     x: Array
-    y: Array
+
+    def _each(self, function: Callable[..., Any], settings: np.ndarray) -> list[Any]:
+        return [function(family, settings, self.x, y) for family, y in self.sets]
 
     def log_density(self, settings: np.ndarray) -> float:
         away = (settings - self.prior.mean) / self.prior.std
-        value = float(log_evidence(self.family, settings, self.x, self.y)) - away @ away / 2
+        value = sum(map(float, self._each(log_evidence, settings))) - away @ away / 2
         return value if np.isfinite(value) else -np.inf
 
     def find_mode(self, settings: np.ndarray) -> LaplaceFit:
         height = self.log_density(settings)
         for _ in range(MAX_STEPS):
-            gradient, information = map(
-                np.asarray, gradient_and_information(self.family, settings, self.x, self.y)
-            )
+            each = self._each(gradient_and_information, settings)
+            gradient, information = (np.sum(parts, 0) for parts in zip(*each, strict=True))
             gradient = gradient - (settings - self.prior.mean) / self.prior.std**2
             precision = information + np.diag(self.prior.std**-2)
             step = np.linalg.solve(precision, gradient)
@@ -118,7 +119,7 @@ class Posterior(NamedTuple):
         """Crank–Nicolson proposals leave the normal law at the mode unchanged, so only the
         posterior's departure from that law can reject one."""
         root = np.linalg.cholesky(np.linalg.inv(laplace.precision))
-        between = int(np.clip(CHAIN_ENTRIES // len(self.y) ** 2, 2, 50))
+        between = int(np.clip(CHAIN_ENTRIES // len(self.x) ** 2, 2, 50))
         white, excess, draws = np.zeros(len(root)), laplace.log_density, []
         for index in range(count):
             for stride in islice(cycle(STRIDES), between + (0 if index else BURN_IN)):
@@ -144,7 +145,7 @@ def posterior_draws(
     The first family starts from the prior's mean and from the best of ``starts``, since fine
     structure can pass for noise. The others set out from the higher mode.
     """
-    posteriors = [Posterior(family, prior, jnp.asarray(x), jnp.asarray(y)) for family in families]
+    posteriors = [Posterior([(each, jnp.asarray(y))], prior, jnp.asarray(x)) for each in families]
     first = posteriors[0]
     modes = [first.find_mode(prior.mean), first.find_mode(max(starts, key=first.log_density))]
     fits = [max(modes, key=lambda mode: mode.log_density)]
@@ -153,7 +154,7 @@ def posterior_draws(
     shares = np.exp(evidence - evidence.max()).cumsum()
     counts = np.diff(np.round(count * shares / shares[-1]).astype(int), prepend=0)
     return [
-        posterior.family(settings)
-        for posterior, mode, own in zip(posteriors, fits, counts, strict=True)
+        family(settings)
+        for family, posterior, mode, own in zip(families, posteriors, fits, counts, strict=True)
         for settings in posterior.chain(rng, mode, own)
     ]

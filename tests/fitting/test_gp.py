@@ -113,6 +113,10 @@ def test_a_fitted_belief_plans_and_learns(exact_rows, monkeypatch):
         each.uncertainty(places).epistemic for each in (belief, belief.condition(places[1:], [510]))
     )
     assert before[1] > 2 > 0.4 > after[1] > before[0]
+    once = belief.condition(places, [500, 510]).predict(places)
+    twice = belief.condition(places[:1], [500]).condition(places[1:], [510]).predict(places)
+    np.testing.assert_allclose(twice.quantile(0.9), once.quantile(0.9), 1e-6)
+    assert abs(once.mean[1] - 510) < 0.1
     assert belief.sample_functions(key, places, 3).shape == (3, 2)
 
 

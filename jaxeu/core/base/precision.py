@@ -37,7 +37,9 @@ def check_gaps(value: Any, name: str, dtype: Any, std: Any) -> None:
         return
     if abs(lost).max() < BLURRED / 2 * np.min(std):
         return
-    values, lost, stds = (a.ravel() for a in np.broadcast_arrays(np.asarray(value), lost, std))
+    values, lost, stds = (
+        a.ravel() for a in np.broadcast_arrays(checks.array(value, name), lost, std)
+    )
     order = values.argsort()
     scale = np.maximum(stds[order][1:], stds[order][:-1])
     change, gap = abs(np.diff(lost[order])), np.diff(values[order])
@@ -51,8 +53,9 @@ def check_columns(value: Any, name: str, dtype: Any) -> None:
     """Refuse a cast that moves a column's entries by a visible share of their spread."""
     if (lost := rounding(value, dtype)) is None:
         return
-    spread = np.asarray(value).std(0)
-    varies = spread > 1e-12 * abs(np.asarray(value)).max(0)  # by more than float64's own rounding
+    given = checks.array(value, name)
+    spread = given.std(0)
+    varies = spread > 1e-12 * abs(given).max(0)  # by more than float64's own rounding
     if (varies & (np.ptp(lost, axis=0) > BLURRED * spread)).any():
         raise ValueError(f"float32 is too coarse to tell the rows of {name} apart; {CURE}")
 

@@ -2,7 +2,7 @@
 
 ``Belief`` is public, and small. ``choose`` and ``trichotomy`` talk to a ``Lookahead``, which says
 what a belief expects of labels that it has not seen. ``simulation`` makes one for any belief; a
-built-in belief offers a faster one through ``__lookahead__``.
+built-in belief offers a faster one through ``__lookahead__(targets)``.
 """
 
 from collections.abc import Callable
@@ -69,6 +69,10 @@ class Lookahead(Pytree):
 
     def check_size(self, rows: int, candidates: int, targets: int) -> None:
         """Refuse more new rows, or more inputs, than this belief can look ahead with."""
+
+    def prices(self, belief: Belief) -> Any:
+        """What gives the values before any new label: anything with the belief's ``value``."""
+        return belief
 
     def replicates(self, rows: int, targets: int) -> int:
         """How many rollouts ``trichotomy`` takes, if it is not told."""

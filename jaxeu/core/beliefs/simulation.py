@@ -29,7 +29,7 @@ METHODS = "condition", "predict", "uncertainty", "value"
 
 def lookahead(belief: Belief, candidates: Any, targets: Any) -> Lookahead:
     if hasattr(belief, "__lookahead__"):
-        return belief.__lookahead__()
+        return belief.__lookahead__(targets)
     if missing := [name for name in METHODS if not hasattr(belief, name)]:
         raise ValueError(
             "belief must be a GPMixture, a GLM or an Ensemble, or have the methods of "

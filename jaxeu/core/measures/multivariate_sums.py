@@ -7,7 +7,6 @@ own run of one fixed sequence, mirrored and whitened so that quadratics are inte
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +15,7 @@ from jaxtyping import Array, Float
 
 from jaxeu.core.base import block_size
 from jaxeu.core.base.batching import in_slices
+from jaxeu.core.base.normal_points import sobol_normals
 from jaxeu.core.base.numerics import divergence, einsum, log_or
 from jaxeu.core.measures.laws import Categorical, categorical
 from jaxeu.core.measures.multivariate import MultivariateNormal, factors
@@ -25,18 +25,9 @@ CLASSES = 2**10  # the same for a table, whose cost in ``value`` is their square
 BLOCK = 1  # points × dimensions held at once, for each byte of cache
 
 
-@lru_cache(maxsize=8)
 def _scores(members: int, d: int, points: int) -> Float[np.ndarray, "members n d"]:
     """Unit normal points: about ``points`` in all, but at least 4d for each member."""
-    from scipy.special import ndtri
-    from scipy.stats import qmc  # slow to import
-
-    half = 2 ** math.ceil(math.log2(max(points / members / 2, 2 * d)))
-    uniform = qmc.Sobol(d, seed=0).random_base2(math.ceil(math.log2(members * half)))
-    z = ndtri(uniform[: members * half] + 2.0**-31).reshape(members, half, d)
-    left, _, right = np.linalg.svd(z, full_matrices=False)
-    z = left @ right * math.sqrt(half)  # the nearest points with an exact covariance
-    return np.concatenate([z, -z], 1)
+    return sobol_normals(d, -(-points // members), members)
 
 
 def _at_points(

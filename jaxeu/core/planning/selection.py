@@ -130,7 +130,7 @@ def pose(
             f"use replicates={most:,} or fewer, or fewer targets"
         )
     importance = checks.weights(weights, len(columns))
-    values, best = weighted_values(belief, pool, columns, importance)
+    values, best = weighted_values(ahead.prices(belief), pool, columns, importance)
     return Choice(pool, columns, importance.astype(values.dtype), values), best
 
 

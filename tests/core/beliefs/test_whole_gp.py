@@ -123,7 +123,9 @@ def test_posterior_draws_are_weighed_only_by_later_data():
 def test_a_mean_shifts_the_labels_and_changes_no_plan():
     shifted, plain = model().condition(X, Y), model(mean=None).condition(X, Y - 4)
     x, targets, sizes = X[:3, None], QUERIES[:, None], np.array([0, 3])
-    rollout = jax.jit(lambda b: b.__lookahead__().rollout(jax.random.key(0), x, targets, sizes)[0])
+    rollout = jax.jit(
+        lambda b: b.__lookahead__(targets).rollout(jax.random.key(0), x, targets, sizes)[0]
+    )
     assert_allclose(rollout(shifted), rollout(plain), 1e-8)
 
 

@@ -96,7 +96,7 @@ class Ensemble(Pytree):
         parts = value(next(laws), next(laws), self.weights)
         return Value(*(per_query(per_query(part.T, candidates).T, targets) for part in parts))
 
-    def __lookahead__(self) -> EnsembleLookahead:
+    def __lookahead__(self, targets: Numbers) -> EnsembleLookahead:
         if isinstance(self.law, Normal):
             return EnsembleLookahead(NormalMembers(self.law, self._log_weights))
         return EnsembleLookahead(Hypotheses(Table.of(self.law).classes.probs, self._log_weights))

@@ -88,5 +88,5 @@ class FiniteModel(Pytree):
         parts = members_value(*laws, self.weights, 0)
         return Value(*(per_query(per_query(part.T, candidates).T, targets) for part in parts))
 
-    def __lookahead__(self) -> FiniteLookahead:
+    def __lookahead__(self, targets: Numbers) -> FiniteLookahead:
         return FiniteLookahead(self._table)

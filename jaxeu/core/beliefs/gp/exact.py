@@ -4,7 +4,7 @@ It is the default solver, and is cubic in the rows.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,23 +35,31 @@ class Exact(NamedTuple):
 
     @classmethod
     def after(cls, prior: Prior, earlier: "Exact | None", rows: Rows) -> tuple["Exact", Array]:
+        return cls.of(prior.kernels, earlier, rows)
+
+    @classmethod
+    def of(cls, kernels: Any, earlier: "Exact | None", rows: Rows) -> tuple["Exact", Array]:
         """All the rows factorised afresh, and how far they amplify rounding errors."""
         if earlier is not None:
-            pairs = zip(earlier.rows, rows, (0, 0, 0, 1), strict=True)
+            pairs = zip(earlier.rows, rows, (0, -1, 0, 1), strict=True)
             rows = Rows(*(jnp.concatenate([old, new], axis) for old, new, axis in pairs))
         x, y, counts, noise = rows
-        check_rows(len(prior.kernels), len(y))
-        identity = jnp.eye(len(y), dtype=y.dtype)
-        gram = prior.kernels.cross(x, x) + noise[..., None] * identity
+        check_rows(len(noise), len(x))
+        identity = jnp.eye(len(x), dtype=y.dtype)
+        gram = kernels.cross(x, x) + noise[..., None] * identity
         gram = jnp.where(counts[:, None] * counts != 0, gram, identity)
         factor, inverse = jax.vmap(whiten, (0, None))(gram, identity)
         # A traced mask that is neither true nor false is NaN, and must reach the result.
-        residual = einsum("mij,j->mi", inverse, y * counts)
+        residual = einsum("mij,j->mi" if y.ndim == 1 else "mij,mj->mi", inverse, y * counts)
         evidence = log_densities(factor, residual).sum(1) - counts.sum() * math.log(2 * math.pi) / 2
         solved = cls(rows, inverse, Whitened.of(factor, residual), evidence)
         return solved, amplification(gram, inverse)
 
-    def cross(self, kernels: KernelStack, x: Array) -> Float[Array, "components n q"]:
+    @property
+    def rank(self) -> int:
+        return len(self.rows.x)
+
+    def cross(self, kernels: Any, x: Array) -> Float[Array, "components n q"]:
         covariances = jnp.where(self.rows.counts[:, None] != 0, kernels.cross(self.rows.x, x), 0)
         return einsum("mij,mjq->miq", self.inverse, covariances)
 

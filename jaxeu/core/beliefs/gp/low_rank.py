@@ -49,6 +49,10 @@ class LowRank(NamedTuple):
         return cls(inducing, summary), amplified.max()
 
     @property
+    def rank(self) -> int:
+        return len(self.inducing)
+
+    @property
     def log_evidence(self) -> Float[Array, " components"]:
         _, information, labels, log_density = self.summary
         return log_density + (labels**2 / (1 + information) - jnp.log1p(information)).sum(1) / 2

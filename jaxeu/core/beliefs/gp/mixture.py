@@ -240,7 +240,7 @@ class GPMixture(Pytree):
         parts = check_conditioning(*posterior.value(rows, columns))
         return Value(*(per_query(per_query(part.T, candidates).T, targets) for part in parts))
 
-    def __lookahead__(self) -> GPLookahead:
+    def __lookahead__(self, targets: Numbers) -> GPLookahead:
         return GPLookahead(self._posterior)
 
     def __repr__(self) -> str:

@@ -66,9 +66,7 @@ class Posterior(Pytree):
     @property
     def rank(self) -> int:
         """The whitened coordinates: one for each row, or for each inducing input."""
-        if isinstance(self.solver, LowRank):
-            return len(self.solver.inducing)
-        return 0 if self.solver is None else self.solver.whitened.residual.shape[1]
+        return 0 if self.solver is None else self.solver.rank
 
     @property
     def weights(self) -> Float[Array, " components"]:
@@ -100,7 +98,8 @@ class Posterior(Pytree):
         noise = self.prior.noises(y.dtype)[:, None] if noise is None else noise
         y = y if places.mean is None else jnp.where(counts != 0, y - places.mean, 0)
         rows = Rows(places.x, y, counts, jnp.broadcast_to(noise, (self.components, len(y))))
-        kind: Any = Exact if self.prior.inducing is None else LowRank
+        first = Exact if self.prior.inducing is None else LowRank
+        kind: Any = first if self.solver is None else type(self.solver)
         solver, amplified = kind.after(self.prior, self.solver, rows)
         return replaced(self, solver=solver, width=x.shape[1]), amplified
 

@@ -2,7 +2,7 @@
 
 With c(x) the whitened covariances between the function at x and the data, and r the whitened
 labels, the posterior mean is c(x) · r and the posterior covariance is k(x, x') − c(x) · c(x').
-``exact`` and ``low_rank`` are the two solvers, and ``posterior`` works with either.
+``exact``, ``low_rank`` and ``extended`` are the solvers, and ``posterior`` works with any.
 """
 
 from typing import NamedTuple, Protocol
@@ -16,7 +16,7 @@ from jaxeu.core.beliefs.gp.kernel_stack import KernelStack
 
 class Rows(NamedTuple):
     x: Float[Array, "n d"]
-    y: Float[Array, " n"]  # less the prior mean
+    y: Float[Array, "*components n"]  # less the prior mean
     counts: Float[Array, " n"]  # 1, or 0 if masked; a float, so that ``grad`` accepts a belief
     noise: Float[Array, "components n"]  # variance
 
@@ -42,6 +42,9 @@ def log_densities(factor: Array, residual: Array) -> Array:
 
 
 class Solver(Protocol):
+    @property
+    def rank(self) -> int: ...
+
     @property
     def whitened(self) -> Whitened: ...
 

@@ -1,0 +1,1 @@
+"""How labels depend on a model's outputs, and what follows when those are Gaussian."""

@@ -1,0 +1,92 @@
+"""Fits the kernel of a Gaussian process whose labels are yes or no, classes, or counts.
+
+A variational fit turns each row into a Gaussian pseudo-label with its own variance, and the kernel
+then climbs the evidence of those. The two steps alternate, as in Adam et al. (2021). ``fit_gp`` is
+the caller.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+from jaxtyping import Array
+
+from jaxeu.core.base.pytree import Pytree
+from jaxeu.core.beliefs.glm.fitting import fit_rows
+from jaxeu.core.beliefs.glm.kernel_basis import KernelBasis, most_inducing
+from jaxeu.core.beliefs.glm.likelihoods.classes import helmert
+from jaxeu.core.beliefs.glm.likelihoods.names import likelihood_of
+from jaxeu.core.beliefs.glm.model import GLM, glm_of
+from jaxeu.core.beliefs.glm.posterior import Posterior
+from jaxeu.fitting import hyperparameters
+from jaxeu.fitting.table_kernel import TableKernel
+
+MAX_ALTERNATIONS, SETTLED = 12, 0.1  # the second is a change in a log setting
+LEVEL_VARIANCE = 4.0  # of a constant that is added to each output
+LEAST_CURVATURE = 1e-6
+
+
+class LatentKernel(Pytree):
+    """Matérn 5/2 and a constant. The settings are the logs of the lengthscales and the variance."""
+
+    settings: Any
+
+    def __init__(self, settings: Any) -> None:
+        self._set(settings=settings)
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        values = jnp.exp(self.settings)
+        return TableKernel((False,) * len(a), 0.0, values[:-1], values[-1])(a, b) + LEVEL_VARIANCE
+
+
+def _family(variances: Array, settings: Array) -> tuple[LatentKernel, Array]:
+    return LatentKernel(settings), variances
+
+
+def fit_latent(
+    rng: np.random.Generator, x: np.ndarray, y: np.ndarray, name: str, centre: Any, scale: Any
+) -> GLM:
+    """The kernel is the one at the mode of its posterior."""
+    classes = max(2, int(y.max()) + 1) if name == "categorical" else None
+    likelihood, width = likelihood_of(name, classes, None), len(centre)
+    y = np.asarray(likelihood.labels(y, np.float64))
+    offset = float(np.log(y.mean())) if name == "poisson" else 0.0
+
+    def prior(settings: np.ndarray) -> Posterior:
+        basis = KernelBasis(likelihood.outputs, LatentKernel(settings), centre, scale, offset)
+        return Posterior(basis, likelihood, 1.0)
+
+    some = rng.permutation(len(y))[: max(256, most_inducing(likelihood.outputs))]
+    rows, standard = (x[some], y[some], np.ones(len(some))), jnp.asarray((x[some] - centre) / scale)
+    # Distances grow as the root of the width. A logit needs a wider range than a log rate.
+    usual = np.log([1.5 * width**0.5] * width + [1 if name == "poisson" else 10])
+    hyperprior, settings = hyperparameters.Hyperprior(usual, np.full(width + 1, 1.5)), usual
+    to_labels = helmert(classes) if classes else np.ones((1, 1))
+    for _ in range(MAX_ALTERNATIONS):
+        basis, found = fit_rows(prior(settings), *rows)
+        outputs, gradient, curvature = (
+            np.asarray(each)[: len(some)]
+            for each in (_outputs(basis, rows[0], found.mean), found.gradient, found.curvature)
+        )
+        # Each class is taken alone here, with its own curvature.
+        variances = 1 / (
+            np.einsum("kc,nkl,lc->cn", to_labels, curvature, to_labels) + LEAST_CURVATURE
+        )
+        labels = ((outputs - offset) @ to_labels).T + (gradient @ to_labels).T * variances
+        sets = [
+            (Partial(_family, v), jnp.asarray(z)) for v, z in zip(variances, labels, strict=True)
+        ]
+        last, settings = (
+            settings,
+            hyperparameters.Posterior(sets, hyperprior, standard).find_mode(settings).settings,
+        )
+        if abs(settings - last).max() < SETTLED:
+            break
+    return glm_of(prior(settings)).condition(x, y)
+
+
+@jax.jit
+def _outputs(basis: Any, x: Array, weights: Array) -> Array:
+    return basis.design(x).mean(weights)
