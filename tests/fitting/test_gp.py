@@ -75,7 +75,7 @@ def test_twelve_draws_at_many_rows_have_the_posteriors_variance():
             return -settings @ settings / 2
 
     rng, laplace = np.random.default_rng(0), hyperparameters.LaplaceFit(np.zeros(4), 0, np.eye(4))
-    chains = [Normal(None, None, None, np.zeros(768)).chain(rng, laplace, 12) for _ in range(200)]
+    chains = [Normal(None, None, np.zeros(768)).chain(rng, laplace, 12) for _ in range(200)]
     assert np.mean(np.square(chains)) == pytest.approx(1, abs=0.04)
     assert np.var(chains, 1, ddof=1).mean() == pytest.approx(1, abs=0.04)
 
