@@ -62,6 +62,10 @@ def by_glm(rng, belief, pool, targets):
     return chosen(rng, belief, FEATURES[pool], FEATURES[targets])
 
 
+def by_glm_for_all(rng, belief, pool, targets):
+    return by_glm(rng, belief, pool, np.r_[pool, targets])
+
+
 def loop(way, seed):
     """The accuracy on the rows outside the pool and the targets; and each batch's seconds."""
     rng, seconds = np.random.default_rng(seed), []
@@ -80,6 +84,7 @@ def loop(way, seed):
 
 def main():
     ways = {
+        "`choose` on the `GLM`, with the whole pool as targets": by_glm_for_all,
         "`choose` on the `GLM`": by_glm,
         "`choose` on an `Ensemble`": partial(
             by_members, lambda p: eu.Ensemble(eu.Categorical(probs=p))

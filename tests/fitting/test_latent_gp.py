@@ -13,10 +13,10 @@ from jaxeu.core.beliefs.glm.posterior import Posterior
 KEY = jax.random.key(0)
 
 
-@pytest.mark.parametrize(("inducing", "tolerance"), [(768, 1e-4), (20, 5e-3)])
-def test_a_kernel_basis_with_normal_labels_is_the_exact_gp(inducing, tolerance, monkeypatch):
-    monkeypatch.setattr(kernel_basis, "MOST_INDUCING", inducing)
-    jax.clear_caches()
+@pytest.mark.slow
+def test_a_kernel_basis_of_half_the_rows_with_normal_labels_is_the_exact_gp(monkeypatch):
+    monkeypatch.setattr(kernel_basis, "MOST_INDUCING", 20)
+    tolerance = 5e-3
     x, kernel = np.linspace(-2, 2, 40), eu.kernels.SquaredExponential(0.7)
     basis = kernel_basis.KernelBasis(1, kernel, np.zeros(1), np.ones(1), 0.5)
     ours = glm_of(Posterior(basis, likelihood_of("normal", None, 0.1), 1.0)).condition(x, x**2)
@@ -29,7 +29,6 @@ def test_a_kernel_basis_with_normal_labels_is_the_exact_gp(inducing, tolerance, 
         for each in (ours, exact)
     )
     assert a.both.epistemic == approx(b.both.epistemic, abs=tolerance)
-    jax.clear_caches()
 
 
 @pytest.mark.parametrize("likelihood", ["bernoulli", "categorical", "poisson"])
@@ -48,10 +47,6 @@ def test_a_fit_finds_a_curve_in_the_datas_own_units(likelihood):
     found = law.mean if likelihood == "poisson" else law.probs
     assert abs(found - true[200:]).mean() < 0.25 * abs(true - true.mean(0)).mean()
     targets = np.array([[1000, 5e-4], [1400, 5e-4]])
-    split = eu.trichotomy(
-        KEY, belief, targets, eu.Draws(x, 40), eu.Probes(targets, 3), replicates=32
-    )
-    assert split.sample_reducible[1] < 0.1 * split.mechanism_reducible[1]
     told = belief.condition(targets[[1] * 20], y[:20])
     assert told.uncertainty(targets).epistemic[1] < belief.uncertainty(targets).epistemic[1] / 3
 

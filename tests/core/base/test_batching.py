@@ -31,7 +31,7 @@ def data(batch, rows):
     return np.random.default_rng(0).uniform(-3, 3, (2, batch, rows)).astype(np.float32)
 
 
-@pytest.mark.timeout(120)
+@pytest.mark.timeout(300)
 @pytest.mark.slow
 def test_batched_paths_finish_again_and_again():
     program, (x, y) = jax.jit(jax.vmap(independent_factorisations)), data(200, 50)

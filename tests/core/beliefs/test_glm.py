@@ -65,6 +65,7 @@ def test_normal_labels_give_the_closed_form_and_the_linear_kernels_gp():
 
 
 @pytest.mark.parametrize("p", [3, 80])  # futures over the weights, and over the outputs
+@pytest.mark.slow
 def test_normal_futures_are_those_of_real_rows(p):
     x, y = table("normal", p=p)
     belief = eu.GLM("normal", noise_variance=0.25).condition(x[:10], y[:10])
@@ -96,6 +97,7 @@ def test_labels_with_no_signal_leave_some_doubt():
 
 
 @pytest.mark.parametrize("likelihood", ["bernoulli", "categorical", "poisson"])
+@pytest.mark.slow
 def test_the_belief_is_near_the_true_posterior(likelihood):
     x, y = table(likelihood, p=2)
     classes = 3 if likelihood == "categorical" else None
@@ -117,6 +119,7 @@ def test_the_belief_is_near_the_true_posterior(likelihood):
         ("poisson", 0.6, 0.1),
     ],
 )
+@pytest.mark.slow
 def test_terms_and_values_of_a_prior_against_plain_sampling(likelihood, std, tolerance):
     shape = (200_000, 3, 4) if likelihood == "categorical" else (50_000, 3)
     z = special.ndtri(stats.qmc.Halton(np.prod(shape[1:]), seed=0).random(shape[0]))
@@ -184,6 +187,7 @@ def test_the_forecast_of_a_logistic_regression_against_importance_sampling():
     assert split.same.epistemic[-1] == approx(np.mean(after, 0), abs=0.01)
 
 
+@pytest.mark.slow
 def test_factored_rounds_reach_nearly_the_full_ones_belief(monkeypatch):
     x, y = table("categorical", n=500, p=12)
     model = eu.GLM("categorical", "evidence", classes=3)

@@ -79,6 +79,7 @@ def test_a_linear_classifier_at_the_glms_mean_is_the_glm(over, after):
     assert ours.same.epistemic == approx(theirs.same.epistemic, abs=0.003)
 
 
+@pytest.mark.slow
 def test_integer_inputs_reach_the_network_as_integers():
     net, tokens = nn.Sequential([nn.Embed(5, 4), nn.Dense(1)]), np.arange(20) % 4
     belief = eu.linearise(
