@@ -85,7 +85,7 @@ def gradient_and_information(
 class Posterior(NamedTuple):
     """Over settings that some independent sets of labels share, each with its family."""
 
-    sets: list[tuple[Family, Array]]
+    sets: Sequence[tuple[Family, Array]]
     prior: Hyperprior
     x: Array
 

@@ -4,7 +4,7 @@ J is ``[inputs, k, weights]``, and is held only as its structure needs. A *basis
 for any inputs. The fit, the posterior and the futures work with all the kinds alike.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -137,7 +137,7 @@ class Places(Design):
 class Basis(Pytree):
     """This one takes the inputs as the features."""
 
-    _static: Any = ("outputs", "width")
+    _static: ClassVar[tuple[str, ...]] = ("outputs", "width")
     outputs: int
     width: int | None  # of an input, once it is known
     finite = True  # whether the weights leave no residual

@@ -21,7 +21,7 @@ PADDED_ROWS = 4096  # fewer are padded to one of a few sizes, which then compile
 
 def checked_rows(
     basis: Basis, likelihood: Likelihood, x: Numbers, y: Numbers, mask: Numbers | None = None
-) -> tuple[Any, ...]:
+) -> tuple[Any, Any, Any]:
     """Inputs, labels, and 1 for each row that counts."""
     inputs, labels = checks.array(x, "x"), checks.array(y, "y")
     rows = len(inputs) if inputs.ndim else 1

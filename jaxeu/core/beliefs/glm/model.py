@@ -128,7 +128,7 @@ class GLM(Pytree):
         Earlier rows are kept, and all are fitted afresh. Only a normal likelihood with both of its
         variances given has a gradient in the rows.
         """
-        rows = checked_rows(self._posterior.basis, self._prior.likelihood, x, y, mask)
+        rows: Any = checked_rows(self._posterior.basis, self._prior.likelihood, x, y, mask)
         if not len(rows[0]):
             return self
         if self._rows is not None:

@@ -195,7 +195,7 @@ def linearise(
             basis = _with_head(basis, paths, outputs.shape[1], rows[0][:PROBE_ROWS])
             check_weights(basis.weights(inputs), "end the network in a narrower layer")
         prior = Posterior(basis, labels, variance(prior_variance, "prior_variance"))
-        belief = glm_of(fitted(prior, *rows, trained=basis.trained()))
+        belief = glm_of(fitted(prior, *rows, basis.trained()))
         return belief if traced else jax.device_get(belief)
 
 

@@ -31,7 +31,7 @@ class Prior(NamedTuple):
     precision: Float[Array, "weights weights"] | None = None
 
     def gradient(self, weights: Array) -> Array:
-        if self.precision is None:
+        if self.precision is None or self.mean is None:
             return -weights / self.variance
         return einsum("vw,w->v", self.precision, self.mean - weights)
 

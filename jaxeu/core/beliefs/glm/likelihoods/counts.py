@@ -119,8 +119,8 @@ def _given_count(count: Array, mean: Array, std: Array) -> tuple[Update, Array]:
     likelihood = log_mass(count, rate(u))
     tilted, evidence = jax.nn.softmax(logs + likelihood), jax.nn.logsumexp(logs + likelihood)
     moved = (tilted * u).sum()
-    found = moved, (tilted * (u - moved) ** 2).sum(), evidence
-    found += (jnp.maximum((tilted * (likelihood - evidence)).sum(), 0),)
+    learned = jnp.maximum((tilted * (likelihood - evidence)).sum(), 0)
+    found = moved, (tilted * (u - moved) ** 2).sum(), evidence, learned
     shift, left, log_chance, kl = jnp.where(
         large, jnp.stack([shift, left, log_chance, kl]), jnp.stack(found)
     )
