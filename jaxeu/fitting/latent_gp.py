@@ -52,6 +52,8 @@ def fit_latent(
     classes = max(2, int(y.max()) + 1) if name == "categorical" else None
     likelihood, width = likelihood_of(name, classes, None), len(centre)
     y = np.asarray(likelihood.labels(y, np.float64))
+    if classes and y.min() > 0:
+        raise ValueError(f"y's least class is {y.min():g}; number the classes from 0")
     offset = float(np.log(y.mean())) if name == "poisson" else 0.0
 
     def prior(settings: np.ndarray) -> Posterior:

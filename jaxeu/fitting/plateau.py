@@ -18,6 +18,7 @@ POOLED = 5  # points that share an estimate of their variance
 MISFIT = 0.005  # no real curve follows the law more closely than this share of its height
 SEEN_FALL = 1.25
 RISE = 0.02  # of the curve's height, beyond sampling error
+BELOW = 0.05  # of that height; noise can take a curve a little under zero
 POWERS = np.geomspace(0.05, 32, 161)
 WIDEST = 0.1  # of the start; a wider interval tells too little
 
@@ -34,6 +35,8 @@ class Plateau(NamedTuple):
     def __str__(self) -> str:
         if self.interval[1] == math.inf:
             return f"The curve rises, to {self.intractable:.3g}, so it has no plateau to fall to."
+        if self.interval[0] == -math.inf:
+            return "The curve falls below zero, so its floor is unknown; give the excess over one."
         ends = f"from {self.interval[0]:.3g} to {self.interval[1]:.3g}"
         if not self.conclusive:
             return f"The curve is too short to tell: the plateau may be anywhere {ends}."
@@ -56,6 +59,7 @@ def plateau(sizes: Numbers, curve: Numbers) -> Plateau:
         sizes: rising amounts of data.
         curve: ``[sizes]``, or ``[runs, sizes]``, whose spread then widens the interval. Its floor
             is taken to be zero or more, so give an excess log loss, not a differential entropy.
+            One that ends well below zero is not conclusive.
 
     >>> sizes = 2.0 ** np.arange(12)
     >>> split = plateau(sizes, 0.5 + 2 / sizes)
@@ -68,6 +72,9 @@ def plateau(sizes: Numbers, curve: Numbers) -> Plateau:
     half = int(np.searchsorted(n, math.sqrt(positive[0] * n[-1]))) if positive.size else 0
     if _rises(runs, half):
         return Plateau(start, start - float(mean[-1]), float(mean[-1]), (0.0, math.inf), False)
+    if _ends_below_zero(runs):
+        first, last = float(mean[0]), float(mean[-1])
+        return Plateau(first, first - last, last, (-math.inf, last), False)
     if len(n) < LEAST_POINTS or n[-1] < LEAST_SPAN * positive[0]:
         last = min(max(float(mean[-1]), 0), start)
         return Plateau(start, start - last, last, (0.0, last), False)
@@ -92,6 +99,12 @@ def plateau(sizes: Numbers, curve: Numbers) -> Plateau:
     low, high = max(low - shift, 0), high + shift
     conclusive = high - low <= WIDEST * max(start, high)
     return Plateau(start, start - best, best, (float(low), float(high)), bool(conclusive))
+
+
+def _ends_below_zero(runs: np.ndarray) -> bool:
+    end = runs[:, -max(1, runs.shape[1] // 8) :]
+    error = end.std() / math.sqrt(end.size)
+    return bool(end.mean() < -(3 * error + BELOW * abs(runs.mean(0)).max()))
 
 
 def _pooled_variance(shares: np.ndarray) -> np.ndarray:

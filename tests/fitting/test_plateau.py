@@ -81,3 +81,9 @@ def test_students_points():
 def test_bad_curves(sizes, curve, cause):
     with pytest.raises(ValueError, match=cause):
         eu.plateau(sizes, curve)
+
+
+@pytest.mark.parametrize("curve", [1 / SIZES - 1, 1.2 / SIZES - 0.18])
+def test_a_curve_below_zero_is_not_conclusive(curve):
+    split = eu.plateau(SIZES, curve)
+    assert ("below zero" in str(split), split.conclusive) == (True, False)

@@ -90,6 +90,10 @@ def array(value: Any, name: str, dtype: DTypeLike | None = None) -> Any:
         result = jnp.asarray(_without_tensors(value))
     except ValueError:
         raise ValueError(f"{name} has rows of different lengths; make them equal") from None
+    if result.dtype == object and hasattr(value, "columns") and hasattr(value, "iloc"):
+        if text := [column for column, dtype in value.dtypes.items() if dtype.kind not in "biuf"]:
+            raise ValueError(f"{name} must hold real numbers, but its column {text[0]!r} does not")
+        result = value.to_numpy(float, na_value=math.nan)  # pandas's, with columns of mixed types
     if not any(jnp.issubdtype(result.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
         raise ValueError(f"{name} must hold real numbers, but got {value!r:.60}")
     return result if dtype is None else result.astype(dtype, copy=False)

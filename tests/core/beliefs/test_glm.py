@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from oracles import approx
 from scipy import optimize, special, stats
@@ -281,3 +282,25 @@ def test_bad_input_is_named(call, message):
 def test_a_fit_that_does_not_converge_is_refused():
     with pytest.raises(ValueError, match="did not converge"):
         eu.GLM("categorical", classes=3).condition(1e5 * X[:3], [0, 1, 2])
+
+
+@pytest.mark.parametrize("likelihood", ["normal", "bernoulli"])
+def test_the_evidence_is_not_caught_by_one_large_column(likelihood):
+    rng = np.random.default_rng(0)
+    x = rng.normal([4000, 0, 0], [800, 2, 1], (96, 3))
+    y = x[:, 1] > 0 if likelihood == "bernoulli" else x[:, 1] + x[:, 0] / 4000 + rng.normal(size=96)
+    assert eu.GLM(likelihood, "evidence").condition(x, y).mean[1] > 0.8
+
+
+def test_a_prior_far_too_narrow_is_named():
+    x, y = table("normal", n=96)
+    with pytest.warns(UserWarning, match="far too narrow"):
+        eu.GLM("normal").condition(x, 1000 * y)
+
+
+def test_a_frame_of_mixed_types_is_its_numbers():
+    frame = pd.DataFrame({"a": X[:, 0], "b": Y, "c": pd.array(range(30), "Int64")})
+    found, plain = (eu.GLM("bernoulli").uncertainty(each) for each in (frame, frame.astype(float)))
+    np.testing.assert_array_equal(found, plain)
+    with pytest.raises(ValueError, match="column 'd'"):
+        eu.GLM("bernoulli").uncertainty(frame.assign(d="text"))

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers, per_query
 from jaxeu.core.base.numerics import log_or
 from jaxeu.core.base.pytree import Pytree, replaced, unchecked
@@ -81,6 +82,8 @@ class Ensemble(Pytree):
 
     def predict(self, x: Numbers) -> Mixture:
         """The law of a new label at each input, as a mixture of the members'."""
+        if checks.array(x, "x").dtype == bool:
+            raise ValueError("x looks like a mask; give its indices, from flatnonzero")
         return unchecked(Mixture, components=columns(self.law, x, "x"), weights=self.weights)
 
     def uncertainty(self, x: Numbers) -> Uncertainty:

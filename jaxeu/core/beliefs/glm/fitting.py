@@ -1,5 +1,6 @@
 """From a user's rows to a checked fit. ``GLM.condition``, ``linearise`` and ``fit_gp`` call it."""
 
+import warnings
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ from jaxeu.core.beliefs.glm.precision import Prior, inverted
 from jaxeu.core.beliefs.glm.variational import MAX_ROUNDS, Fit, Rows, fit
 
 ROUNDING_SHARE = 0.01  # the most that a magnified rounding error may be
+NARROW = 20  # by chance, even one weight passes this only once in 100,000 fits
 PADDED_ROWS = 4096  # fewer are padded to one of a few sizes, which then compile once
 
 
@@ -83,10 +85,23 @@ def fitted(
     )
     one = checks.require(one, found.converged, message, shown=0)
     mean, covariance = check_rounding((found.mean, found.covariance), found.amplified)
+    if prior.variance is not None and prior.gaussian is None and not checks.is_traced(mean):
+        _warn_if_narrow(found, counts.sum() - found.freedom)
     variance = found.prior_variance if prior.variance is None else prior.variance
     if checks.is_traced(one):
         mean, covariance = mean * one, covariance * one
     return Posterior(basis, found.likelihood, variance, Gaussian(mean, covariance))
+
+
+def _warn_if_narrow(found: Fit, determined: Array) -> None:
+    """The prior expects the mean's squared length to be its variance × the determined weights."""
+    if (found.mean**2).sum() > NARROW * found.prior_variance * determined > 0:
+        warnings.warn(
+            f"prior_variance={found.prior_variance:g} is far too narrow for these data, so the "
+            'belief takes signal for noise, and is too sure; give prior_variance="evidence", or '
+            "standardise the features and labels",
+            stacklevel=5,
+        )
 
 
 def check_rounding(result: Any, amplified: Array) -> Any:

@@ -65,11 +65,11 @@ def fit(
     (n, k), dtype = rows.design.offset.shape, start.dtype
     normal = isinstance(likelihood, NormalLikelihood)
     choose_prior, choose_noise = prior.variance is None, normal and likelihood.noise is None
-    variance, noise = _guesses(rows, start, normal)
+    variance, wide, noise = _guesses(rows, start, normal)
     first = State(
         start,
         rows.design.unexplained,
-        10 * variance if choose_prior else jnp.asarray(prior.variance, dtype),
+        wide if choose_prior else jnp.asarray(prior.variance, dtype),
         noise if choose_noise else jnp.asarray(likelihood.noise, dtype),
         jnp.asarray(0.8, dtype),
         jnp.zeros(n, dtype),
@@ -111,7 +111,7 @@ def fit(
             best = einsum("w,w->", mean, mean) / jnp.maximum(found.determined, 1e-9)
             # With no signal in sight the evidence would take it to zero, and all doubt with it.
             best = jnp.maximum(best, variance / (1 + found.determined))
-            new = new._replace(variance=_towards(best, state.variance, variance))
+            new = new._replace(variance=_towards(best, state.variance, wide))
         if choose_noise:
             freedom = jnp.maximum(rows.counts.sum() - found.determined, 1e-9)
             best = (rows.counts * (rows.y - means[:, 0]) ** 2).sum() / freedom
@@ -151,8 +151,13 @@ def fit(
     )
 
 
-def _guesses(rows: Rows, start: Array, normal: bool) -> tuple[Array, Array]:
-    """A prior variance at which the outputs are as large as the labels need; and a noise."""
+def _guesses(rows: Rows, start: Array, normal: bool) -> tuple[Array, Array, Array]:
+    """A prior variance at which the outputs are as large as the labels need; one at which even the
+    smaller features could make them so; and a noise.
+
+    If the features' scales differ, the evidence has a lesser peak where only the largest counts.
+    From the wider start it comes to the other first.
+    """
 
     def average(values: Array) -> Array:
         mean = (rows.counts * values).sum() / jnp.maximum(rows.counts.sum(), 1)
@@ -161,11 +166,18 @@ def _guesses(rows: Rows, start: Array, normal: bool) -> tuple[Array, Array]:
     design = rows.design
     squares = average((design.matrix**2).reshape(len(rows.y), -1).sum(1))
     missed = average((rows.y - design.mean(start)[:, 0]) ** 2)
-    return (missed if normal else 1) / squares, missed
+    columns, shares = design.matrix.reshape(len(rows.y), -1), rows.counts / rows.counts.sum()
+    centre = einsum("n,np->p", shares, columns)
+    variances = einsum("n,np->p", shares, (columns - centre) ** 2)
+    small = jnp.nanquantile(
+        jnp.where(variances > 1e-10 * centre**2, variances, jnp.nan), 0.25, method="lower"
+    )
+    size = missed if normal else 1
+    return size / squares, 10 * size / jnp.fmin(squares, len(centre) * small), missed
 
 
 def _towards(best: Array, now: Array, guess: Array) -> Array:
-    return jnp.clip(jnp.clip(best, now / 10, now * 10), guess / REACH**2, guess * REACH)
+    return jnp.clip(jnp.clip(best, now / 10, now * 10), guess / REACH**3, guess * REACH)
 
 
 def _step_length(slope_at: Callable[[Array], Array], gain: Array) -> Array:
