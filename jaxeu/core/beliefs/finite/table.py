@@ -125,7 +125,7 @@ def listed_inputs(value: Numbers, name: str, count: int) -> Any:
     """Checked inputs ``[n]``. They are floats, so that a wrong traced one can be NaN."""
     given = checks.array(value, name)
     if given.ndim > 1:
-        raise ValueError(f"{name} must be a list of inputs, but has shape {given.shape}")
+        raise ValueError(f"{name} must be a list of inputs as indices, but has shape {given.shape}")
     if given.dtype == bool and name in ("candidates", "targets", "pending"):
         raise ValueError(f"{name} looks like a mask; give its indices, from flatnonzero")
     size = min(count, MAX_INPUTS)
