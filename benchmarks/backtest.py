@@ -1,113 +1,68 @@
-"""Checks jaxeu diagnose against rows that it was not shown.
+"""Checks jaxeu diagnose against what really happens when the rows come.
 
-    python benchmarks/backtest.py FOLDER [SPLITS]
+    python benchmarks/backtest.py FOLDER [SPLITS [settling | unseen | shifted | probes]]
 
-FOLDER holds the four public tables that docs/diagnose-method.md names.
+Each table is diagnosed on 60 rows, refitted on 480, and scored on up to 300 others.
 """
 
 import sys
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
-from scipy.stats import norm
+import tables
 
 import jaxeu as eu
-from jaxeu.diagnosis.problem import pose
-from jaxeu.diagnosis.result import details
-from jaxeu.diagnosis.table import Table
-from jaxeu.fitting import gp
-from jaxeu.fitting.hyperparameters import Posterior
 
-PROBES = 10
+ROWS, LATER, TARGETS, PROBES = 60, 480, 300, 10
+CLEAR = 0.1, 0.2  # a real fall under the first is noise, and one over the second is more_data
 
 
-def tables(folder):
-    """Each with its response called y."""
-    files = {
-        "concrete": pd.read_csv(folder / "Concrete_Data.csv"),
-        "airfoil": pd.read_csv(folder / "airfoil_self_noise.dat", sep="\t"),
-        "yacht": pd.read_csv(folder / "yacht_hydrodynamics.data", sep=r"\s+", comment="#"),
-    }
-    named = {name: each.rename(columns={each.columns[-1]: "y"}) for name, each in files.items()}
-    penguins = pd.read_csv(folder / "penguins.csv").rename(columns={"body_mass_g": "y"})
-    return named, penguins.dropna()
+def rmse(found, targets):
+    return np.sqrt(np.mean((found.per_target.prediction - targets.y) ** 2))
 
 
-def generated():
-    """Tables that had no part in the design: Friedman's first function, and a peaked surface."""
-    rng = np.random.default_rng(0)
-    x, z = rng.uniform(size=(1000, 7)), rng.normal(size=(1000, 3))
-    friedman = 10 * np.sin(np.pi * x[:, 0] * x[:, 1]) + 20 * (x[:, 2] - 0.5) ** 2
-    friedman += 10 * x[:, 3] + 5 * x[:, 4] + rng.normal(size=1000)
-    peak = np.exp(-np.linalg.norm(z[:, :2], axis=1)) * (2 + np.tanh(z[:, 2]))
-    peak += 0.05 * rng.normal(size=1000)
-    pairs = {"friedman": (x, friedman), "peak": (z, peak)}
-    return {name: pd.DataFrame(x).add_prefix("x").assign(y=y) for name, (x, y) in pairs.items()}
+def coverage(found, targets):
+    return targets.y.between(found.per_target.low, found.per_target.high).mean()
 
 
-def scores(law, data, targets):
-    """Log loss and 95% coverage, of equally likely normals in the data's standard units."""
-    mean, variance = law
-    each = norm(data.y.mean() + data.y.std(ddof=0) * mean, data.y.std(ddof=0) * np.sqrt(variance))
-    y = targets.y.to_numpy()
-    loss = np.log(len(mean)) - logsumexp(each.logpdf(y), 0)
-    return loss.mean(), np.mean(abs(each.cdf(y).mean(0) - 0.5) < 0.475)
-
-
-def loss(data, targets):
-    return scores(details(eu.diagnose(data, "y", targets))["law"], data, targets)[0]
-
-
-def single_gp(data, targets):
-    """The law under one Matérn 5/2 GP, at the peak of the same posterior."""
-    posed = pose(
-        {"data": Table(data, "data"), "targets": Table(targets, "targets")}, "y", None, (), ()
-    )
-    x, categorical = posed.places["data"].x, tuple(k == "category" for k in posed.kinds.values())
-    family, prior = gp.families(categorical)[0], gp.hyperprior(len(categorical))
-    with jax.enable_x64(True):
-        peak = Posterior(family, prior, jnp.asarray(x), jnp.asarray(posed.y)).find_mode(prior.mean)
-        kernel, noise = family(peak.settings)
-        belief = eu.GPMixture([kernel], noise, latent="function").condition(x, posed.y)
-        law = belief.predict(posed.places["targets"].x).components
-        return np.asarray(law.mean), np.asarray(law.std) ** 2
+def log_loss(found, targets):
+    law = found.belief.predict(found.encode(targets))
+    return -law.log_prob(targets.y.to_numpy()).mean()
 
 
 def ordinary(table, seed):
-    """A tenth of the rows are the data, and up to 100 are the targets."""
-    rows, given = table.sample(frac=1, random_state=seed), max(50, len(table) // 10)
-    held = given + min(100, given)
-    data, targets, rest = rows[:given], rows[given:held], rows[held:]
-    forecast = eu.diagnose(data, "y", targets, more=len(rest))
-    real = eu.diagnose(data, "y", targets, more=len(rest), pool=rest)
-    share, real_share = (each.sample_reducible / each.epistemic for each in (forecast, real))
-    low, high = forecast.on_support.share_range
-    before = scores(details(forecast)["law"], data, targets)
-
-    # A candidate has one label, so a repeated pick gives way to the next.
-    picks = eu.diagnose(data, "y", targets, candidates=rest, probes=3 * PROBES).next
-    inputs = forecast.inputs
-    probed = picks[inputs].merge(rest).drop_duplicates(inputs)[:PROBES][list(data)]
-    drawn = rest.sample(PROBES, random_state=seed)
-    falls = {
-        f"fall: {name}": before[0] - loss(pd.concat([data, more]), targets)
-        for name, more in {"rest": rest, "probes": probed, "random": drawn}.items()
-    }
+    rows = table.sample(frac=1, random_state=seed)
+    targets = rows[LATER : LATER + TARGETS]
+    found = eu.diagnose(rows[:ROWS], "y", targets, more=LATER - ROWS)
+    later = eu.diagnose(rows[:LATER], "y", targets, more=1, probes=1)
+    forecast, now, after = found.forecast, rmse(found, targets), rmse(later, targets)
+    fall, (least, most) = 1 - after / now, found.on_support.noise_range
+    right = found.verdict == ("more_data" if fall > CLEAR[1] else "noise")
     return {
-        "forecast share": share,
-        "real share": real_share,
-        "absolute error": abs(share - real_share),
-        "range holds it": low <= real.on_support.share <= high,
-        "more_data": eu.diagnose(data, "y", targets).verdict == "more_data",
-        "coverage": before[1],
-        "fall: forecast": forecast.sample_reducible,
-        **falls,
-        "probes less random": falls["fall: probes"] - falls["fall: random"],
+        "real fall": fall,
+        "forecast fall": 1 - forecast.after / forecast.now,
+        "different or mixed": found.verdict in ("different_data", "mixed"),
+        "right if clear": np.nan if CLEAR[0] <= fall <= CLEAR[1] else right,
+        "|log ratio|": abs(np.log(forecast.after / after)),
+        "|log ratio| now": abs(np.log(forecast.now / now)),
+        "in range": forecast.low <= after <= forecast.high,
+        "high/low": forecast.high / forecast.low,
+        "later noise in range": least <= later.on_support.band.noise <= most,
+        "under the noise range": 1.96 * after < least,
+        "coverage": coverage(found, targets),
+        "failed a check": bool(found.failed_checks),
     }
+
+
+def half(named, splits):
+    each = {}
+    for name, table in named.items():
+        each[name] = pd.DataFrame([ordinary(table, seed) for seed in range(splits)]).astype(float)
+        print(name, each[name].mean().round(2).to_dict(), flush=True)
+        jax.clear_caches()
+    print(pd.concat(each).agg(["mean", "median", "count"]).T.round(3))
 
 
 def shifted(table, beyond, seed):
@@ -115,24 +70,41 @@ def shifted(table, beyond, seed):
     data = table[~beyond].sample(max(50, len(table) // 10), random_state=seed)
     targets = table[beyond].sample(min(100, beyond.sum()), random_state=seed)
     found = eu.diagnose(data, "y", targets)
-    ours = scores(details(found)["law"], data, targets)
-    single = scores(single_gp(data, targets), data, targets)
     return {
         "different_data": found.verdict == "different_data",
-        "off the support": 1 - found.per_target.on_support.mean(),
-        "forecast share": found.sample_reducible / found.epistemic,
-        "coverage": ours[1],
-        "coverage, one GP": single[1],
-        "log loss": ours[0],
-        "log loss, one GP": single[0],
+        "coverage": coverage(found, targets),
+        "log loss": log_loss(found, targets),
     }
 
 
-def line(seed):
-    rng = np.random.default_rng(seed)
-    x = rng.uniform(0, 10, 450)
-    rows = pd.DataFrame({"x": x, "y": 2 * x + rng.normal(size=450)})
-    return {"noise": eu.diagnose(rows[:400], "y", rows[400:]).verdict == "noise"}
+def shifts(folder, splits):
+    concrete, yacht, penguins = (
+        tables.concrete(folder),
+        tables.yacht(folder),
+        tables.penguins(folder),
+    )
+    age = concrete.filter(like="Age").iloc[:, 0]
+    concrete, age = concrete[(age <= 28) | (age >= 90)], age[(age <= 28) | (age >= 90)]
+    slow = yacht[(yacht.froude_number <= 0.3) | (yacht.froude_number >= 0.4)]
+    show("concrete: up to 28 days, asked about 90 and more", splits, shifted, concrete, age >= 90)
+    fast = slow.froude_number >= 0.4
+    show("yachts: Froude 0.3 and less, asked about 0.4 and more", splits, shifted, slow, fast)
+    show("penguins: asked about Gentoo", splits, shifted, penguins, penguins.species == "Gentoo")
+
+
+def probed(table, seed):
+    """The real fall in log loss from ten recommended candidates, and from ten random ones."""
+    rows = table.drop_duplicates().sample(frac=1, random_state=seed)
+    data, targets, rest = rows[:100], rows[100:200], rows[200:]
+    found = eu.diagnose(data, "y", targets, candidates=rest, probes=3 * PROBES)
+    # A candidate has one label, so a repeated pick gives way to the next.
+    picks = found.next[found.inputs].merge(rest).drop_duplicates(found.inputs)[:PROBES]
+    falls = {
+        name: log_loss(found, targets)
+        - log_loss(eu.diagnose(pd.concat([data, more]), "y", targets), targets)
+        for name, more in {"probes": picks[list(data)], "random": rest[:PROBES]}.items()
+    }
+    return falls | {"probes less random": falls["probes"] - falls["random"]}
 
 
 def show(name, splits, one, *arguments):
@@ -141,19 +113,16 @@ def show(name, splits, one, *arguments):
     jax.clear_caches()
 
 
-def main(folder, splits=10):
-    named, penguins = tables(Path(folder))
-    concrete, yacht, splits = named["concrete"], named["yacht"], int(splits)
-    age = concrete.filter(like="Age").iloc[:, 0]
-    concrete, age = concrete[(age <= 28) | (age >= 90)], age[(age <= 28) | (age >= 90)]
-    show("concrete: up to 28 days, asked about 90 and more", splits, shifted, concrete, age >= 90)
-    slow = yacht[(yacht.froude_number <= 0.3) | (yacht.froude_number >= 0.4)]
-    show("yachts: Froude 0.3 and less, asked about 0.4 and more", splits, shifted, slow,
-         slow.froude_number >= 0.4)  # fmt: skip
-    show("penguins: asked about Gentoo", splits, shifted, penguins, penguins.species == "Gentoo")
-    show("400 rows of a noisy line", splits, line)
-    for name, table in (named | generated()).items():
-        show(name, splits, ordinary, table)
+def main(folder, splits=5, *parts):
+    folder, splits = Path(folder), int(splits)
+    for part in parts or ("settling", "unseen", "shifted", "probes"):
+        if part == "shifted":
+            shifts(folder, splits)
+        elif part == "probes":
+            for name in "concrete", "airfoil":
+                show(name, splits, probed, tables.settling(folder)[name])
+        else:
+            half(getattr(tables, part)(folder), splits)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from jaxeu.cli.console import errors, output
 from jaxeu.diagnosis import files
 from jaxeu.diagnosis.diagnose import answer
 from jaxeu.diagnosis.files import Dialect
-from jaxeu.diagnosis.problem import pose
+from jaxeu.diagnosis.problem import Uses, pose
 from jaxeu.diagnosis.table import MAX_ROWS, Table
 from jaxeu.report.diagnosis import FILES, save_diagnosis
 
@@ -47,7 +47,7 @@ def diagnose(
 ) -> None:
     if blocking := [each for each in (out, *out.parents) if each.is_file()]:
         raise ValueError(f"{blocking[0]} is a file; give a folder as --out")
-    problem = pose(tables, *names)
+    problem = pose(tables, Uses(*names))
     with errors.status("Measuring the support") as status:
         found = answer(tables, problem, stage=status.update, **budgets)
     # A spreadsheet that saved semicolons or decimal commas expects them back.

@@ -189,6 +189,20 @@ def diagnose(
     ] = None,
     log: Annotated[list[str] | None, _names("Model it on a log scale")] = None,
     category: Annotated[list[str] | None, _names("Its numbers are only labels")] = None,
+    likelihood: Annotated[
+        str | None,
+        typer.Option(
+            metavar="KIND",
+            help="normal, binary, classes or count.",
+            show_default="from the response's values",
+        ),
+    ] = None,
+    group: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Labels a subject, a batch or a site.")
+    ] = None,
+    error: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Holds each row's standard error.")
+    ] = None,
     na: Annotated[
         list[str] | None, typer.Option(metavar="TEXT", help="Also means missing; may be repeated.")
     ] = None,
@@ -210,7 +224,7 @@ def diagnose(
     dialects = {"sep": sep, "decimal": decimal, "skip_rows": skip_rows, "encoding": encoding}
     with _computing():
         tables, dialect = read_tables(files, dialects, na or [], out)
-        names = response, split_names(inputs), log or [], category or []
+        names = response, split_names(inputs), log or [], category or [], likelihood, group, error
         budgets = {"more": more, "probes": probes, "tolerance": tolerance, "seed": seed}
         diagnose(tables, names, budgets, out, dialect, as_json)
 

@@ -1,11 +1,9 @@
 """What a column holds: numbers, times or categories. Whatever is in doubt is refused."""
 
-import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import numpy as np
 import pandas as pd
 from pandas.api import types
 
@@ -91,16 +89,3 @@ def parse(text: pd.Series, kind: Kind, decimal: str, place: str) -> pd.Series:
         row = LINE if text.index.name == LINE else "row"
         raise ValueError(f"{place}, {row} {label}: {cell!r:.40} {cause}")
     return values
-
-
-def only_labels_rows(name: str, text: pd.Series, kind: Kind) -> bool:
-    """Whether it is a running number or an identifier, and so no input."""
-    values = text.dropna()
-    if kind == "category":
-        return values.nunique() > 0.9 * len(values)
-    if kind == "time" or not values.is_unique or not values.str.fullmatch(r"\d+(?:\.0)?").all():
-        return False
-    numbers = np.sort(values.astype(float))
-    called_so = r"(?:.*[ _.])?(?:id|idx|index|row|rownames|no\.?|nr\.?|#)|unnamed.*"
-    running = numbers[0] <= 1 and (np.diff(numbers) == 1).all()
-    return bool(running or re.fullmatch(called_so, name_key(name)))

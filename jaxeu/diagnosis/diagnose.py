@@ -6,21 +6,22 @@ reads the result. This module runs the three in turn.
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import binom
 
 from jaxeu.core.base import checks, precision
-from jaxeu.diagnosis.outlook import BAND_STDS
-from jaxeu.diagnosis.problem import Problem, pose
+from jaxeu.diagnosis import assumptions
+from jaxeu.diagnosis.accuracy import Accuracy
+from jaxeu.diagnosis.encoding import Encoding
+from jaxeu.diagnosis.problem import Problem, Uses, pose
 from jaxeu.diagnosis.result import Diagnosis
 from jaxeu.diagnosis.study import Study, study
 from jaxeu.diagnosis.table import Table
-from jaxeu.diagnosis.verdict import PARTS, Reading, overall
-from jaxeu.fitting import gp
+from jaxeu.diagnosis.verdict import PARTS, Reading
 
 MAX_PROBES = 256
 MAX_MORE = 10**9
@@ -43,6 +44,9 @@ def diagnose(
     category: Names = (),
     na: Names = (),
     seed: int = 0,
+    likelihood: str | None = None,
+    group: str | None = None,
+    error: str | None = None,
 ) -> Diagnosis:
     """Whether to collect more of the same, to measure somewhere else, or to stop.
 
@@ -60,13 +64,17 @@ def diagnose(
         category: columns whose numbers are only labels.
         na: further words or numbers that mean a missing value.
         seed: for the draws of the model's settings, and the subsamples.
+        likelihood: ``"normal"``, ``"binary"``, ``"classes"`` or ``"count"``; by default from the
+            response's values.
+        group: the column that labels rows which belong together: a subject, a batch or a site.
+        error: the column that holds each row's standard error.
     """
     frames = {"data": data, "targets": targets}
     frames |= {k: v for k, v in {"pool": pool, "candidates": candidates}.items() if v is not None}
     tables = {role: Table(frame, role, _listed(na)) for role, frame in frames.items()}
     chosen = None if inputs is None else _listed(inputs)
-    problem = pose(tables, response, chosen, _listed(log), _listed(category))
-    return answer(tables, problem, more, probes, tolerance, seed)
+    uses = Uses(response, chosen, _listed(log), _listed(category), likelihood, group, error)
+    return answer(tables, pose(tables, uses), more, probes, tolerance, seed)
 
 
 def _listed(names: Any) -> list[str]:
@@ -82,7 +90,7 @@ def answer(
     seed: int,
     stage: Callable[[str], None] = lambda _: None,
 ) -> Diagnosis:
-    rows = len(problem.y)
+    rows, data = problem.rows, tables["data"]
     more = _within(10 * rows if more is None else more, "more", 1, MAX_MORE)
     probes, seed = _within(probes, "probes", 1, MAX_PROBES), _within(seed, "seed", 0, 2**32 - 1)
     if tolerance is not None and not (isinstance(tolerance, Real) and 0 < tolerance < math.inf):
@@ -90,40 +98,56 @@ def answer(
     with precision.float64():
         found = study(problem, more, probes, seed, stage)
 
-    reading = Reading(found, problem.scale, more, tolerance)
-    table = reading.per_target()
-    groups = [reading.group(table, off) for off in (False, True)]
+    reading = Reading(found, Accuracy(found, bool(problem.response.classes)), more, tolerance)
+    table, everywhere = reading.per_target(), np.ones(len(found.off), bool)
     targets = problem.places["targets"].shown
     chosen = problem.places.get("candidates", problem.places["targets"]).shown.iloc[found.picks]
-    noise = problem.scale.std * found.floor / BAND_STDS
     counts = np.unique(np.geomspace(1, more + 1, 40).round()) - 1
+    failures = assumptions.failed_checks(problem, found, data)
+    outliers = problem.places["data"].shown.index[found.model.outliers]
     return Diagnosis(
-        verdict=overall([group for group in groups if group]),
-        response=problem.response,
+        verdict=reading.verdict(everywhere),
+        response=problem.response.name,
         rows=rows,
-        dropped=len(tables["data"].frame) - rows,
-        inputs=list(problem.kinds),
+        dropped=len(data.frame) - rows,
+        inputs=list(problem.encoding.kinds),
         more=more,
         probes=probes,
         tolerance=None if tolerance is None else float(tolerance),
-        aleatoric=math.log(noise * math.sqrt(2 * math.pi * math.e)),
+        aleatoric=found.present.aleatoric,
         **table[PARTS].mean().to_dict(),
-        on_support=groups[0],
-        off_support=groups[1],
-        coverage=float(found.checked[2].mean()),
+        on_support=reading.group(table, off=False),
+        off_support=reading.group(table, off=True),
+        coverage=float(found.check.held.mean()),
         next=_beside(chosen, pd.DataFrame({"value_nats": found.values})).reset_index(drop=True),
         notes=_notes(problem, found, more),
-        warnings=_warnings(problem, found),
+        warnings=failures + assumptions.cautions(problem, found),
         per_target=_beside(targets, table).set_axis(tables["targets"].frame.index[targets.index]),
+        likelihood=problem.response.likelihood,
+        group=problem.encoding.group and problem.encoding.group.name,
+        forecast=reading.forecast(everywhere),
+        failed_checks=failures,
+        suspect_rows=data.labels({*problem.suspects, *outliers}),
+        belief=found.model.belief(),
+        _encode=partial(_encode, problem.encoding),
         _details={
             "off": found.off,
-            "law": found.law,
             "floor": table["band_noise"].to_numpy(),
             "rows": (counts, np.array([reading.band_after_rows(count) for count in counts])),
             "probes": (found.probed.counts, reading.probed_bands),
-            "checked": (*problem.scale.restore(found.checked[:2]), found.checked[2] == 1),
+            "checked": found.check,
         },
     )
+
+
+def _encode(encoding: Encoding, frame: pd.DataFrame) -> np.ndarray:
+    table, group = Table(frame, "pool"), encoding.group
+    rows = pd.DataFrame({n: table.values(n, kind).array for n, kind in encoding.kinds.items()})
+    if gaps := [name for name in rows if rows[name].isna().any()]:
+        raise ValueError(f"{gaps[0]!r} has a missing value; fill it in, or drop the row")
+    if group and table.has(group.name):
+        rows[group.name] = table.values(group.name, "category").array
+    return encoding.numbers(rows, 1)
 
 
 def _within(value: Any, name: str, least: int, most: int) -> int:
@@ -139,33 +163,21 @@ def _beside(inputs: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
 
 
 def _notes(problem: Problem, found: Study, more: int) -> list[str]:
-    notes = list(problem.notes)
+    notes = problem.notes + found.model.notes
     for kind, label in ("category", "Categories"), ("time", "Times"):
-        if names := [name for name, its in problem.kinds.items() if its == kind]:
+        if names := [name for name, its in problem.encoding.kinds.items() if its == kind]:
             notes.append(f"{label}: {', '.join(names)}.")
     if "candidates" not in problem.places:
         notes.append("The candidates are the targets; --candidates says where you can measure.")
-    if not (used := found.pooled.counts[-1]):
+    if "forecast" in found.ways:
         notes.append("More rows are forecast from the rows themselves; --pool gives real inputs.")
-    elif used < more:
+    if "replicates" in found.ways:
+        notes.append(
+            "Nearly every input recurs, so more rows are taken as further replicates. If the rows "
+            "at one input are a batch, give --group."
+        )
+    if "pool" in found.ways and (used := found.ways["pool"].curve.counts[-1]) < more:
         notes.append(f"The pool gave {used:,} of the further rows, and the rest are forecast.")
-    if found.overstated is not None:
-        notes.append(f"Past {gp.EXACT_ROWS:,} rows the GP has rank {gp.RANK:,} (FITC).")
+    if found.untested.any():
+        notes.append("Some targets lie between a column's only two levels, where it may curve.")
     return notes
-
-
-def _warnings(problem: Problem, found: Study) -> list[str]:
-    warnings, held = [], found.checked[2]
-    if held.mean() < 0.92 and binom.cdf(held.sum(), len(held), 0.95) < 0.05:
-        warnings.append(
-            "the bands are too narrow, so the model fits poorly. Check outliers and --log."
-        )
-    if found.rows < max(30, 5 * len(problem.kinds)):
-        warnings.append("the rows are few for these inputs, so every figure leans on the prior.")
-    on = ~found.off
-    if found.overstated is not None and on.any() and found.overstated[on].mean() > 0.05:
-        warnings.append(
-            f"the low rank may overstate the epistemic term on the support, by up to about "
-            f"{found.overstated[on].mean():.2f} nats. Rows near the targets alone would fit better."
-        )
-    return warnings

@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxeu.diagnosis.outlook import Outlook, moments
-from jaxeu.fitting.gp import Fit
+from jaxeu.diagnosis.model import Model
 
 SUBSAMPLES = 8
 OTHER_ROWS = 32  # rows outside a subsample, which stand for ordinary targets
@@ -29,24 +28,17 @@ class Thinned(NamedTuple):
 
 
 def thin(
-    rng: np.random.Generator,
-    fit: Fit,
-    x: np.ndarray,
-    y: np.ndarray,
-    targets: np.ndarray,
-    sizes: Sequence[int],
+    rng: np.random.Generator, model: Model, targets: np.ndarray, sizes: Sequence[int]
 ) -> Thinned:
     """``sizes`` rise, to fewer than the rows."""
     terms = []
     for index in range(SUBSAMPLES):
         if index % 2 == 0:
-            order = rng.permutation(len(y))
+            order = rng.permutation(np.flatnonzero(~model.outliers))
         order = order[::-1]  # two subsamples from opposite ends balance each other's luck
         kept, others = order[: sizes[-1]], order[sizes[-1] :][:OTHER_ROWS]
-        places = np.concatenate([targets, x[others]])
-        beliefs = (fit.model.condition(x[kept], y[kept], np.arange(len(kept)) < n) for n in sizes)
-        mean, variance = np.stack([moments(each, fit.noise, places) for each in beliefs], 2)
-        terms.append(Outlook.of(mean[:, None], variance, fit.noise).terms)
+        places = np.concatenate([targets, model.rows[others]])
+        terms.append(np.stack([model.terms_given(kept, size, places) for size in sizes], 1))
     at_targets, at_rows = np.split(np.array(terms), [len(targets)], -1)
     return Thinned(np.array(sizes), at_targets, at_rows.mean(-1))
 

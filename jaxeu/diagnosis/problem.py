@@ -1,4 +1,4 @@
-"""From the user's tables to standardised arrays: which columns count, and on what scale."""
+"""From the user's tables to standardised arrays: which rows and columns count, on what scale."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,160 +6,256 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxeu.diagnosis.columns import Kind, kind_of, only_labels_rows
-from jaxeu.diagnosis.table import Table
+from jaxeu.diagnosis import response as responses
+from jaxeu.diagnosis.columns import Kind, kind_of
+from jaxeu.diagnosis.encoding import Column, Encoding, describe_categories
+from jaxeu.diagnosis.inputs import choose_inputs, labels_groups, wild_cells
+from jaxeu.diagnosis.response import Response
+from jaxeu.diagnosis.table import MAX_ROWS, Table
+from jaxeu.fitting.outliers import copies
+from jaxeu.fitting.table_kernel import Layout
 
-MAX_INPUTS = 50
-LEAST_ROWS = 10
+LEAST_ROWS, LEAST_GROUPS = 10, 3
+
+
+class Uses(NamedTuple):
+    """What the user said about the columns."""
+
+    response: str
+    inputs: Sequence[str] | None = None
+    log: Sequence[str] = ()
+    category: Sequence[str] = ()
+    likelihood: str | None = None
+    group: str | None = None
+    error: str | None = None
 
 
 class Places(NamedTuple):
     """The complete rows of one table."""
 
     shown: pd.DataFrame  # in the user's units, indexed by position in that table
-    x: np.ndarray
-    novel: np.ndarray  # whether a row holds a value of a kind that the data lack
-
-
-class Scale(NamedTuple):
-    """The response is standardised, after its log is taken if that was asked."""
-
-    centre: float
-    std: float
-    log: bool
-
-    def restore(self, standard: np.ndarray) -> np.ndarray:
-        values = self.centre + self.std * standard
-        return np.exp(np.minimum(values, 700)) if self.log else values
-
-    def half_width(self, middle: np.ndarray, standard: np.ndarray) -> np.ndarray:
-        return (self.restore(middle + standard) - self.restore(middle - standard)) / 2
+    x: np.ndarray  # the standardised inputs, and then the group's number
 
 
 class Problem(NamedTuple):
-    response: str
-    kinds: dict[str, Kind]  # of the inputs
+    response: Response
+    encoding: Encoding
+    centre: np.ndarray  # with ``scale``, it standardises the encoding's numbers
+    scale: np.ndarray
     places: dict[str, Places]  # by role
-    y: np.ndarray
-    scale: Scale
+    errors: np.ndarray | None  # each row's standard error, if they are stated
+    rows: int  # complete ones, with any copies
+    suspects: list[int]  # positions of the rows with a wild input
     notes: list[str]
+    failures: list[str]  # of checks
+
+    @property
+    def layout(self) -> Layout:
+        categorical = tuple(column.kind == "category" for column in self.encoding.inputs)
+        return Layout(categorical, self.encoding.group is not None)
 
 
-def pose(
-    tables: dict[str, Table],
-    response: str,
-    inputs: Sequence[str] | None,
-    log: Sequence[str],
-    category: Sequence[str],
-) -> Problem:
-    data, notes = tables["data"], list[str]()
-    response, logged = data.find(response), {data.find(name) for name in log}
-    if kind_of(data.text(response)) != "number":
-        raise ValueError(f"the response {response!r} does not hold numbers; name one that does")
-    kinds = _inputs(tables, response, inputs, {data.find(name) for name in category}, notes)
-    rows = data.complete(kinds | {response: "number"}, notes)
-    if len(rows) < LEAST_ROWS:
+def pose(tables: dict[str, Table], uses: Uses) -> Problem:
+    data, notes, failures = tables["data"], list[str](), list[str]()
+    responses.check_likelihood(uses.likelihood)
+    named = {"response": uses.response, "group": uses.group, "error": uses.error}
+    own = {use: data.find(name) for use, name in named.items() if name is not None}
+    if len(set(own.values())) < len(own):
+        raise ValueError(f"the {' and the '.join(own)} must be different columns")
+    logged, categories = (set(map(data.find, each)) for each in (uses.log, uses.category))
+    response, group = own["response"], own.get("group")
+    kinds = choose_inputs(tables, {v: k for k, v in own.items()}, uses.inputs, categories, notes)
+    others: dict[str, Kind] = {response: _response_kind(data, response, categories)}
+    others |= {group: "category"} if group else {}
+    others |= {own["error"]: "number"} if "error" in own else {}
+    rows = data.complete(kinds | others, notes)
+    complete = len(rows)
+    _check_count(complete)
+    rows = rows.sort_values(list(rows), kind="stable")  # their order then changes nothing
+    kinds = _without_constants(rows, kinds, tables, notes)
+    frames = {
+        role: _inputs_of(table, kinds, rows, group, notes)
+        for role, table in tables.items()
+        if role != "data"
+    }
+    suspects, rows = _screened(rows, kinds, logged, frames, data, failures)
+    rows = _without_copies(rows, response, data, notes)
+    _check_count(len(rows))
+    labels = responses.read(
+        rows[response], others[response], uses.likelihood, response in logged, notes
+    )
+
+    frames = {"data": rows[[*kinds, *[group] * bool(group)]]} | frames
+    encoding = _encoding(frames, kinds, logged, group, notes)
+    # Rows of different tables that name no group must not share one.
+    firsts = range(1, 2**31, max(MAX_ROWS.values()))
+    numbers = {r: encoding.numbers(f, i) for (r, f), i in zip(frames.items(), firsts, strict=False)}
+    centre, scale = _standardisation(numbers, encoding)
+    places = {
+        role: Places(_shown(frame, tables[role]), _standard(numbers[role], centre, scale, group))
+        for role, frame in frames.items()
+    }
+    if group is None:
+        failures += _unnamed_groups(data, own)
+    errors = _errors(rows[own["error"]], labels, data, notes) if "error" in own else None
+    found = places, errors, complete, suspects, notes, failures
+    return Problem(labels, encoding, centre, scale, *found)
+
+
+def _response_kind(data: Table, name: str, categories: set[str]) -> Kind:
+    kind = "category" if name in categories else kind_of(data.text(name))
+    if kind == "time":
+        raise ValueError(f"the response {name!r} holds dates; name one of numbers or classes")
+    return kind
+
+
+def _check_count(rows: int) -> None:
+    if rows < LEAST_ROWS:
         raise ValueError(
-            f"there are {len(rows)} complete rows in the data; a fit needs {LEAST_ROWS} or more"
+            f"there are {rows} complete, different rows; a fit needs {LEAST_ROWS} or more"
         )
-    rows = rows.sort_values(list(rows))  # their order in the file then changes nothing
+
+
+def _without_constants(
+    rows: pd.DataFrame, kinds: dict[str, Kind], tables: dict[str, Table], notes: list[str]
+) -> dict[str, Kind]:
+    """One stays if another table varies it."""
+    kept = dict(kinds)
     for name in [name for name in kinds if rows[name].nunique() == 1]:
-        value, targets = rows[name].iloc[0], tables["targets"]
-        if targets.has(name) and (targets.values(name, kinds[name]).dropna() != value).any():
+        theirs = (t.values(name, kinds[name]).dropna() for t in tables.values() if t.has(name))
+        if any((values != rows[name].iloc[0]).any() for values in theirs):
             notes.append(f"{name} is constant in the data: other values are off the support.")
         else:
             notes.append(f"Set aside {name}: it is constant.")
-            del kinds[name]
-    if not any(rows[name].nunique() > 1 for name in kinds):
+            del kept[name]
+    if not any(rows[name].nunique() > 1 for name in kept):
         raise ValueError("no input varies in the data; add a column that the response depends on")
-    if rows[response].nunique() == 1:
-        raise ValueError(f"the response {response!r} is constant; name one that varies")
-    if (repeats := rows.duplicated().sum()) > 0.1 * len(rows):
-        notes.append(f"{repeats:,} rows repeat another; remove any copies, which hide the noise.")
-
-    frames = {
-        role: table.complete(kinds, notes) for role, table in tables.items() if role != "data"
-    }
-    everything = pd.concat({"data": rows[list(kinds)]} | frames)
-    encoded = [
-        _encode(everything[name], kind, name in logged, notes) for name, kind in kinds.items()
-    ]
-    x, novel = np.transpose([each for each, _ in encoded]), np.any([n for _, n in encoded], 0)
-    roles = everything.index.get_level_values(0)
-    places = {
-        role: Places(_shown(frame, tables[role]), x[roles == role], novel[roles == role])
-        for role, frame in ({"data": rows[list(kinds)]} | frames).items()
-    }
-    y = _logged(rows[response].astype(float), response in logged).to_numpy()
-    scale = Scale(y.mean(), y.std(), response in logged)
-    return Problem(response, kinds, places, (y - scale.centre) / scale.std, scale, notes)
+    return kept
 
 
-def _inputs(
-    tables: dict[str, Table],
-    response: str,
-    chosen: Sequence[str] | None,
-    categories: set[str],
+def _inputs_of(
+    table: Table, kinds: dict[str, Kind], data: pd.DataFrame, group: str | None, notes: list[str]
+) -> pd.DataFrame:
+    """A table may leave out a column that is constant in the data, and the group."""
+    implied = {n: data[n].iloc[0] for n in kinds if data[n].nunique() == 1 and not table.has(n)}
+    rows = table.complete({n: kind for n, kind in kinds.items() if n not in implied}, notes)
+    rows = rows.assign(**implied)[list(kinds)]
+    if group is None or not table.has(group):
+        return rows
+    return rows.assign(**{group: table.values(group, "category").to_numpy()[rows.index]})
+
+
+def _screened(
+    rows: pd.DataFrame,
+    kinds: dict[str, Kind],
+    logged: set[str],
+    frames: dict[str, pd.DataFrame],
+    data: Table,
+    failures: list[str],
+) -> tuple[list[int], pd.DataFrame]:
+    """The rows with a wild input; and the data, less those whose input is a code for missing."""
+    suspects, missing = set[int](), set[int]()
+    for name in (n for n, kind in kinds.items() if kind == "number" and n not in logged):
+        elsewhere = pd.concat([frame[name] for frame in frames.values()]).astype(float)
+        far, codes = wild_cells(rows[name].astype(float), elsewhere)
+        if codes.any():
+            failures.append(
+                f"{name} is {rows[name][codes].iloc[0]:g} in {data.lines(rows.index[codes])}, "
+                "which is left out as missing. --na says so."
+            )
+        if (far & ~codes).any():
+            failures.append(
+                f"{name} is far from its other values in {data.lines(rows.index[far & ~codes])}, "
+                "which is kept. Check for a slip, or try --log."
+            )
+        suspects, missing = suspects | set(rows.index[far]), missing | set(rows.index[codes])
+    return sorted(suspects), rows.drop(index=list(missing))
+
+
+def _without_copies(
+    rows: pd.DataFrame, response: str, data: Table, notes: list[str]
+) -> pd.DataFrame:
+    codes = rows.apply(lambda column: pd.factorize(column)[0])
+    copied = copies(codes.drop(columns=response).to_numpy(), codes[response].to_numpy())
+    if copied.any():
+        notes.append(
+            f"Copies of an earlier row count once, since they would hide the noise: "
+            f"{data.lines(rows.index[copied])}."
+        )
+    elif (repeats := rows.duplicated().sum()) > 0.1 * len(rows):
+        notes.append(f"{repeats:,} rows repeat another. They are taken as replicates, not copies.")
+    return rows[~copied]
+
+
+def _encoding(
+    frames: dict[str, pd.DataFrame],
+    kinds: dict[str, Kind],
+    logged: set[str],
+    group: str | None,
     notes: list[str],
-) -> dict[str, Kind]:
-    data = tables["data"]
-    names = [n for n in data.names if n != response] if chosen is None else map(data.find, chosen)
-    kinds: dict[str, Kind] = {}
-    for name in names:
-        if name == response:
-            raise ValueError(f"{name!r} is the response, so leave it out of --inputs")
-        if data.text(name).isna().all():
-            notes.append(f"Set aside {name}: it is empty.")
-            continue
-        kind = "category" if name in categories else kind_of(data.text(name))
-        lone_number = kind == "number" and len(data.names) == 2
-        if chosen is None and not lone_number and only_labels_rows(name, data.text(name), kind):
-            notes.append(f"Set aside {name}: it only labels the rows. --inputs can keep it.")
-            continue
-        kinds[name] = kind
-        if len(kinds) > MAX_INPUTS:
-            raise ValueError(f"the limit is {MAX_INPUTS} inputs; choose some with --inputs")
-    return kinds
-
-
-def _encode(
-    values: pd.Series, kind: Kind, log: bool, notes: list[str]
-) -> tuple[np.ndarray, np.ndarray]:
-    """One column of every table, as numbers; and where its value is novel."""
-    if log and kind != "number":
-        raise ValueError(f"--log needs numbers, but {values.name!r} is a {kind}")
-    seen = values.loc["data"]
-    novel = ~values.isin(seen) & (kind == "category" or seen.nunique() == 1)
-    if kind == "category":
-        if len(new := values[novel].unique()):
-            listed = ", ".join(f"{each!r:.30}" for each in new[:5]) + ", …" * (len(new) > 5)
-            notes.append(f"The data have no {values.name} {listed}: that is off the support.")
-        codes, labels = pd.factorize(values)
-        letters = (
-            labels.str.normalize("NFKC").str.casefold().str.replace(r"[\s._-]", "", regex=True)
-        )
-        if len(alike := labels[letters.duplicated(keep=False)]):
-            listed = ", ".join(f"{each!r:.30}" for each in alike[:6])
-            notes.append(f"{values.name} has lookalikes, taken as different categories: {listed}.")
-        return codes.astype(float), novel.to_numpy()
-    if kind == "time":
-        values = (values - seen.min()) / pd.Timedelta(days=1)
-    values = _logged(values.astype(float), log)
-    own = values.loc["data"]
-    std = own.std(ddof=0) if own.nunique() > 1 else (values - own.mean()).abs().max()
-    return np.clip((values - own.mean()) / std, -1e9, 1e9).to_numpy(), novel.to_numpy()
-
-
-def _logged(values: pd.Series, log: bool) -> pd.Series:
-    if log and values.min() <= 0:
+) -> Encoding:
+    everything = pd.concat(frames)
+    inputs = [Column.of(everything[name], kind, name in logged) for name, kind in kinds.items()]
+    for column in inputs:
+        if column.kind == "category":
+            describe_categories(column, frames["data"][column.name].nunique(), notes)
+    if group is None:
+        return Encoding(inputs, None)
+    seen = frames["data"][group]
+    if not LEAST_GROUPS <= seen.nunique() < len(seen):
         raise ValueError(
-            f"--log needs positive numbers, but {values.name!r} holds {values.min():g}; "
-            "shift the column, or leave it off --log"
+            f"--group needs {LEAST_GROUPS} or more groups, some with several rows, but {group!r} "
+            f"has {seen.nunique():,} in {len(seen):,} rows; leave it out"
         )
-    return np.log(values) if log else values
+    known = frames["targets"].reindex(columns=[group])[group].isin(seen).sum()
+    notes.append(
+        f"The rows are in {seen.nunique():,} groups by {group}, each with a level and a trend of "
+        f"its own. {known:,} of the targets are in those, and the rest in new ones."
+    )
+    return Encoding(inputs, Column.of(everything[group], "category", False))
+
+
+def _standardisation(
+    numbers: dict[str, np.ndarray], encoding: Encoding
+) -> tuple[np.ndarray, np.ndarray]:
+    """A constant is scaled by the farthest value in the other tables. Labels stay as they are."""
+    own, everything = numbers["data"], np.concatenate([*numbers.values()])
+    amounts = [c.kind != "category" for c in encoding.inputs] + [False] * bool(encoding.group)
+    farthest = abs(everything - own[0]).max(0)
+    scale = np.where(np.ptp(own, axis=0) > 0, own.std(0), np.where(farthest > 0, farthest, 1))
+    return np.where(amounts, own.mean(0), 0), np.where(amounts, scale, 1)
+
+
+def _standard(
+    numbers: np.ndarray, centre: np.ndarray, scale: np.ndarray, group: str | None
+) -> np.ndarray:
+    return np.pad(np.clip((numbers - centre) / scale, -1e9, 1e9), ((0, 0), (0, int(not group))))
+
+
+def _unnamed_groups(data: Table, own: dict[str, str]) -> list[str]:
+    names = [name for name in data.names if name not in own.values()]
+    return [
+        f"{name} looks like a label for groups of rows, which are not independent. If it is, these "
+        f"figures do not hold for new groups: give --group {name!r}."
+        for name in names
+        if names.count(name) == 1 and labels_groups(name, data)
+    ]
+
+
+def _errors(errors: pd.Series, response: Response, data: Table, notes: list[str]) -> np.ndarray:
+    if response.likelihood != "normal":
+        raise ValueError(
+            f"--error is for a normal response, but {response.name!r} is {response.likelihood}; "
+            "leave it out, or give --likelihood normal"
+        )
+    if (errors < 0).any() or not errors.any():
+        where = data.lines(errors.index[errors <= 0])
+        raise ValueError(f"standard errors must be positive, but {errors.name!r} is not in {where}")
+    notes.append(f"{errors.name} is each row's standard error; any further scatter is fitted.")
+    return errors.to_numpy(float) / (np.exp(response.y) if response.log else 1)
 
 
 def _shown(frame: pd.DataFrame, table: Table) -> pd.DataFrame:
     """With times as the user wrote them, in their own zone."""
-    times = frame.select_dtypes("datetimetz")
+    times = [name for name in frame.select_dtypes("datetimetz") if table.has(name)]
     return frame.assign(**{name: table.text(name).to_numpy()[frame.index] for name in times})

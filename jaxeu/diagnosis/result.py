@@ -1,11 +1,14 @@
 """What ``diagnose`` returns."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
+from jaxeu.diagnosis.response import Likelihood
 from jaxeu.diagnosis.summary import Summary
 
 Verdict = Literal["noise", "more_data", "different_data", "mixed"]
@@ -13,12 +16,26 @@ Verdict = Literal["noise", "more_data", "different_data", "mixed"]
 
 @dataclass(frozen=True)
 class Bands:
-    """Half-widths of the 95% band for a new measurement, in the response's units."""
+    """Half-widths of the 95% band for a new measurement, in the response's units; for
+    classes, of the interval for a chance."""
 
     now: float
     after_rows: float
     after_probes: float
     noise: float
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The error of predictions at the targets: the root mean square, in the response's units; or
+    the log loss, in nats, for yes or no and for classes."""
+
+    now: float
+    after: float  # the further rows
+    low: float  # with ``high``, an 80% range for ``after``
+    high: float
+    same_groups: float | None  # with ``group``: after as many rows in the data's own groups
+    new_groups: float | None  # and after as many in new groups
 
 
 @dataclass(frozen=True)
@@ -29,6 +46,7 @@ class Tolerance:
     met_now: float  # the share of the targets
     rows: int | None  # None if a hundred times the rows would not
     probes: int | None  # the first so many; None if all would not
+    rows_range: tuple[int | None, int | None]  # 80%
 
 
 @dataclass(frozen=True)
@@ -49,6 +67,8 @@ class Group:
     probes_help: bool
     band: Bands
     tolerance: Tolerance | None
+    forecast: Forecast
+    noise_range: tuple[float, float]  # 80%, for ``band.noise``
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,16 +90,34 @@ class Diagnosis:
     remaining: float
     on_support: Group | None
     off_support: Group | None
-    coverage: float  # of the 95% bands, leaving out one row at a time
+    coverage: float  # of the 95% bands, leaving out a row, or a group, at a time
     next: pd.DataFrame  # the probes, best first
     notes: list[str]
-    warnings: list[str]
+    warnings: list[str]  # failed checks first
     per_target: pd.DataFrame
+    likelihood: Likelihood
+    group: str | None
+    forecast: Forecast
+    failed_checks: list[str]
+    suspect_rows: list[Any]  # a file's lines, or labels in a DataFrame's index
+    belief: Any  # the fitted model, on the inputs that ``encode`` gives
+    _encode: Callable[[pd.DataFrame], np.ndarray]
     _details: dict[str, Any] = field(default_factory=dict)
 
+    def encode(self, table: pd.DataFrame) -> np.ndarray:
+        """A table's rows as inputs for ``belief``: the columns of ``inputs``, and then any group.
+
+        Numbers stay as they are, but for those in ``log``. Categories and groups are numbered,
+        and times become days.
+        """
+        return self._encode(table)
+
     def to_dict(self) -> dict[str, Any]:
-        """What ``--json`` prints: all but ``per_target``."""
-        shown = {each.name: getattr(self, each.name) for each in fields(self)[:-2]}
+        """What ``--json`` prints: all but ``per_target`` and ``belief``."""
+        names = (each.name for each in fields(self) if each.name not in ("per_target", "belief"))
+        shown = {name: getattr(self, name) for name in names if name[0] != "_"}
+        # An index may hold any kind of label.
+        shown["suspect_rows"] = [n if isinstance(n, int) else str(n) for n in self.suspect_rows]
         shown["next"] = self.next.to_dict("records")
         return json.loads(json.dumps(shown, default=asdict))
 

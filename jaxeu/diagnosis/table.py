@@ -8,6 +8,7 @@ import pandas as pd
 
 from jaxeu.diagnosis import columns
 from jaxeu.diagnosis.columns import Kind, name_key
+from jaxeu.fitting.gp import listed
 
 MAX_ROWS = {"data": 100_000, "targets": 10_000, "pool": 100_000, "candidates": 20_000}
 
@@ -69,6 +70,14 @@ class Table:
             dropped = f"{len(frame) - len(kept):,} of {len(frame):,} rows of the {self.role}"
             notes.append(f"Dropped {dropped} for a missing value: {where}.")
         return kept
+
+    def labels(self, positions: Any) -> list[Any]:
+        """Of these rows, in the table's order: a file's lines, or a DataFrame's index."""
+        return self.frame.index[sorted(positions)].tolist()
+
+    def lines(self, positions: Any) -> str:
+        word = columns.LINE if self.frame.index.name == columns.LINE else "row"
+        return f"{word}{'s' * (len(positions) > 1)} {listed(self.labels(positions))}"
 
     def _cells(self, name: str) -> pd.Series:
         return self.frame[self.find(name, "Add it, or choose other --inputs. ")]

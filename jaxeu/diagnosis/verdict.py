@@ -1,89 +1,101 @@
-"""Reads a study: the trichotomy, the bands and the verdict, by target and by group."""
+"""Reads a study: the trichotomy, bands, forecast and verdict, by target and by group."""
 
 import numpy as np
 import pandas as pd
 
 from jaxeu.core.planning.trichotomy import reducible_parts
+from jaxeu.diagnosis.accuracy import Accuracy
 from jaxeu.diagnosis.forecast import extend
-from jaxeu.diagnosis.problem import Scale
-from jaxeu.diagnosis.result import Bands, Group, Tolerance, Verdict
-from jaxeu.diagnosis.study import Study
+from jaxeu.diagnosis.result import Bands, Forecast, Group, Tolerance, Verdict
+from jaxeu.diagnosis.study import Study, Way
 
+WORTHWHILE = 0.12  # a fall in the error
+BORDERLINE = 0.04  # either side of that
 NOISE = 0.1  # nats; the band is then within 11% of the noise's
-HALF = 0.5
-MINORITY = 0.1  # of the targets; a smaller group does not sway the verdict
+MINORITY = 0.1  # of the targets; fewer do not sway the verdict
 HELPFUL = 0.1  # of the epistemic term
 MOST_TARGETS = 0.9  # must meet a tolerance
 HORIZON = 100  # times the rows; a power law is not run further for a tolerance
 PARTS = ["epistemic", "sample_reducible", "mechanism_reducible", "remaining"]
 
 
-def judge(epistemic: float, sample_reducible: float) -> Verdict:
-    if epistemic < NOISE:
-        return "noise"
-    return "more_data" if sample_reducible >= HALF * epistemic else "different_data"
-
-
-def overall(groups: list[Group]) -> Verdict:
-    largest, total = max(groups, key=lambda each: each.targets), sum(g.targets for g in groups)
-    differ = any(g.verdict != largest.verdict and g.targets > MINORITY * total for g in groups)
-    return "mixed" if differ else largest.verdict
-
-
 class Reading:
-    def __init__(self, study: Study, scale: Scale, more: int, tolerance: float | None) -> None:
-        self.study, self.scale, self.more, self.tolerance = study, scale, more, tolerance
-        self.sizes, pooled = study.rows + study.pooled.counts, study.pooled.outlook
-        self.rate = np.array([study.rates[side].mean() for side in study.off.tolist()])
-        self.low, self.high = pooled.low[0], pooled.high[0]
-        self.terms, self.widths = pooled.epistemic.T, np.log(pooled.half_width.T / study.floor)
+    def __init__(
+        self, study: Study, accuracy: Accuracy, more: int, tolerance: float | None
+    ) -> None:
+        self.study, self.accuracy, self.more, self.tolerance = study, accuracy, more, tolerance
+        self.rows, self.present = len(study.model.rows), study.present
+        self.term, self.width = study.present.outlook.epistemic[0], study.present.outlook.widths[0]
+        self.now = accuracy.losses(self.width)
+        self.after = {name: self._losses(way, more) for name, way in study.ways.items()}
+        better = min(self.after, key=lambda name: self.after[name].mean())
+        self.source = "pool" if "pool" in study.ways else better
+        self.way = study.ways[self.source]
         self.probed = np.minimum.accumulate(study.probed.outlook.epistemic)
-        self.probed_bands = self._band(np.minimum.accumulate(study.probed.outlook.half_width))
+        self.probed_bands = self.present.band(np.minimum.accumulate(study.probed.outlook.widths))
+        unreached = study.unreached
+        if study.replicated:  # its replicates only average the noise
+            unreached = unreached | (self.after_rows(HORIZON * self.rows) > self.term / 2)
+        self.different = study.untested | (unreached & (self.term >= NOISE))
+
+    def _ahead(self, way: Way, curves: np.ndarray, count: float) -> np.ndarray:
+        sizes, rates = self.rows + way.curve.counts, way.rates.mean((0, 1))
+        return np.minimum(extend(sizes, curves.T, rates, self.rows + count), curves[0])
+
+    def _losses(self, way: Way, count: float) -> np.ndarray:
+        widths = self._ahead(way, way.curve.outlook.widths, count)
+        return self.accuracy.losses(widths, 1 + count / self.rows)
 
     def after_rows(self, count: float) -> np.ndarray:
-        ahead = extend(self.sizes, self.terms, self.rate, self.study.rows + count)
-        return np.minimum(ahead, self.terms[:, 0])
+        return self._ahead(self.way, self.way.curve.outlook.epistemic, count)
 
     def band_after_rows(self, count: float) -> np.ndarray:
-        """For a normal law the epistemic term is the log of the band over the noise's."""
-        ahead = extend(self.sizes, self.widths, self.rate, self.study.rows + count)
-        return self._band(self.study.floor * np.exp(np.minimum(ahead, self.widths[:, 0])))
+        return self.present.band(self._ahead(self.way, self.way.curve.outlook.widths, count))
 
-    def _band(self, standard: np.ndarray | float) -> np.ndarray:
-        width = np.maximum(standard, self.study.floor)
-        return self.scale.half_width((self.low + self.high) / 2, width)
+    def forecast(self, members: np.ndarray) -> Forecast:
+        errors = {name: self.accuracy.error(after[members]) for name, after in self.after.items()}
+        now, after = self.accuracy.error(self.now[members]), errors[self.source]
+        spread = self.accuracy.spread(after / now)
+        ways = errors.get("same_groups"), errors.get("new_groups")
+        return Forecast(now, after, after / spread, after * spread, *ways)
+
+    def _fall(self, members: np.ndarray) -> float:
+        """In the error at those of them that further rows can reach."""
+        forecast = self.forecast(members & ~self.different)
+        return 1 - forecast.after / forecast.now
+
+    def verdict(self, members: np.ndarray) -> Verdict:
+        if (share := self.different[members].mean()) > MINORITY:
+            return "different_data" if share >= 1 - MINORITY else "mixed"
+        return "more_data" if self._fall(members) >= WORTHWHILE else "noise"
 
     def per_target(self) -> pd.DataFrame:
-        now, after_rows = self.terms[:, 0], self.after_rows(self.more)
-        nats = now, *reducible_parts(now, after_rows, self.probed[-1], self.study.both)
+        after = self.after_rows(self.more), self.probed[-1], self.way.with_probes
+        nats = self.term, *reducible_parts(self.term, *after)
+        falls = 1 - (self.after[self.source] / self.now) ** self.accuracy.power
+        reached = np.where(falls >= WORTHWHILE, "more_data", "noise")
         table = pd.DataFrame(
             {
                 "on_support": ~self.study.off,
-                "verdict": list(map(judge, *nats[:2])),
-                "prediction": self.scale.restore(self.study.law[0].mean(0)),
-                "low": self.scale.restore(self.low),
-                "high": self.scale.restore(self.high),
+                "verdict": np.where(self.different, "different_data", reached),
+                **self.present.table,
                 "band_now": self.band_after_rows(0),
                 "band_after_rows": self.band_after_rows(self.more),
                 "band_after_probes": self.probed_bands[-1],
-                "band_noise": self._band(0),
+                "band_noise": self.present.band(0 * self.width),
             }
             | dict(zip(PARTS, nats, strict=True))
         )
         if self.tolerance is not None:
-            table["rows_needed"], table["probes_needed"] = self._needs(self.tolerance)
+            table["rows_needed"] = _least(*self._bands_by_rows(), self.tolerance)
+            counts = self.study.probed.counts
+            table["probes_needed"] = _least(counts, self.probed_bands, self.tolerance)
         return table
 
-    def _needs(self, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
-        """The least rows, and the least probes, that meet it; infinite where none do."""
-        spaced = np.geomspace(1, max(self.more, HORIZON * self.study.rows), 200)
+    def _bands_by_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        spaced = np.geomspace(1, max(self.more, HORIZON * self.rows), 200)
         rows = np.unique([0, *(float(f"{count:.2g}") for count in spaced.round())])
-        by_rows = np.array([self.band_after_rows(count) for count in rows])
-
-        def least(counts: np.ndarray, bands: np.ndarray) -> np.ndarray:
-            return np.where(bands <= tolerance, counts[:, None], np.inf).min(0)
-
-        return least(rows, by_rows), least(self.study.probed.counts, self.probed_bands)
+        return rows, np.array([self.band_after_rows(count) for count in rows])
 
     def group(self, table: pd.DataFrame, off: bool) -> Group | None:
         members = self.study.off == off
@@ -96,28 +108,32 @@ class Reading:
         def share(after: np.ndarray) -> float:
             return float(max(0, 1 - after[members].mean() / now))
 
-        terms = self.study.pooled.outlook.terms[..., members].mean(-1)
-        ends = extend(self.sizes, terms, self.study.rates[off], self.study.rows + self.more)
+        counts, outlook = self.way.curve
+        terms, rates = (each[..., members].mean(-1) for each in (outlook.terms, self.way.rates))
+        ends = extend(self.rows + counts, terms, rates, self.rows + self.more)
         low, high = np.quantile(np.clip(1 - ends / terms[:, 0], 0, 1), [0.05, 0.95])
-        low, high = min(low, removed / now), max(high, removed / now)
-        verdict = judge(now, removed)
+        verdict = self.verdict(members)
+        band = Bands(*own[[f"band_{name}" for name in Bands.__annotations__]].median().tolist())
+        least, most = self.accuracy.noise_range()
         return Group(
             targets=len(own),
             verdict=verdict,
             **nats.to_dict(),
             share=float(removed / now),
-            share_range=(float(low), float(high)),
-            borderline=bool(verdict != "noise" and low < HALF < high),
+            share_range=(float(min(low, removed / now)), float(max(high, removed / now))),
+            borderline=verdict in ("more_data", "noise")
+            and abs(self._fall(members) - WORTHWHILE) < BORDERLINE,
             probes_share=share(self.probed[-1]),
             equal_rows_share=share(self.after_rows(len(self.study.picks))),
             probes_help=share(self.probed[-1]) >= HELPFUL,
-            band=Bands(*own.filter(like="band_").median().tolist()),
+            band=band,
             tolerance=None if self.tolerance is None else self._answer(own, self.tolerance),
+            forecast=self.forecast(members),
+            noise_range=(least * band.noise, most * band.noise),
         )
 
     def _answer(self, own: pd.DataFrame, tolerance: float) -> Tolerance:
-        needs = own[["rows_needed", "probes_needed", "band_noise"]].to_numpy()
-        rows, probes, floor = np.quantile(needs, MOST_TARGETS, axis=0, method="inverted_cdf")
+        rows, probes, floor = _for_most(own[["rows_needed", "probes_needed", "band_noise"]])
         answers = {
             "met": rows == 0,
             "below_noise": floor > tolerance,
@@ -126,5 +142,22 @@ class Reading:
             "out_of_reach": True,
         }
         answer = next(name for name, holds in answers.items() if holds)
-        counts = (int(count) if count < np.inf else None for count in (rows, probes))
-        return Tolerance(answer, float((own.rows_needed == 0).mean()), *counts)  # type: ignore[arg-type]
+        counts, bands = self._bands_by_rows()
+        bands = bands[:, own.index]
+        spreads = np.array([[self.accuracy.spread(np.median(b / bands[0]))] for b in bands])
+        ends = (_for_most(_least(counts, bands * spreads**s, tolerance)) for s in (-1, 1))
+        met = float((own.rows_needed == 0).mean())
+        return Tolerance(answer, met, _whole(rows), _whole(probes), tuple(map(_whole, ends)))  # type: ignore[arg-type]
+
+
+def _least(counts: np.ndarray, bands: np.ndarray, tolerance: float) -> np.ndarray:
+    """For each target, the least count that meets it; infinite if none does."""
+    return np.where(bands <= tolerance, counts[:, None], np.inf).min(0)
+
+
+def _for_most(needs: np.ndarray) -> np.ndarray:
+    return np.quantile(needs, MOST_TARGETS, axis=0, method="inverted_cdf")
+
+
+def _whole(count: np.ndarray) -> int | None:
+    return int(count) if count < np.inf else None

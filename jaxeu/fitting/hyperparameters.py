@@ -19,7 +19,7 @@ from jaxeu.core.base.cholesky import whiten
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.beliefs.gp.kernels import Covariance
 
-# From a vector of settings to a kernel and its noise variance; a pytree, such as a Partial.
+# From a vector of settings to a kernel and its noise variance, one or one a row; a pytree.
 Family = Callable[[Any], tuple[Covariance, Any]]
 
 MAX_STEPS = 40
@@ -62,11 +62,15 @@ def log_evidence(family: Family, settings: Array, x: Array, y: Array) -> Array:
     return -jnp.log(jnp.diagonal(factor)).sum() - (white * white).sum() / 2
 
 
+class Solved(NamedTuple):
+    gradient: Float[Any, " settings"]  # of ``log_evidence``
+    information: Float[Any, "settings settings"]  # ½ (∂K α)ᵀ K⁻¹ (∂K α)
+    alpha: Float[Any, " n"]  # K⁻¹ y
+    precision: Float[Any, " n"]  # of each label given the others: the diagonal of K⁻¹
+
+
 @jax.jit
-def gradient_and_information(
-    family: Family, settings: Array, x: Array, y: Array
-) -> tuple[Array, Array]:
-    """The gradient of ``log_evidence``, and ½ (∂K α)ᵀ K⁻¹ (∂K α) with α = K⁻¹ y."""
+def solve(family: Family, settings: Array, x: Array, y: Array) -> Solved:
     _, root = whiten(_gram(family, settings, x), jnp.eye(len(x), dtype=x.dtype))
     inverse = einsum("ki,kj->ij", root, root)
     alpha = einsum("ij,j->i", inverse, y)
@@ -79,7 +83,7 @@ def gradient_and_information(
     moved, traced = jax.lax.map(row_products, jnp.arange(len(x)))
     white = einsum("ij,jp->ip", root, moved)
     gradient = einsum("i,ip->p", alpha, moved) - traced.sum(0)
-    return gradient / 2, einsum("ip,iq->pq", white, white) / 2
+    return Solved(gradient / 2, einsum("ip,iq->pq", white, white) / 2, alpha, inverse.diagonal())
 
 
 class Posterior(NamedTuple):
@@ -100,7 +104,7 @@ class Posterior(NamedTuple):
     def find_mode(self, settings: np.ndarray) -> LaplaceFit:
         height = self.log_density(settings)
         for _ in range(MAX_STEPS):
-            each = self._each(gradient_and_information, settings)
+            each = [solved[:2] for solved in self._each(solve, settings)]
             gradient, information = (np.sum(parts, 0) for parts in zip(*each, strict=True))
             gradient = gradient - (settings - self.prior.mean) / self.prior.std**2
             precision = information + np.diag(self.prior.std**-2)
@@ -132,29 +136,18 @@ class Posterior(NamedTuple):
 
 
 def posterior_draws(
-    rng: np.random.Generator,
-    families: Sequence[Family],
-    prior: Hyperprior,
-    starts: Sequence[np.ndarray],
-    x: Float[np.ndarray, "n d"],
-    y: Float[np.ndarray, " n"],
-    count: int,
-) -> list[tuple[Covariance, Any]]:
-    """``count`` equally likely kernels, each with its noise variance.
+    rng: np.random.Generator, posteriors: Sequence[Posterior], first: LaplaceFit, count: int
+) -> list[tuple[int, np.ndarray]]:
+    """``count`` equally likely draws: which of the posteriors, one for each family, and settings.
 
-    The first family starts from the prior's mean and from the best of ``starts``, since fine
-    structure can pass for noise. The others set out from the higher mode.
+    ``first`` is the first one's mode, from which the others set out.
     """
-    posteriors = [Posterior([(each, jnp.asarray(y))], prior, jnp.asarray(x)) for each in families]
-    first = posteriors[0]
-    modes = [first.find_mode(prior.mean), first.find_mode(max(starts, key=first.log_density))]
-    fits = [max(modes, key=lambda mode: mode.log_density)]
-    fits += [each.find_mode(fits[0].settings) for each in posteriors[1:]]
+    fits = [first] + [each.find_mode(first.settings) for each in posteriors[1:]]
     evidence = np.array([p.log_density - np.linalg.slogdet(p.precision)[1] / 2 for p in fits])
     shares = np.exp(evidence - evidence.max()).cumsum()
     counts = np.diff(np.round(count * shares / shares[-1]).astype(int), prepend=0)
     return [
-        family(settings)
-        for family, posterior, mode, own in zip(families, posteriors, fits, counts, strict=True)
-        for settings in posterior.chain(rng, mode, own)
+        (index, settings)
+        for index, posterior in enumerate(posteriors)
+        for settings in posterior.chain(rng, fits[index], counts[index])
     ]

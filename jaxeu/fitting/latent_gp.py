@@ -1,8 +1,8 @@
 """Fits the kernel of a Gaussian process whose labels are yes or no, classes, or counts.
 
 A variational fit turns each row into a Gaussian pseudo-label with its own variance, and the kernel
-then climbs the evidence of those. The two steps alternate, as in Adam et al. (2021). ``fit_gp`` is
-the caller.
+then climbs the evidence of those. The two steps alternate, as in Adam et al. (2021). ``fit_gp`` and
+``diagnose`` call it.
 """
 
 from typing import Any
@@ -21,7 +21,7 @@ from jaxeu.core.beliefs.glm.likelihoods.names import likelihood_of
 from jaxeu.core.beliefs.glm.model import GLM, glm_of
 from jaxeu.core.beliefs.glm.posterior import Posterior
 from jaxeu.fitting import hyperparameters
-from jaxeu.fitting.table_kernel import TableKernel
+from jaxeu.fitting.table_kernel import Layout
 
 MAX_ALTERNATIONS, SETTLED = 12, 0.1  # the second is a change in a log setting
 LEVEL_VARIANCE = 4.0  # of a constant that is added to each output
@@ -29,42 +29,50 @@ LEAST_CURVATURE = 1e-6
 
 
 class LatentKernel(Pytree):
-    """Matérn 5/2 and a constant. The settings are the logs of the lengthscales and the variance."""
+    """Matérn 5/2 and a constant."""
 
+    _static = ("layout",)
+    layout: Layout
     settings: Any
 
-    def __init__(self, settings: Any) -> None:
-        self._set(settings=settings)
+    def __init__(self, layout: Layout, settings: Any) -> None:
+        self._set(layout=layout, settings=settings)
 
     def __call__(self, a: Array, b: Array) -> Array:
-        values = jnp.exp(self.settings)
-        return TableKernel((False,) * len(a), 0.0, values[:-1], values[-1])(a, b) + LEVEL_VARIANCE
+        return self.layout.kernel(0.0, self.settings)(a, b) + LEVEL_VARIANCE
 
 
-def _family(variances: Array, settings: Array) -> tuple[LatentKernel, Array]:
-    return LatentKernel(settings), variances
+def _family(like: LatentKernel, variances: Array, settings: Array) -> tuple[LatentKernel, Array]:
+    return LatentKernel(like.layout, settings), variances
 
 
 def fit_latent(
-    rng: np.random.Generator, x: np.ndarray, y: np.ndarray, name: str, centre: Any, scale: Any
+    rng: np.random.Generator,
+    layout: Layout,
+    x: np.ndarray,
+    y: np.ndarray,
+    name: str,
+    centre: Any,
+    scale: Any,
 ) -> GLM:
-    """The kernel is the one at the mode of its posterior."""
+    """The model, yet to be conditioned, whose kernel is at the mode of its posterior."""
     classes = max(2, int(y.max()) + 1) if name == "categorical" else None
-    likelihood, width = likelihood_of(name, classes, None), len(centre)
+    likelihood = likelihood_of(name, classes, None)
     y = np.asarray(likelihood.labels(y, np.float64))
     if classes and y.min() > 0:
         raise ValueError(f"y's least class is {y.min():g}; number the classes from 0")
     offset = float(np.log(y.mean())) if name == "poisson" else 0.0
 
     def prior(settings: np.ndarray) -> Posterior:
-        basis = KernelBasis(likelihood.outputs, LatentKernel(settings), centre, scale, offset)
+        kernel = LatentKernel(layout, settings)
+        basis = KernelBasis(likelihood.outputs, kernel, centre, scale, offset)
         return Posterior(basis, likelihood, 1.0)
 
     some = rng.permutation(len(y))[: max(256, most_inducing(likelihood.outputs))]
     rows, standard = (x[some], y[some], np.ones(len(some))), jnp.asarray((x[some] - centre) / scale)
-    # Distances grow as the root of the width. A logit needs a wider range than a log rate.
-    usual = np.log([1.5 * width**0.5] * width + [1 if name == "poisson" else 10])
-    hyperprior, settings = hyperparameters.Hyperprior(usual, np.full(width + 1, 1.5)), usual
+    # A logit needs a wider range than a log rate.
+    settings = layout.settings(1.5, 1 if name == "poisson" else 10)
+    hyperprior = hyperparameters.Hyperprior(settings, np.full(len(settings), 1.5))
     to_labels = helmert(classes) if classes else np.ones((1, 1))
     for _ in range(MAX_ALTERNATIONS):
         basis, found = fit_rows(prior(settings), *rows)
@@ -78,7 +86,8 @@ def fit_latent(
         )
         labels = ((outputs - offset) @ to_labels).T + (gradient @ to_labels).T * variances
         sets = [
-            (Partial(_family, v), jnp.asarray(z)) for v, z in zip(variances, labels, strict=True)
+            (Partial(_family, LatentKernel(layout, None), v), jnp.asarray(z))
+            for v, z in zip(variances, labels, strict=True)
         ]
         last, settings = (
             settings,
@@ -86,7 +95,7 @@ def fit_latent(
         )
         if abs(settings - last).max() < SETTLED:
             break
-    return glm_of(prior(settings)).condition(x, y)
+    return glm_of(prior(settings))
 
 
 @jax.jit

@@ -9,14 +9,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
-from jaxeu.core.base.numerics import root
+from jaxeu.core.base.numerics import einsum, root
 from jaxeu.core.base.pytree import Pytree
 from jaxeu.fitting.table_kernel import squared_gap
 
 BLOCK = 64  # inputs at once; a fixed shape compiles once
 SPACING_ROWS = 4096
+TIED, LEAST_SLACK = 0.05, 0.1  # standard deviations; rounding a recipe costs less than these
 
 
 class Support(Pytree):
@@ -25,7 +26,8 @@ class Support(Pytree):
 
     Few rows in many columns lie so far apart that this misses plain extrapolation in one column.
     So an input is also off if it lies farther outside the rows' ranges than any row lies outside
-    those of the others.
+    those of the others. It is off, too, if it has a category that the rows lack (theirs are
+    numbered first), or breaks a linear tie that they keep, such as a sum of 1.
     """
 
     _static = ("categorical",)
@@ -34,6 +36,8 @@ class Support(Pytree):
     radius: Any
     low: Any  # of each numeric column, as is ``high``
     high: Any
+    ties: Any  # directions in which the rows hardly vary, each as a row, and then rows of zeros
+    slack: Any  # how far from the rows' centre an input may lie along each
 
     def __init__(
         self, rng: np.random.Generator, x: np.ndarray, categorical: tuple[bool, ...]
@@ -46,25 +50,31 @@ class Support(Pytree):
         below, above = np.maximum(gaps, np.minimum(gaps.max(initial=0), reach))
         self._set(categorical=categorical, columns=jnp.asarray(x.T), radius=np.float64(0))
         self._set(low=ends[0] - below, high=ends[-1] + above)
+        self._set(**_ties(numbers))
         self._set(radius=self.nearest(rng.permutation(x)[:SPACING_ROWS], apart=True)[0].max())
 
     def nearest(
         self, points: Float[np.ndarray, "q d"], apart: bool = False
     ) -> tuple[Float[np.ndarray, " q"], Int[np.ndarray, " q"]]:
         """The distance to the nearest row, and its index; ``apart`` passes over equal rows."""
-        distance, index = _in_blocks(lambda block: self._nearest(block, apart), points).T
+        distance, index = in_blocks(lambda block: self._nearest(block, apart), points).T
         return distance, index.astype(int)
 
-    def excess(self, points: np.ndarray, novel: Bool[np.ndarray, " q"]) -> Float[np.ndarray, " q"]:
-        """``beyond``, on the host; at least 1 where a value is ``novel``, as a new category is."""
-        return np.maximum(_in_blocks(self.beyond, points), novel)
+    def excess(self, points: np.ndarray) -> Float[np.ndarray, " q"]:
+        """``beyond``, on the host."""
+        return in_blocks(self.beyond, points)
 
     @jax.jit
     def beyond(self, points: Float[Array, "q d"]) -> Float[Array, " q"]:
-        """The distance from the support, in standard deviations."""
-        numbers = points[:, ~np.array(self.categorical)]
+        """The distance from the support, in standard deviations; at least 1 for a new category."""
+        categorical = np.array(self.categorical)
+        numbers = points[:, ~categorical]
         outside = jnp.maximum(self.low - numbers, numbers - self.high).max(1, initial=0)
         distance = jnp.maximum(self._nearest(points, False)[:, 0] - self.radius, outside)
+        novel = (points > self.columns.max(1))[:, categorical].any(1)
+        away = einsum("qd,td->qt", numbers - self.columns[~categorical].mean(1), self.ties)
+        broken = jnp.minimum((abs(away) / self.slack - 1).max(1, initial=0), 1)
+        distance = jnp.maximum(distance, jnp.maximum(novel, broken))
         return jnp.where(distance > 1e-9, distance, 0)
 
     @jax.jit
@@ -78,7 +88,15 @@ class Support(Pytree):
         return jax.lax.map(one, points)
 
 
-def _in_blocks(function: Callable[[Any], Any], points: np.ndarray) -> np.ndarray:
+def _ties(numbers: np.ndarray) -> dict[str, np.ndarray]:
+    """Principal axes of nearly no variance. Fewer than two rows a column have some by chance."""
+    centred = numbers - numbers.mean(0)
+    variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
+    ties = axes.T * ((variances < TIED**2) & (len(centred) > 2 * len(axes)))[:, None]
+    return {"ties": ties, "slack": np.maximum(3 * abs(centred @ ties.T).max(0), LEAST_SLACK)}
+
+
+def in_blocks(function: Callable[[Any], Any], points: np.ndarray) -> np.ndarray:
     starts = range(0, len(points), BLOCK)
     blocks = (points.take(range(start, start + BLOCK), 0, mode="clip") for start in starts)
     return np.concatenate([function(block) for block in blocks])[: len(points)]

@@ -2,17 +2,19 @@
 of numbers and category codes."""
 
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from jaxeu.core.base.numerics import einsum
-from jaxeu.core.base.pytree import Pytree
+from jaxeu.core.base.pytree import Pytree, replaced
 from jaxeu.core.beliefs.gp.kernels import Input, Scalar, matern32, matern52, squared_exponential
 
 PROFILES = matern52, matern32, squared_exponential
+GROUP_SHARE = 0.1  # what each group variance is expected to be, before the data
 
 
 def squared_gap(categorical: Any, a: Array, b: Array) -> Array:
@@ -26,6 +28,9 @@ class TableKernel(Pytree):
 
     ``family`` indexes ``PROFILES``. As a number, it lets one compiled program serve any mixture
     of families. A stack of these kernels shares the gaps, and weighs them in one matrix product.
+
+    With ``group_variances``, the next column numbers the groups. Each group then adds a level of
+    its own, and a function of its own: a random intercept, and random slopes.
     """
 
     _static = ("categorical",)
@@ -33,17 +38,52 @@ class TableKernel(Pytree):
     family: Any
     lengthscale: Any
     variance: Any
+    group_variances: Any
 
     def __init__(
-        self, categorical: tuple[bool, ...], family: Any, lengthscale: Any, variance: Any
+        self,
+        categorical: tuple[bool, ...],
+        family: Any,
+        lengthscale: Any,
+        variance: Any,
+        group_variances: Any = None,
     ) -> None:
-        self._set(
-            categorical=categorical, family=family, lengthscale=lengthscale, variance=variance
-        )
+        self._set(categorical=categorical, family=family, lengthscale=lengthscale)
+        self._set(variance=variance, group_variances=group_variances)
 
     def __call__(self, a: Input, b: Input) -> Scalar:
         width = len(self.categorical)
         gaps = squared_gap(np.array(self.categorical), a[:width], b[:width])
         square = einsum("d,d->", gaps, self.lengthscale**-2)
         each = (jnp.where(self.family == i, of(square), 0) for i, of in enumerate(PROFILES))
-        return self.variance * reduce(jnp.add, each)
+        correlation = reduce(jnp.add, each)
+        if self.group_variances is None:
+            return self.variance * correlation
+        own = self.group_variances[0] + self.group_variances[1] * correlation
+        return self.variance * correlation + jnp.where(a[width] == b[width], own, 0)
+
+    def times(self, factor: float) -> "TableKernel":
+        variances = self.variance, self.group_variances
+        variance, group_variances = jax.tree.map(lambda each: factor * each, variances)
+        return replaced(self, variance=variance, group_variances=group_variances)
+
+
+class Layout(NamedTuple):
+    """Which of a table's inputs are categories, and whether its rows come in groups.
+
+    A kernel's *settings* are the logs of its lengthscales, any group variances, and its variance.
+    """
+
+    categorical: tuple[bool, ...]
+    grouped: bool = False
+
+    def kernel(self, family: Any, settings: Any) -> TableKernel:
+        values, width = np.e**settings, len(self.categorical)
+        groups = values[width : width + 2] if self.grouped else None
+        return TableKernel(self.categorical, family, values[:width], values[-1], groups)
+
+    def settings(self, length: float, variance: float) -> np.ndarray:
+        """Distances grow as the root of the width, so the lengthscales do too."""
+        width = len(self.categorical)
+        groups = [GROUP_SHARE] * 2 * self.grouped
+        return np.log([length * width**0.5] * width + groups + [variance])

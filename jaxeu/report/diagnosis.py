@@ -82,12 +82,8 @@ def bands(diagnosis: Diagnosis) -> Figure:
 
 def checks(diagnosis: Diagnosis) -> Figure:
     figure, (rows, targets) = panels(2, "The rows and the targets, one by one (latent: function)")
-    measured, predicted, held = details(diagnosis)["checked"]
-    rows.axline((measured.mean(),) * 2, slope=1, color="k", linewidth=0.7)
-    rows.scatter(predicted[held], measured[held], 8, "#777777", label="within its band")
-    rows.scatter(predicted[~held], measured[~held], 16, "#cc0000", marker="x", label="outside it")
+    (_calibration if _classes(diagnosis) else _predictions)(rows, diagnosis)
     rows.set_xlabel("predicted from the other rows")
-    rows.set_ylabel(_short(diagnosis.response), parse_math=False)
 
     off, now = details(diagnosis)["off"], details(diagnosis)["rows"][1][0]
     rank = now.argsort().argsort() + 1
@@ -102,12 +98,38 @@ def checks(diagnosis: Diagnosis) -> Figure:
     return figure
 
 
+def _classes(diagnosis: Diagnosis) -> bool:
+    return diagnosis.likelihood in ("binary", "classes")
+
+
+def _predictions(axes: Axes, diagnosis: Diagnosis) -> None:
+    _, measured, predicted, held, *_ = details(diagnosis)["checked"]
+    axes.axline((measured.mean(),) * 2, slope=1, color="k", linewidth=0.7)
+    axes.scatter(predicted[held], measured[held], 8, "#777777", label="within its band")
+    axes.scatter(predicted[~held], measured[~held], 16, "#cc0000", marker="x", label="outside it")
+    axes.set_ylabel(_short(diagnosis.response), parse_math=False)
+
+
+def _calibration(axes: Axes, diagnosis: Diagnosis) -> None:
+    check = details(diagnosis)["checked"]
+    bins = np.array_split(check.predicted.argsort(), np.clip(len(check.rows) // 20, 2, 10))
+    chance, share = np.transpose(
+        [(check.predicted[b].mean(), check.measured[b].mean()) for b in bins]
+    )
+    error = 2 * np.sqrt(chance * (1 - chance) / list(map(len, bins)))
+    axes.axline((0, 0), slope=1, color="k", linewidth=0.7)
+    axes.errorbar(chance, share, error, fmt="o", color="#777777", label="± two standard errors")
+    axes.set(ylabel="share that came true", xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
+
+
 def _band_axis(axes: Axes, diagnosis: Diagnosis) -> None:
     floor = np.median(details(diagnosis)["floor"])
-    axes.axhline(floor, color="#777777", linestyle=":", label="Noise alone")
+    if not _classes(diagnosis):
+        axes.axhline(floor, color="#777777", linestyle=":", label="Noise alone")
     if diagnosis.tolerance:
         axes.axhline(diagnosis.tolerance, color="#009e73", linestyle="--", label="Tolerance")
-    axes.set_ylabel(f"± {_short(diagnosis.response)}", parse_math=False)
+    name = "chance" if _classes(diagnosis) else _short(diagnosis.response)
+    axes.set_ylabel(f"± {name}", parse_math=False)
     if axes.dataLim.ymax > 10 * axes.dataLim.ymin:
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter("{x:g}")

@@ -1,14 +1,19 @@
 """What ``diagnose`` asks of its belief, each against dense NumPy."""
 
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import pytest
+from jax.tree_util import Partial
 from scipy.optimize import brentq
 from scipy.stats import norm
 
 import jaxeu as eu
-from jaxeu.diagnosis import forecast, outlook, study
-from jaxeu.fitting.gp import Fit
+from jaxeu.core.beliefs.gp.mixture import given_component, with_prior
+from jaxeu.diagnosis import forecast, further_rows, measured, study
+from jaxeu.diagnosis.scales import BAND_STDS, Counts
+from jaxeu.fitting.support import Support
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -34,20 +39,21 @@ def posterior(x, y, places, length, noise):
 
 def test_the_band_holds_95_percent_of_the_mixture():
     mean, variance = np.array([0.0, 3.0]), np.array([1.0, 0.1])
-    found = outlook.Outlook.of(mean[:, None, None, None], variance[:, None, None], NOISES)
+    moments = measured.Moments(mean[:, None], variance[:, None], NOISES[:, None])
+    outlook, middle = moments.summary()
+    half = moments.floor * np.exp(outlook.widths)
     each = norm(mean, np.sqrt(variance + NOISES))
-    for end, level in (found.low, 0.025), (found.high, 0.975):
+    for end, level in (middle - half, 0.025), (middle + half, 0.975):
         exact = brentq(lambda y, level=level: each.cdf(y).mean() - level, -9, 9)
         assert end.item() == pytest.approx(exact, abs=1e-4)
 
 
 @pytest.mark.slow
 def test_the_outlook_after_a_label_is_the_term_less_its_value():
-
     place, sizes = np.array([[2.8]]), np.array([0, 1])
-    found = outlook.after_labels(
-        jax.random.key(0), belief(), NOISES, place, TARGETS, sizes
-    ).epistemic
+    ahead = belief().__lookahead__(TARGETS)
+    (mean, variance, weights), _ = ahead.moments_after(jax.random.key(0), place, TARGETS, sizes, 24)
+    found = measured.summarise(mean, variance, NOISES[:, None], weights[..., None])[0].epistemic
     np.testing.assert_allclose(found[0], belief().uncertainty(TARGETS).epistemic, atol=1e-8)
     np.testing.assert_allclose(
         found[0] - found[1], belief().value(place, TARGETS).value[0], atol=0.03
@@ -56,14 +62,14 @@ def test_the_outlook_after_a_label_is_the_term_less_its_value():
 
 def test_leaving_a_row_out_needs_no_refit():
     mean, covariance = posterior(X, Y, X, 0.7, 0.04)
-    found = outlook.left_out(mean, covariance.diagonal(), 0.04, Y)
+    found = measured.left_out(mean, covariance.diagonal(), 0.04, Y)
     centre, spread = posterior(X[1:], Y[1:], X[:1], 0.7, 0.04)
     np.testing.assert_allclose(np.array(found)[:, 0], [centre[0], spread[0, 0] + 0.04])
 
 
 @pytest.mark.parametrize("shortlist", [768, 12])
-def test_the_probes_match_refitting_after_each_pick(shortlist, monkeypatch):
-    monkeypatch.setattr(study, "SHORTLIST", shortlist)
+def test_the_probes_match_refitting_after_each_pick(shortlist):
+    model = SimpleNamespace(planner=given_component(belief()), shortlist=shortlist)
     candidates = np.linspace(-3, 3, 25)[:, None]
 
     def term(picks):
@@ -72,7 +78,7 @@ def test_the_probes_match_refitting_after_each_pick(shortlist, monkeypatch):
         spreads = [posterior(x, x[:, 0], TARGETS, *own)[1].diagonal() + own[1] for own in each]
         return np.log(spreads).mean() / 2
 
-    batch = study._probes(belief(), candidates, TARGETS, np.full(5, 0.2), 3)
+    batch = study._probes(model, candidates, TARGETS, np.full(5, 0.2), 3)
     picks = []
     for pick, worth in zip(*map(np.asarray, batch), strict=True):
         assert pick == np.argmin([term([*picks, each]) for each in range(25)])
@@ -83,9 +89,58 @@ def test_the_probes_match_refitting_after_each_pick(shortlist, monkeypatch):
 def test_thinning_finds_the_rate_of_a_constant():
     """A constant's epistemic term is about 1/2n."""
     model = eu.GPMixture([eu.kernels.SquaredExponential(1e3)], 0.01, latent="function")
-    thinned = forecast.thin(
-        np.random.default_rng(0), Fit(model, model, np.array([0.01])), X, Y, TARGETS, [10, 20]
-    )
+
+    def terms_given(rows, count, places):
+        belief = model.condition(X[rows], Y[rows], np.arange(len(rows)) < count)
+        return belief.uncertainty(places).epistemic[None]
+
+    fitted = SimpleNamespace(rows=X, outliers=np.zeros(30, bool), terms_given=terms_given)
+    thinned = forecast.thin(np.random.default_rng(0), fitted, TARGETS, [10, 20])
     exact = np.log1p(1 / (thinned.sizes + 0.01)) / 2
     np.testing.assert_allclose(thinned.at_rows.mean((0, 1)), exact, rtol=0.01)
     assert forecast.exponent(thinned.sizes, thinned.at_targets.mean((0, 1, 3))) > 0.95
+
+
+def local(usual, x):
+    return usual * (1 + 9 * (x[:, 0] > 0))
+
+
+def test_uneven_noise_reaches_predictions_values_and_batches():
+    model = eu.GPMixture(KERNELS[:1], 0.04, latent="function")
+    found = with_prior(model, local_noise=Partial(local)).condition(X, Y)
+    candidates = np.linspace(-3, 3, 13)[:, None]
+
+    def terms(picks):
+        x = np.concatenate([X, candidates[picks]])
+        variances = posterior(x, x[:, 0], TARGETS, 0.7, local(0.04, x))[1].diagonal()
+        return np.log1p(variances / local(0.04, TARGETS)) / 2
+
+    np.testing.assert_allclose(found.uncertainty(TARGETS).epistemic, terms([]), 1e-6)
+    variances = local(0.04, TARGETS) * np.exp(2 * terms([]))
+    np.testing.assert_allclose(found.predict(TARGETS).variance, variances, 1e-6)
+    values = [terms([]) - terms([each]) for each in range(13)]
+    np.testing.assert_allclose(found.value(candidates, TARGETS).value, values, atol=1e-8)
+    picks, worth = map(np.asarray, eu.choose(jax.random.key(0), found, candidates, TARGETS, 3))
+    assert worth.sum() == pytest.approx((terms([]) - terms(picks)).mean())
+
+
+def test_a_count_has_the_moments_of_its_simulated_hierarchy():
+    rates = RNG.lognormal(1.5, 0.4, 400_000) * RNG.gamma(1 / 0.6, 0.6, 400_000)
+    draws, scale = RNG.poisson(rates), Counts(0.6)
+    middle, floor = np.array([1.5]), np.array([2.0])
+    half = np.hypot(floor, BAND_STDS * 0.4)
+    assert scale.prediction(middle, half, floor) == pytest.approx(draws.mean(), 0.01)
+    assert scale.variance(middle, half, half, floor) == pytest.approx(draws.var(), 0.03)
+    ends = scale.interval(middle, half, floor)[:, 0]
+    np.testing.assert_allclose(ends, np.quantile(draws, [0.025, 0.975]), atol=1)
+
+
+@pytest.mark.parametrize("new", [False, True])
+def test_further_rows_keep_what_a_group_shares(new):
+    groups = np.repeat(np.arange(6), 5)
+    x = np.c_[RNG.normal(size=6)[groups], X, groups]
+    rows = further_rows.in_groups(RNG, x, Support(RNG, x[:, :2], (False, False)), 90, new)
+    labels = np.unique(rows[:, 2])
+    assert (len(labels), np.isin(labels, groups).any()) == ((18, False) if new else (6, True))
+    assert len(np.unique(rows[:, [0, 2]], axis=0)) == len(labels)
+    assert len(np.unique(rows[:, 1])) == 90

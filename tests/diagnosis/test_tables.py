@@ -6,8 +6,9 @@ import pytest
 
 from jaxeu.diagnosis import files
 from jaxeu.diagnosis.files import Dialect
-from jaxeu.diagnosis.problem import pose
+from jaxeu.diagnosis.problem import Uses, pose
 from jaxeu.diagnosis.table import Table
+from jaxeu.fitting.support import Support
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -21,9 +22,14 @@ FRAME = pd.DataFrame(
 CSV = FRAME.to_csv(index=False, lineterminator="\n")
 
 
-def posed(data, targets=FRAME, inputs=None, log=(), category=(), na=(), decimal="."):
+def posed(data, targets=FRAME, inputs=None, log=(), category=(), na=(), decimal=".", **uses):
     tables = {"data": Table(data, "data", na, decimal), "targets": Table(targets, "targets")}
-    return pose(tables, "y", inputs, log, category)
+    return pose(tables, Uses("y", inputs, log, category, **uses))
+
+
+def excess(problem):
+    data, targets = (problem.places[role].x[:, :-1] for role in ("data", "targets"))
+    return Support(RNG, data, problem.layout.categorical).excess(targets)
 
 
 def from_file(folder, content, name="data.csv", **dialect):
@@ -33,7 +39,7 @@ def from_file(folder, content, name="data.csv", **dialect):
 
 
 def assert_same(found, expected):
-    np.testing.assert_array_equal(found.y, expected.y)
+    np.testing.assert_array_equal(found.response.y, expected.response.y)
     for role, places in expected.places.items():
         np.testing.assert_allclose(found.places[role].x, places.x, atol=1e-12)
 
@@ -103,7 +109,7 @@ def test_missing_values_are_dropped_and_counted():
 
 def test_constants_and_row_numbers_are_set_aside():
     found = posed(FRAME.assign(site=4, run=range(1, 21)))
-    assert list(found.kinds.items()) == [
+    assert list(found.encoding.kinds.items()) == [
         ("heat °C", "number"),
         ("clay", "category"),
         ("day", "time"),
@@ -113,7 +119,7 @@ def test_constants_and_row_numbers_are_set_aside():
 
 def test_a_new_category_or_a_changed_constant_is_novel():
     targets = FRAME[:3].assign(clay=["red", "blue", "red"], site=[4, 4, 5]).iloc[:, ::-1]
-    assert posed(FRAME.assign(site=4), targets).places["targets"].novel.tolist() == [0, 1, 1]
+    assert (excess(posed(FRAME.assign(site=4), targets)) >= 1).tolist() == [0, 1, 1]
 
 
 def test_a_log_scale():
@@ -167,10 +173,109 @@ def test_numbers_with_units_are_refused():
 def test_labels_keep_their_meaning():
     data = FRAME.assign(clay=["Na", "K"] * 10, line=[1, 2] * 9 + [1, None])
     found = posed(data, data[:4].astype({"line": int}), category=["line"])
-    assert len(found.y) == 19
-    assert not found.places["targets"].novel.any()
+    assert found.rows == 19
+    assert not excess(found).any()
 
 
 def test_times_are_shown_in_their_own_zone():
     zoned = FRAME.assign(day=FRAME.day + " 09:00:00-05:00")
     assert posed(zoned, zoned).places["targets"].shown.day.tolist() == zoned.day.tolist()
+
+
+@pytest.mark.parametrize(
+    ("y", "options", "likelihood", "bounds"),
+    [
+        (FRAME.y, {}, "normal", (-np.inf, np.inf)),
+        (FRAME.y.abs() + 2, {}, "normal", (0, np.inf)),
+        (FRAME.y.abs() + 2, {"likelihood": "normal"}, "normal", (-np.inf, np.inf)),
+        (np.r_[10:90:16j, 96, 98, 99, 100], {}, "normal", (0, 100)),
+        ([3, 4, 5, 6] * 5, {}, "normal", (0, np.inf)),
+        ([0, 0, 1, 2, 9] * 4, {}, "count", (0, np.inf)),
+        ([3, 4, 5, 6] * 5, {"likelihood": "count"}, "count", (0, np.inf)),
+    ],
+)
+def test_amounts_and_counts_are_told_by_their_values(y, options, likelihood, bounds):
+    response = posed(FRAME.assign(y=y), **options).response
+    assert (response.likelihood, response.bounds) == (likelihood, bounds)
+
+
+@pytest.mark.parametrize(
+    ("y", "options", "classes"),
+    [
+        ([1, 0] * 10, {}, ("0", "1")),
+        ([10, 9] * 10, {}, ("9", "10")),
+        ([True, False] * 10, {}, ("False", "True")),
+        (["Yes", "no", "yes", "No"] * 5, {}, ("No", "Yes")),
+        (["b", "c", "a", "a"] * 5, {}, ("a", "b", "c")),
+        ([2, 1, 0, 0] * 5, {"likelihood": "classes"}, ("0", "1", "2")),
+        ([2, 1, 0, 0] * 5, {"category": ["y"]}, ("0", "1", "2")),
+    ],
+)
+def test_classes_are_numbered_in_sorted_order(y, options, classes):
+    problem = posed(FRAME.assign(y=y), **options)
+    assert problem.response.classes == classes
+    assert problem.response.likelihood == ("binary" if len(classes) == 2 else "classes")
+    named = np.array(classes)[problem.response.y][np.argsort(problem.places["data"].shown.index)]
+    assert [name.lower() for name in named] == [str(each).lower() for each in y]
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "message"),
+    [
+        ({}, {"likelihood": "gamma"}, "one of normal, binary"),
+        ({}, {"likelihood": "count"}, "whole numbers"),
+        ({}, {"likelihood": "binary"}, "limit is 2"),
+        ({"y": list("ab") * 10}, {"likelihood": "normal"}, "does not hold numbers"),
+        ({"y": list("abcdefghijklmnopqrst")}, {}, "limit is 12"),
+        ({}, {"group": "clay"}, "3 or more groups"),
+        ({}, {"group": "y"}, "different columns"),
+        ({"se": np.r_[-1, np.ones(19)]}, {"error": "se"}, "positive.*row 0"),
+        ({"batch": list("abcd") * 5}, {}, "give --group 'batch'"),
+    ],
+)
+def test_a_wrong_use_of_a_column_is_named(columns, options, message):
+    with pytest.raises(ValueError, match=message):
+        posed(FRAME.assign(**columns), **options)
+
+
+def test_copies_count_once_and_are_named_by_line(tmp_path):
+    found = from_file(tmp_path, CSV + "".join(CSV.splitlines(True)[3:5]))
+    assert_same(found, posed(FRAME))
+    assert "lines 22, 23" in found.notes[0]
+
+
+def test_replicates_that_agree_are_not_copies():
+    design = pd.DataFrame({"dose": [1, 2, 3, 4] * 10, "y": RNG.integers(0, 2, 40)})
+    assert len(posed(design, design).response.y) == 40
+
+
+def test_a_code_for_missing_among_the_inputs_is_named_and_left_out():
+    data = FRAME.copy()
+    data.loc[7, "heat °C"] = -999
+    found = posed(data)
+    assert_same(found, posed(FRAME.drop(7)))
+    assert (found.suspects, "-999 in row 7" in found.failures[0]) == ([7], True)
+
+
+@pytest.mark.parametrize(
+    ("name", "asked", "kept"),
+    [("cycle", range(200, 500, 15), True), ("cycle", range(21, 41), True),
+     ("cycle", range(1, 21), False), ("run", range(21, 41), False), ("id", range(9, 49, 2), False)],
+)  # fmt: skip
+def test_a_running_number_is_an_input_if_the_targets_ask_about_it(name, asked, kept):
+    found = posed(FRAME.assign(**{name: range(1, 21)}), FRAME.assign(**{name: asked}))
+    assert (name in found.encoding.kinds) == kept
+
+
+@pytest.mark.parametrize("targets", [FRAME, FRAME.assign(site=4)])
+def test_a_constant_that_the_candidates_vary_is_kept(targets):
+    frames = {"data": FRAME.assign(site=4), "targets": targets, "candidates": FRAME.assign(site=5)}
+    places = pose({role: Table(each, role) for role, each in frames.items()}, Uses("y")).places
+    assert (places["targets"].shown.site[0], places["candidates"].shown.site[0]) == (4, 5)
+
+
+def test_a_column_that_looks_like_groups_fails_a_check():
+    data = FRAME.assign(Subject=np.repeat([308, 309, 330, 351], 5))
+    assert "--group 'Subject'" in posed(data, data).failures[0]
+    assert not posed(data, data, group="subject").failures
+    assert not posed(FRAME).failures

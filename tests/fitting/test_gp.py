@@ -46,11 +46,17 @@ def test_any_two_categories_are_equally_far_apart(x64, family, profile):
         assert found == pytest.approx(3 * profile(square**0.5))
 
 
+def test_a_group_adds_a_level_and_a_function_of_its_own(x64):
+    kernel = TableKernel((False,), 2.0, np.ones(1), 3.0, np.array([0.5, 0.2]))
+    same, other = (kernel(jnp.array([0.0, 4]), jnp.array([1.0, group])) for group in (4, 5))
+    assert (same, other) == pytest.approx((3.2 * np.exp(-0.5) + 0.5, 3 * np.exp(-0.5)))
+
+
 def test_the_evidence_and_its_gradient(x64):
     settings, arguments = np.log([0.8, 0.1]), (jnp.asarray(X), jnp.asarray(Y))
     found = hyperparameters.log_evidence(Partial(build), settings, *arguments)
     assert found - 15 * np.log(2 * np.pi) == pytest.approx(evidence(settings))
-    gradient, _ = hyperparameters.gradient_and_information(Partial(build), settings, *arguments)
+    gradient = hyperparameters.solve(Partial(build), settings, *arguments).gradient
     np.testing.assert_allclose(gradient, approx_fprime(settings, evidence), rtol=1e-4)
 
 
@@ -63,8 +69,9 @@ def test_the_draws_follow_the_posterior(x64):
     mean = np.average(grid, 0, chances)
     std = np.average((grid - mean) ** 2, 0, chances) ** 0.5
     rng = np.random.default_rng(1)
-    draws = hyperparameters.posterior_draws(rng, [Partial(build)], prior, [prior.mean], X, Y, 150)
-    found = np.log([[kernel.lengthscale[0], noise] for kernel, noise in draws])
+    posterior = hyperparameters.Posterior([(Partial(build), Y)], prior, X)
+    draws = hyperparameters.posterior_draws(rng, [posterior], posterior.find_mode(prior.mean), 150)
+    found = np.array([settings for _, settings in draws])
     assert (abs(found.mean(0) - mean) < 4 * std / 150**0.5).all()
     np.testing.assert_allclose(found.std(0), std, rtol=0.25)
 

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.usefixtures("x64")
 
 def excess(x, points):
     support = Support(np.random.default_rng(0), x, (False,) * x.shape[1])
-    return support.excess(points, np.zeros(len(points), bool))
+    return support.excess(points)
 
 
 def ordinary(law):
@@ -46,3 +46,14 @@ def test_extrapolation_in_one_of_many_columns_is_off():
 def test_an_outlier_in_one_column_hides_no_extrapolation_in_another():
     x = np.c_[-1.7:1.7:60j, np.r_[np.zeros(59), 7.7]]
     np.testing.assert_allclose(excess(x, np.array([[4.7, 0]])), 1.3)
+
+
+def test_a_mixture_that_breaks_its_sum_is_off_but_a_rounded_one_is_not():
+    shares = np.random.default_rng(0).dirichlet(np.ones(6), 150)
+    x, points = np.split((shares - shares.mean(0)) / shares.std(0), [100])
+    scaled, rounded = (
+        (a - shares.mean(0)) / shares.std(0) for a in (1.2 * shares, shares.round(2))
+    )
+    assert (excess(x, scaled) >= 1).all()
+    assert np.mean(excess(x, points) > 0) < 0.1
+    assert not excess(x, rounded[:100]).any()

@@ -201,6 +201,12 @@ def glm_of(posterior: Posterior) -> GLM:
     return unchecked(GLM, _prior=posterior, _posterior=posterior, _rows=None)
 
 
+def chances(belief: GLM, x: Numbers) -> Float[Array, "3 queries classes"]:
+    """Each class's chance, and the ends of a 95% interval for it."""
+    ends = belief._each("interval", x)
+    return jnp.stack([belief._each("summary", x), ends[:, 0], ends[:, 1]])
+
+
 def _moments(draws: Float[Array, "draws weights"]) -> Gaussian:
     count, size = draws.shape
     if not checks.is_traced(draws):  # a Metropolis chain repeats a draw whenever it rejects

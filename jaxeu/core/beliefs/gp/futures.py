@@ -141,12 +141,12 @@ class GPLookahead(Lookahead):
 
 
 def _label_covariance(posterior: Posterior, new: Sites) -> Float[Array, "components n n"]:
-    noise = posterior.prior.noises(new.x.dtype)[:, None, None]
+    noise = posterior.prior.noise_at(new.x)[:, None]
     return posterior.covariance(new, new) + noise * jnp.eye(len(new.x), dtype=new.x.dtype)
 
 
 def _amplification(posterior: Posterior, new: Sites, factors: Array, grams: Array) -> Array:
-    noise = posterior.prior.noises(new.x.dtype)[:, None]
+    noise = posterior.prior.noise_at(new.x)
     return worst_amplification(factors, grams, 1 + posterior.prior.kernels.diagonal(new.x) / noise)
 
 
@@ -195,7 +195,7 @@ class Futures(NamedTuple):
     def values(self, key: PRNGKeyArray, importance: Array) -> Array:
         candidates, latent = len(self.sites.x) - len(importance), self.posterior.latent
         targets, weights = jnp.arange(candidates, len(self.sites.x)), self._weights(0)
-        noise = self.posterior.prior.noises(self.residual.dtype)[:, None]
+        noise = self.posterior.prior.noise_at(self.sites.x[targets])
         means, before = self._mean(targets), self._variance(targets) + noise
 
         def disagreement(mean: Array, variance: Array, weights: Array) -> Array:
@@ -244,7 +244,7 @@ class Futures(NamedTuple):
         """A label at the candidate in each future. For each component: how far one std of it
         moves the ``others``, how many stds it is, and its log likelihood."""
         here, posterior = candidate[None], self.posterior
-        std = jnp.sqrt(self._variance(here) + posterior.prior.noises(self.residual.dtype)[:, None])
+        std = jnp.sqrt(self._variance(here) + posterior.prior.noise_at(self.sites.x[here]))
         if covariance is None:
             covariance = posterior.covariance(self.sites.take(here), self.sites.take(others))[:, 0]
         covariance -= einsum(

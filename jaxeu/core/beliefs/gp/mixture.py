@@ -105,11 +105,7 @@ class GPMixture(Pytree):
         data weigh them as usual.
         """
         model = GPMixture(kernels, noise_variance, latent=latent, mean=mean, inducing=inducing)
-        belief = model.condition(x, y)
-        if (solver := belief._posterior.solver) is None:
-            return belief
-        spent = solver.whitened.log_evidence.sum(1)
-        return with_posterior(belief, replaced(belief._posterior, spent_evidence=spent))
+        return as_draws(model.condition(x, y))
 
     @property
     def latent(self) -> str:
@@ -275,6 +271,19 @@ def posterior_of(belief: GPMixture) -> Posterior:
 
 def with_posterior(belief: GPMixture, posterior: Posterior) -> GPMixture:
     return unchecked(GPMixture, _posterior=posterior, keeps_float64=belief.keeps_float64)
+
+
+def with_prior(belief: GPMixture, **changes: Any) -> GPMixture:
+    posterior = belief._posterior
+    return with_posterior(belief, replaced(posterior, prior=posterior.prior._replace(**changes)))
+
+
+def as_draws(belief: GPMixture) -> GPMixture:
+    """With the weights that it had before its rows, because those rows drew its components."""
+    if (solver := belief._posterior.solver) is None:
+        return belief
+    spent = solver.whitened.log_evidence.sum(1)
+    return with_posterior(belief, replaced(belief._posterior, spent_evidence=spent))
 
 
 def given_component(belief: GPMixture) -> GPMixture:

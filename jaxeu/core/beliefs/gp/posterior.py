@@ -95,7 +95,7 @@ class Posterior(Pytree):
     def after(self, x: Array, y: Array, counts: Array, noise: Any) -> tuple["Posterior", Array]:
         """With further rows. ``noise`` is their variance, or None for each component's own."""
         places = self.prior.locate(x)
-        noise = self.prior.noises(y.dtype)[:, None] if noise is None else noise
+        noise = self.prior.noise_at(places.x) if noise is None else noise
         y = y if places.mean is None else jnp.where(counts != 0, y - places.mean, 0)
         rows = Rows(places.x, y, counts, jnp.broadcast_to(noise, (self.components, len(y))))
         first = Exact if self.prior.inducing is None else LowRank
@@ -125,7 +125,7 @@ class Posterior(Pytree):
             mean = einsum("sn,mnq->msq", prefix, cross * data.residual[..., None])
             variance = prior - einsum("sn,mnq->msq", prefix, cross * cross)
         mean = mean if places.mean is None else mean + places.mean
-        noise = self.prior.noises(cross.dtype)[:, None, None]
+        noise = self.prior.noise_at(places.x)[:, None]
         amplified = jnp.abs(prior + noise) / jnp.maximum(variance + noise, 0)
         weights = self._reweighed(einsum("sn,mn->ms", prefix, data.log_evidence))
         return mean, jnp.maximum(variance, 0), weights, amplified.max((0, 1), initial=1)
@@ -135,7 +135,7 @@ class Posterior(Pytree):
     ) -> tuple[Uncertainty, Array]:
         """The uncertainty ``[sizes, queries]``, and each query's amplification."""
         mean, variance, weights, amplified = self.moments(places, data, cross, sizes)
-        weights, noise = weights[..., None], self.prior.noises(mean.dtype)[:, None, None]
+        weights, noise = weights[..., None], self.prior.noise_at(places.x)[:, None]
         parts = split_normal(mean, jnp.sqrt(variance + noise), weights, quadrature)
         if self.latent == "component":
             return parts, amplified
@@ -164,7 +164,7 @@ class Posterior(Pytree):
     def predict(self, queries: Array) -> tuple[Normal, Array]:
         def block(queries: Array) -> tuple[Normal, Array]:
             sites = self.sites(queries)
-            std = jnp.sqrt(sites.variance + self.prior.noises(queries.dtype)[:, None])
+            std = jnp.sqrt(sites.variance + self.prior.noise_at(sites.x))
             return unchecked(Normal, mean=sites.mean, std=std), sites.amplified
 
         return self.in_blocks(block, queries, 1)
@@ -188,22 +188,23 @@ class Posterior(Pytree):
     @jax.jit
     def value(self, candidates: Array, targets: Array) -> tuple[Value, Array]:
         at_targets, weights = self.sites(targets), self.weights.astype(targets.dtype)
-        noise = self.prior.noises(targets.dtype)[:, None]
+        noise = self.prior.noise_at(at_targets.x)
         before = at_targets.variance + noise
 
         def block(candidates: Array) -> tuple[Array, Array, Array]:
             here = self.sites(candidates)
-            std = jnp.sqrt(here.variance + noise)
+            own_noise = self.prior.noise_at(here.x)
+            std = jnp.sqrt(here.variance + own_noise)
             # How far one std of the candidate's label moves each target, and what that leaves.
             loading = self.covariance(here, at_targets) / std[..., None]
             after = jnp.maximum(at_targets.variance[:, None] - loading * loading, 0)
-            after += noise[..., None]
+            after += noise[:, None]
             gain, worth = jnp.zeros((), std.dtype), jnp.zeros((), std.dtype)
             if self.latent != GIVEN_COMPONENT:
                 labels = here.mean, std, at_targets.mean, jnp.sqrt(before)
                 gain, worth = normal_value(*labels, (loading, jnp.sqrt(after)), weights)
             if self.latent != "component":
-                gain += einsum("m,mc->c", weights, jnp.log1p(here.variance / noise)) / 2
+                gain += einsum("m,mc->c", weights, jnp.log1p(here.variance / own_noise)) / 2
                 worth += einsum("m,mct->ct", weights, jnp.log1p(loading * loading / after)) / 2
                 worth = jnp.maximum(worth, 0)
             pair = (at_targets.amplified * before[:, None] / after).max((0, 2), initial=1)

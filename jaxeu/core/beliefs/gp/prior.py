@@ -36,9 +36,15 @@ class Prior(NamedTuple):
     mean: Any = None  # a number, or a function of one input
     inducing: Any = None  # inputs, which choose the low-rank solver
     features: Any = None  # a function from the caller's inputs [n, d] to the kernels'
+    local_noise: Any = None  # a function from ``noises`` and the kernels' inputs to ``noise_at``
 
     def noises(self, dtype: Any) -> Float[Array, " components"]:
         return jnp.broadcast_to(jnp.asarray(self.noise, dtype), len(self.kernels))
+
+    def noise_at(self, x: Float[Array, "q d"]) -> Float[Array, "components #q"]:
+        """The noise variance of a label at inputs that the kernels see."""
+        usual = self.noises(x.dtype)[:, None]
+        return usual if self.local_noise is None else self.local_noise(usual, x)
 
     def reweighed(self, log_evidence: Float[Array, "#components sizes"]) -> Array:
         """Bayes' rule over the components."""
@@ -86,4 +92,4 @@ def _decorrelation(prior: Prior, a: Array, b: Array) -> Array:
     a, b = prior.locate(a).x, prior.locate(b).x
     shared = jax.vmap(lambda u, v: prior.kernels.cross(u[None], v[None])[:, 0, 0], out_axes=1)(a, b)
     at_a, at_b = prior.kernels.diagonal(a), prior.kernels.diagonal(b)
-    return ((at_a + at_b - 2 * shared) / (at_a + prior.noises(a.dtype)[:, None])).max()
+    return ((at_a + at_b - 2 * shared) / (at_a + prior.noise_at(a))).max()

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import ndtri
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxeu.core.base import checks
@@ -97,6 +98,14 @@ class ClassLikelihood(Likelihood):
     def summary(self, site: Site) -> Float[Array, " classes"]:
         _, weights, probs = self._table(site, POINTS)
         return einsum("cs,s->c", probs, weights).astype(site.mean.dtype)
+
+    def interval(self, site: Site) -> Float[Array, "2 classes"]:
+        """The ends of the central 95% interval for each class's chance."""
+        levels = np.array([0.025, 0.975])
+        if self.outputs > 1:
+            return jnp.quantile(self._table(site, POINTS)[2], levels, 1).astype(site.mean.dtype)
+        u = ndtri(levels.astype(site.mean.dtype))[None]
+        return self._probs(site.mean, site.root, u).T.sort(0)
 
     def law(self, summaries: Any) -> Mixture:
         if self.name == "categorical":

@@ -1,0 +1,75 @@
+"""Checks of what the model assumes, in words. A failed one heads the summary."""
+
+import numpy as np
+from scipy.cluster.hierarchy import linkage
+from scipy.stats import binom
+
+from jaxeu.diagnosis.further_rows import CLOSED, novelty
+from jaxeu.diagnosis.model import CHECKED_ROWS, Check
+from jaxeu.diagnosis.problem import Problem
+from jaxeu.diagnosis.study import Study
+from jaxeu.diagnosis.table import Table
+
+SERIAL, SERIAL_SCORE = 0.25, 3.0  # a correlation of neighbouring residuals, and its z-score
+CLUSTER_GAP, LEAST_CLUSTERS = 3.0, 5  # between clusters, over the longest link within one
+
+
+def failed_checks(problem: Problem, study: Study, data: Table) -> list[str]:
+    failures, held = problem.failures + study.model.failures, study.check.held
+    positions = problem.places["data"].shown.index
+    if (outliers := study.model.outliers).any():
+        failures.append(
+            f"{problem.response.name} is far from what the other rows predict in "
+            f"{data.lines(positions[outliers])}. Check for a slip, or a code for a missing value. "
+            "Such rows count for almost nothing here."
+        )
+    if held.mean() < 0.92 and binom.cdf(held.sum(), len(held), 0.95) < 0.05:
+        cure = "Check the labels" if problem.response.classes else "Check outliers and --log"
+        failures.append(f"the bands are too narrow, so the model fits poorly. {cure}.")
+    if problem.layout.grouped:
+        return failures
+    cure = "If they come in batches, every figure is too hopeful for new ones: give --group."
+    if clusters := _clusters(problem):
+        failures.append(f"the inputs lie in {clusters:,} tight clusters, as batches do. {cure}")
+    elif _serial(study.check, positions.to_numpy()):
+        failures.append(f"neighbouring rows err alike, as batches or a drift would. {cure}")
+    return failures
+
+
+def _serial(check: Check, positions: np.ndarray) -> bool:
+    """Whether residuals in the table's order are correlated (Durbin and Watson, 1950).
+
+    In a table sorted by its response they are, for no such reason.
+    """
+    order = np.argsort(positions[check.rows])
+    scores, steps = np.clip(check.scores[order], -3, 3), np.diff(check.measured[order])
+    if min((steps > 0).mean(), (steps < 0).mean()) < 0.1 or not scores.std():
+        return False
+    scores -= scores.mean()
+    correlation = scores[1:] @ scores[:-1] / (scores @ scores)
+    return bool(correlation > max(SERIAL, SERIAL_SCORE / len(scores) ** 0.5))
+
+
+def _clusters(problem: Problem) -> int:
+    """How many tight clusters single linkage finds in the numeric inputs; 0 if it finds none.
+
+    Exact replicates make a design instead, which is noted apart.
+    """
+    x = problem.places["data"].x[:, :-1][:, ~np.array(problem.layout.categorical)]
+    if not x.size or len(x) > 4 * CHECKED_ROWS or novelty(x) < CLOSED:
+        return 0
+    x = x[:, [len(np.unique(column)) > len(x) / 4 for column in x.T]]  # levels part rows anyway
+    if not x.size:
+        return 0
+    links = linkage(np.unique(x, axis=0), "single")[::-1, 2]
+    counts = np.arange(LEAST_CLUSTERS, len(links) // 3 + 1)
+    if not len(counts):
+        return 0
+    gaps = links[counts - 2] / links[counts - 1]
+    return int(counts[gaps.argmax()]) if gaps.max() > CLUSTER_GAP else 0
+
+
+def cautions(problem: Problem, study: Study) -> list[str]:
+    few = len(study.model.rows) < max(30, 5 * len(problem.encoding.inputs))
+    leaning = "the rows are few for these inputs, so every figure leans on the prior."
+    return [leaning] * few + study.cautions
