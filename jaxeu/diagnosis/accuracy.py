@@ -1,7 +1,7 @@
 """The real error that a model is expected to make, now and after further rows, with ranges.
 
-A model's own expected loss is one estimate of its error, and cross-validation is another. The
-constants that join them were settled on half of the backtest's tables: docs/diagnose-method.md.
+The model's own expected loss is one estimate of its error, and cross-validation is another. The
+constants here were settled on half of the backtest's tables: see docs/diagnose-method.md.
 """
 
 import math
@@ -11,29 +11,45 @@ import numpy as np
 from jaxeu.diagnosis.study import Study
 
 EIGHTY = 1.2815515655446004  # standard deviations that hold the middle 80%
-CHECK_WEIGHT = 0.5
-STRAY = 1.0
-STRUCTURE = 0.05
-LEAST_SPREAD, FALL_SPREAD = 0.1, 0.4
+CHECK_WEIGHT = 0.25  # the rest is the model's; the settings were fitted to the checked rows too
+# A few targets off the support have bands so wide that they would set a mean square alone.
+STRAY_SHARE, STRAY_LOSS = 0.2, 3.0  # of the targets; times the worst loss on the support
+# Standard deviations of a log error: the least; and for each unit of the check's own standard
+# error, of the forecast's log fall, and of the log of the band over the noise's.
+LEAST_STD, BY_CHECK, BY_FALL, BY_WIDTH = 0.05, 1.6, 0.5, 0.7
 
 
 class Accuracy:
     def __init__(self, study: Study, classes: bool) -> None:
         self.study, self.power = study, 1 if classes else 0.5  # from a mean loss to the error
-        check, present = study.check, study.present
-        self.level = (check.loss.mean() / check.expected_loss.mean()) ** CHECK_WEIGHT
-        self.level_error = check.loss.std() / check.loss.mean() / math.sqrt(len(check.loss))
-        now = present.loss(present.outlook.widths[0])
-        self.shares = np.ones(len(now))
+        loss = study.check.loss
+        level = loss.mean() / study.check.expected_loss.mean()
+        # Where the check is far from the model, the model is simply wrong.
+        self.level = max(level**CHECK_WEIGHT, level / 2, 1e-6)
+        relative = loss.std() / max(loss.mean(), 1e-300) / math.sqrt(len(loss))
+        self.level_std = math.hypot(LEAST_STD, BY_CHECK * self.power * relative)
+        self.now = self.losses(study.present.outlook.widths[0])
 
-    def losses(self, widths: np.ndarray, growth: float = 1) -> np.ndarray:
-        return self.level * self.shares * self.study.present.loss(widths)
+    def losses(self, widths: np.ndarray) -> np.ndarray:
+        return self.level * self.study.present.loss(widths)
 
-    def error(self, losses: np.ndarray) -> float:
-        return float(losses.mean() ** self.power)
+    def error(self, losses: np.ndarray, members: np.ndarray) -> float:
+        on, most = members & ~self.study.off, np.inf
+        if on.sum() >= (1 - STRAY_SHARE) * members.sum():
+            most = STRAY_LOSS * self.now[on].max()
+        return float((losses * np.minimum(1, most / self.now))[members].mean() ** self.power)
 
-    def spread(self, fall: float) -> float:
-        return 1.3
+    def spread(self, ratio: float, targets: float = np.inf) -> float:
+        """An 80% range reaches this factor either side of an error that is ``ratio`` of today's.
+
+        The error that so many ``targets`` really show has luck of its own.
+        """
+        luck, fall = self.power * math.sqrt(2 / targets), math.log(max(1e-6, ratio))
+        return math.exp(EIGHTY * math.hypot(self.level_std, BY_FALL * fall, luck))
 
     def noise_range(self) -> tuple[float, float]:
-        return 0.5, 1.2
+        """As factors. Few rows can take fine structure for noise, or noise for fine structure; but
+        the noise is no larger than the error that the check found."""
+        width = float(np.median(self.study.check.widths))
+        reach = EIGHTY * math.hypot(np.log(self.study.model.noise_factors).std(), BY_WIDTH * width)
+        return math.exp(-reach), math.exp(min(reach, width + EIGHTY * self.level_std))

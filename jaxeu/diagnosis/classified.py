@@ -109,7 +109,7 @@ class Classified:
         held = (probs * (probs > own[:, None])).sum(1) < 0.95
         scores = (measured - predicted) / np.sqrt(predicted * (1 - predicted) + 0.01)
         expected = -(probs * np.log(probs)).sum(1)
-        return Check(rows, measured, predicted, held, scores, -np.log(own), expected)
+        return Check(rows, measured, predicted, held, scores, -np.log(own), expected, 0 * own)
 
     def cautions(self, targets: np.ndarray) -> list[str]:
         return []

@@ -180,7 +180,8 @@ class Measured:
             held = abs(ranks - 0.5) < 0.5 - TAIL
         residuals = measured - np.asarray(predicted)
         scores = residuals / expected**0.5
-        return Check(rows, measured, np.asarray(predicted), held, scores, residuals**2, expected)
+        losses = residuals**2, expected, found.outlook.widths[0]
+        return Check(rows, measured, np.asarray(predicted), held, scores, *losses)
 
     def _without_rows(self, rng: np.random.Generator) -> tuple[np.ndarray, Moments]:
         rows = rng.permutation(len(self.rows))[:CHECKED_ROWS]

@@ -57,6 +57,7 @@ class Check(NamedTuple):
     scores: Float[np.ndarray, " n"]  # residuals, in standard deviations
     loss: Float[np.ndarray, " n"]
     expected_loss: Float[np.ndarray, " n"]
+    widths: Float[np.ndarray, " n"]  # as in an outlook
 
 
 class Model(Protocol):

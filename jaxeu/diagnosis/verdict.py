@@ -9,8 +9,8 @@ from jaxeu.diagnosis.forecast import extend
 from jaxeu.diagnosis.result import Bands, Forecast, Group, Tolerance, Verdict
 from jaxeu.diagnosis.study import Study, Way
 
-WORTHWHILE = 0.12  # a fall in the error
-BORDERLINE = 0.04  # either side of that
+WORTHWHILE = 0.15  # a fall in the error
+BORDERLINE = 0.05  # either side of that
 NOISE = 0.1  # nats; the band is then within 11% of the noise's
 MINORITY = 0.1  # of the targets; fewer do not sway the verdict
 HELPFUL = 0.1  # of the epistemic term
@@ -26,7 +26,7 @@ class Reading:
         self.study, self.accuracy, self.more, self.tolerance = study, accuracy, more, tolerance
         self.rows, self.present = len(study.model.rows), study.present
         self.term, self.width = study.present.outlook.epistemic[0], study.present.outlook.widths[0]
-        self.now = accuracy.losses(self.width)
+        self.now = accuracy.now
         self.after = {name: self._losses(way, more) for name, way in study.ways.items()}
         better = min(self.after, key=lambda name: self.after[name].mean())
         self.source = "pool" if "pool" in study.ways else better
@@ -43,8 +43,7 @@ class Reading:
         return np.minimum(extend(sizes, curves.T, rates, self.rows + count), curves[0])
 
     def _losses(self, way: Way, count: float) -> np.ndarray:
-        widths = self._ahead(way, way.curve.outlook.widths, count)
-        return self.accuracy.losses(widths, 1 + count / self.rows)
+        return self.accuracy.losses(self._ahead(way, way.curve.outlook.widths, count))
 
     def after_rows(self, count: float) -> np.ndarray:
         return self._ahead(self.way, self.way.curve.outlook.epistemic, count)
@@ -53,9 +52,9 @@ class Reading:
         return self.present.band(self._ahead(self.way, self.way.curve.outlook.widths, count))
 
     def forecast(self, members: np.ndarray) -> Forecast:
-        errors = {name: self.accuracy.error(after[members]) for name, after in self.after.items()}
-        now, after = self.accuracy.error(self.now[members]), errors[self.source]
-        spread = self.accuracy.spread(after / now)
+        errors = {name: self.accuracy.error(after, members) for name, after in self.after.items()}
+        now, after = self.accuracy.error(self.now, members), errors[self.source]
+        spread = self.accuracy.spread(after / now, members.sum())
         ways = errors.get("same_groups"), errors.get("new_groups")
         return Forecast(now, after, after / spread, after * spread, *ways)
 

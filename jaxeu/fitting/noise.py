@@ -29,6 +29,7 @@ MARGIN = 3.0  # nats of evidence by which uneven noise must win
 # Uneven noise can win the evidence by writing off a region whose structure is fine or steep. So it
 # may not raise the cross-validated error by more than this factor.
 MOST_HARM = 1.06
+USUAL_OVERDISPERSION = 0.3  # real counts are seldom Poisson
 
 
 class Noise(NamedTuple):
@@ -88,7 +89,9 @@ def _even_or_uneven(plain: Regression, robust: Robust) -> tuple[Robust, Noise, b
             options.append((start.merit + gain, Robust(regression, start.raised), Noise(smoother)))
     _, best, noise = max(options, key=lambda option: option[0])
     ordinary = robust.raised == 0
-    if np.linalg.norm(best.residuals[ordinary]) > MOST_HARM * np.linalg.norm(robust.residuals[ordinary]):
+    if np.linalg.norm(best.residuals[ordinary]) > MOST_HARM * np.linalg.norm(
+        robust.residuals[ordinary]
+    ):
         return robust, Noise(), True
     if noise.factor is not None and not best.raised.any():
         best = without_outliers(best.regression)
@@ -160,7 +163,8 @@ def counts(labels: Labels, tried: np.ndarray) -> Weighed:
     log_rate = np.log(y + 0.5)
     for _ in range(MAX_ROUNDS):
         rows = with_column(x, ADDED, np.exp(-log_rate)), pseudo_labels(y, log_rate)
-        regression = Regression.of(Labels(labels.layout, *rows, np.log(y.mean()), 1.0), settings)
+        pseudo = Labels(labels.layout, *rows, np.log(y.mean()), 1.0, USUAL_OVERDISPERSION)
+        regression = Regression.of(pseudo, settings)
         change, settings = regression.fitted - log_rate, regression.mode.settings
         log_rate = log_rate + np.clip(change, -MOST_STEP, MOST_STEP)
         if abs(change).max() < SETTLED:

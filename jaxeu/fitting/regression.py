@@ -23,7 +23,7 @@ from jaxeu.fitting.table_kernel import Layout, TableKernel
 GROUP = -4  # its number
 FACTOR, ADDED = -3, -2  # a row's noise variance is the fitted one × the first + the second
 EXCESS = -1  # the distance from the support
-LEAST_NOISE = 1e-6  # of the response's variance
+LEAST_NOISE, USUAL_NOISE = 1e-6, 0.03  # of the response's variance
 
 
 def local_noise(fitted: Any, x: Any) -> Any:
@@ -51,10 +51,10 @@ def _builder(layout: Layout) -> Callable[..., tuple[TableKernel, Array]]:
     return build
 
 
-def hyperprior(layout: Layout) -> Hyperprior:
+def hyperprior(layout: Layout, usual_noise: float = USUAL_NOISE) -> Hyperprior:
     """Over the kernel's settings, and then the log of the noise variance."""
     kernel = layout.settings(1.5, 1)
-    return Hyperprior(np.r_[kernel, np.log(0.03)], np.r_[np.full(len(kernel), 1.5), 2.5])
+    return Hyperprior(np.r_[kernel, np.log(usual_noise)], np.r_[np.full(len(kernel), 1.5), 2.5])
 
 
 class Labels(NamedTuple):
@@ -65,12 +65,13 @@ class Labels(NamedTuple):
     y: Float[np.ndarray, " n"]
     centre: float
     unit: float
+    usual_noise: float = USUAL_NOISE  # before the data, over the unit's square
 
     def posterior(self, family: int = 0) -> Posterior:
         x = jnp.asarray(with_column(self.x, ADDED, self.x[:, ADDED] / self.unit**2))
         labels = jnp.asarray((self.y - self.centre) / self.unit)
         build = Partial(_builder(self.layout), float(family), x)
-        return Posterior([(build, labels)], hyperprior(self.layout), x)
+        return Posterior([(build, labels)], hyperprior(self.layout, self.usual_noise), x)
 
 
 class Smoother(NamedTuple):
@@ -135,6 +136,6 @@ class Regression(NamedTuple):
 
     @property
     def smoother(self) -> Smoother:
-        layout, x, _, centre, unit = self.labels
+        layout, x, _, centre, unit, _ = self.labels
         kernel = layout.kernel(0.0, self.mode.settings[:-1]).times(unit**2)
         return Smoother(kernel, x[:, : GROUP + 1], self.alpha, centre)

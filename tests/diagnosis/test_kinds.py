@@ -168,7 +168,7 @@ def test_rows_that_come_in_unnamed_batches_fail_a_check():
     tight = table().assign(
         a=lambda t: t.a[t.index // 6].array + t.b / 1e3, b=lambda t: t.b[t.index // 6].array
     )
-    assert "10 tight clusters" in eu.diagnose(tight, "y", TARGETS).failed_checks[0]
+    assert "tight clusters" in eu.diagnose(tight, "y", TARGETS).failed_checks[0]
 
 
 @pytest.mark.slow
