@@ -100,18 +100,19 @@ def test_bands_keep_to_the_responses_range():
     assert (found.band_noise > 0).all()
 
 
+@pytest.mark.slow
 def test_overdispersed_counts():
-    rng, x = inputs(460, 2)
+    rng, x = inputs(700, 2)
     mean = np.exp(3 * x.a)
     rows = x.assign(y=rng.negative_binomial(2, 2 / (2 + mean)))
-    found = eu.diagnose(rows[:60], "y", rows[60:100])
+    found = eu.diagnose(rows[:300], "y", rows[300:340])
     assert (found.likelihood, found.per_target.low.min()) == ("count", 0)
-    assert np.median(abs(np.log(found.per_target.prediction / mean[60:100]))) < 0.3
-    law = found.belief.predict(x[60:])
+    assert np.median(abs(np.log(found.per_target.prediction / mean[300:340]))) < 0.2
+    law = found.belief.predict(x[300:])
     np.testing.assert_allclose(law.mean[:40], found.per_target.prediction, 1e-3)
-    assert 0.92 < np.mean(rows.y[60:].to_numpy() <= law.quantile(0.975)) < 0.995
-    later = found.belief.condition(x[60:120], 3 * rows.y[60:120])
-    assert 1.5 < np.mean(later.predict(x[60:]).mean / law.mean) < 3
+    assert 0.95 < np.mean(rows.y[300:].to_numpy() <= law.quantile(0.975)) < 0.998
+    later = found.belief.condition(x[300:600], 3 * rows.y[300:600])
+    assert np.mean(later.predict(x[300:]).mean / law.mean) == pytest.approx(2, abs=0.3)
 
 
 @pytest.mark.slow
