@@ -58,7 +58,7 @@ def uneven(folder, seed):
     found = eu.diagnose(data, "y", targets)
     regions = pd.cut(targets.times, [0, 14, 25, 40, 60])
     each = pd.DataFrame({"band": found.per_target.band_now, "coverage": held(found, targets)})
-    means = each.groupby(regions, observed=True).mean().stack()
+    means = each.groupby(regions, observed=True).agg({"band": "median", "coverage": "mean"}).stack()
     return {f"{what} in {region}": value for (region, what), value in means.items()}
 
 

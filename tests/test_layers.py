@@ -16,7 +16,7 @@ LAYERS = {
     "curiosity": set(),
     "experiments": {"pydantic"},
     "driver": {"filelock", "pyarrow", "submitit", "xarray"},
-    "diagnosis": {"pandas"},
+    "diagnosis": {"clevercsv", "pandas", "python_calamine"},
     "auditing": set(),
     "report": {"jinja2", "matplotlib"},
     "cli": {"platformdirs", "rich", "typer"},

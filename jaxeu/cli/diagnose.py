@@ -1,4 +1,4 @@
-"""Reads a user's tables, and prints and saves their diagnosis."""
+"""Reads a user's tables, and prints and saves their diagnosis. JAX loads once they are checked."""
 
 import csv
 import json
@@ -8,11 +8,10 @@ from typing import Any
 
 from jaxeu.cli.console import errors, output
 from jaxeu.diagnosis import files
-from jaxeu.diagnosis.diagnose import answer
-from jaxeu.diagnosis.files import Dialect
-from jaxeu.diagnosis.problem import Uses, pose
+from jaxeu.diagnosis.files import RESULTS, Dialect
+from jaxeu.diagnosis.problem import pose
 from jaxeu.diagnosis.table import MAX_ROWS, Table
-from jaxeu.report.diagnosis import FILES, save_diagnosis
+from jaxeu.diagnosis.uses import Budgets, Uses
 
 
 def split_names(text: str | None) -> list[str] | None:
@@ -34,26 +33,41 @@ def read_tables(
             )
     tables, dialects = {}, []
     for index, (role, path) in enumerate(given.items()):
-        if any((out / name).exists() and path.samefile(out / name) for name in FILES):
+        if any((out / name).exists() and path.samefile(out / name) for name in RESULTS):
             raise ValueError(f"the results would overwrite {path}; give another --out")
         dialect = Dialect(**{name: values[index % len(values)] for name, values in options.items()})
-        tables[role] = Table(files.read(path, dialect, MAX_ROWS[role]), role, na, dialect.decimal)
-        dialects.append(dialect)
+        frame = files.read(path, dialect, MAX_ROWS[role])
+        if len(frame) or role != "pending":
+            tables[role] = Table(frame, role, na, dialect.decimal)
+        dialects.append(dialect._replace(sep=frame.attrs.get("sep")))
     return tables, dialects[0]
 
 
 def diagnose(
-    tables: dict[str, Table], names: Any, budgets: Any, out: Path, dialect: Dialect, as_json: bool
+    tables: dict[str, Table],
+    uses: Uses,
+    budgets: Budgets,
+    out: Path,
+    dialect: Dialect,
+    as_json: bool,
 ) -> None:
     if blocking := [each for each in (out, *out.parents) if each.is_file()]:
         raise ValueError(f"{blocking[0]} is a file; give a folder as --out")
-    problem = pose(tables, Uses(*names))
-    with errors.status("Measuring the support") as status:
-        found = answer(tables, problem, stage=status.update, **budgets)
+    budgets = budgets.checked(uses.responses)
+    problems = pose(tables, uses, budgets.seed)
+    with errors.status("Loading") as status:
+        from jaxeu.cli.cache import keep_compilations
+        from jaxeu.diagnosis.diagnose import answer
+        from jaxeu.report.diagnosis import save_diagnosis
+
+        keep_compilations()
+        found = answer(problems, budgets, status.update)
     # A spreadsheet that saved semicolons or decimal commas expects them back.
     sep = ";" if dialect.sep == ";" or dialect.decimal == "," else ","
     output.print(json.dumps(found.to_dict(), indent=2) if as_json else repr(found))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the page's text has the name in full
         save_diagnosis(found, out, sep=sep, decimal=dialect.decimal)
-    (errors if as_json else output).print(f"\nSee {out / FILES[0]}, {FILES[1]} and {FILES[2]}")
+    (errors if as_json else output).print(
+        f"\nSee {out / RESULTS[0]}, {RESULTS[1]} and {RESULTS[2]}"
+    )

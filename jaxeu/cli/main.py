@@ -159,10 +159,41 @@ def _for_files(metavar: str, help: str, default: str) -> Any:
 @app.command()
 def diagnose(
     data: Annotated[
-        Path, typer.Argument(metavar="DATA", help="Measurements: CSV, TSV or Parquet.")
+        Path, typer.Argument(metavar="DATA", help="Measurements: CSV, a workbook or Parquet.")
     ],
-    response: Annotated[str, typer.Option(metavar="COLUMN", help="What is to be predicted.")],
-    targets: Annotated[Path, typer.Option(metavar="FILE", help="Where predictions are needed.")],
+    response: Annotated[
+        list[str], typer.Option(metavar="COLUMN", help="What is to be predicted; may be repeated.")
+    ],
+    targets: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Where predictions are needed.",
+            show_default="the region, or further rows like these",
+        ),
+    ] = None,
+    ranges: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--range",
+            metavar="COLUMN=VALUES",
+            help="A region, as oil=10:60:5 or mould=tin,glass; may be repeated.",
+        ),
+    ] = None,
+    constraint: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT", help='Such as "oil + 2*wax <= 90"; may be repeated.'),
+    ] = None,
+    cost: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="What a run costs; or one number.")
+    ] = None,
+    budget: Annotated[
+        float | None, typer.Option(metavar="X", help="The most to spend; with no cost, in runs.")
+    ] = None,
+    pending: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Runs that are under way.")
+    ] = None,
+    repeats: Annotated[bool, typer.Option(help="Whether a candidate may be run twice.")] = True,
     inputs: Annotated[
         str | None,
         typer.Option(metavar="A,B", help="The columns to use.", show_default="all others"),
@@ -172,7 +203,9 @@ def diagnose(
     ] = None,
     candidates: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Where you can measure.", show_default="the targets"),
+        typer.Option(
+            metavar="FILE", help="Where you can measure.", show_default="the region, or the targets"
+        ),
     ] = None,
     more: Annotated[
         int | None,
@@ -181,11 +214,14 @@ def diagnose(
         ),
     ] = None,
     probes: Annotated[
-        int, typer.Option(metavar="N", help="The budget of chosen measurements.")
-    ] = 10,
+        int | None,
+        typer.Option(
+            metavar="N", help="The most runs to choose.", show_default="10, or the budget"
+        ),
+    ] = None,
     tolerance: Annotated[
-        float | None,
-        typer.Option(metavar="X", help="The 95% band you need: ±X, in the response's units."),
+        list[float] | None,
+        typer.Option(metavar="X", help="The 95% band you need: ±X; once for each response."),
     ] = None,
     log: Annotated[list[str] | None, _names("Model it on a log scale")] = None,
     category: Annotated[list[str] | None, _names("Its numbers are only labels")] = None,
@@ -211,22 +247,26 @@ def diagnose(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not the summary.")] = False,
     sep: Annotated[
         list[str] | None,
-        _for_files("TEXT", "One character, tab or space.", "a comma; tab for .tsv"),
+        _for_files("TEXT", "One character, tab or space.", "found from the file"),
     ] = None,
     decimal: Annotated[list[str] | None, _for_files("TEXT", "The decimal mark.", "a point")] = None,
     skip_rows: Annotated[list[int] | None, _for_files("N", "Lines above the header.", "0")] = None,
     encoding: Annotated[list[str] | None, _for_files("NAME", "Such as cp1252.", "utf-8")] = None,
+    sheet: Annotated[list[str] | None, _for_files("NAME", "Of a workbook.", "the first")] = None,
 ) -> None:
     """More data, different data, or noise? For your own table of measurements."""
     from jaxeu.cli.diagnose import diagnose, read_tables, split_names
+    from jaxeu.diagnosis.uses import Budgets, Uses
 
     files = {"data": data, "targets": targets, "pool": pool, "candidates": candidates}
     dialects = {"sep": sep, "decimal": decimal, "skip_rows": skip_rows, "encoding": encoding}
-    with _computing():
-        tables, dialect = read_tables(files, dialects, na or [], out)
-        names = response, split_names(inputs), log or [], category or [], likelihood, group, error
-        budgets = {"more": more, "probes": probes, "tolerance": tolerance, "seed": seed}
-        diagnose(tables, names, budgets, out, dialect, as_json)
+    with short_errors():
+        paths, options = files | {"pending": pending}, dialects | {"sheet": sheet}
+        tables, dialect = read_tables(paths, options, na or [], out)
+        columns = split_names(inputs), log or [], category or [], likelihood, group, error, cost
+        uses = Uses(response, *columns, ranges, constraint or [])
+        budgets = Budgets(more, probes, tolerance or None, budget, repeats, seed)
+        diagnose(tables, uses, budgets, out, dialect, as_json)
 
 
 @app.command()

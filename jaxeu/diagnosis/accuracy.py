@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from jaxeu.diagnosis.study import Study
+from jaxeu.diagnosis.outlooks import Fitted
 
 EIGHTY = 1.2815515655446004  # standard deviations that hold the middle 80%
 CHECK_WEIGHT = 0.25  # the rest is the model's; the settings were fitted to the checked rows too
@@ -20,21 +20,24 @@ LEAST_STD, BY_CHECK, BY_FALL, BY_WIDTH = 0.05, 1.6, 0.5, 0.7
 
 
 class Accuracy:
-    def __init__(self, study: Study, classes: bool) -> None:
-        self.study, self.power = study, 1 if classes else 0.5  # from a mean loss to the error
-        loss = study.check.loss
-        level = loss.mean() / study.check.expected_loss.mean()
+    def __init__(self, fitted: Fitted) -> None:
+        self.fitted, self.power = (
+            fitted,
+            1 if fitted.problem.response.classes else 0.5,
+        )  # from mean loss to error
+        loss = fitted.check.loss
+        level = loss.mean() / fitted.check.expected_loss.mean()
         # Where the check is far from the model, the model is simply wrong.
         self.level = max(level**CHECK_WEIGHT, level / 2, 1e-6)
         relative = loss.std() / max(loss.mean(), 1e-300) / math.sqrt(len(loss))
         self.level_std = math.hypot(LEAST_STD, BY_CHECK * self.power * relative)
-        self.now = self.losses(study.present.outlook.widths[0])
+        self.now = self.losses(fitted.present.outlook.widths[0])
 
     def losses(self, widths: np.ndarray) -> np.ndarray:
-        return self.level * self.study.present.loss(widths)
+        return self.level * self.fitted.present.loss(widths)
 
     def error(self, losses: np.ndarray, members: np.ndarray) -> float:
-        on, most = members & ~self.study.off, np.inf
+        on, most = members & ~self.fitted.off, np.inf
         if on.sum() >= (1 - STRAY_SHARE) * members.sum():
             most = STRAY_LOSS * self.now[on].max()
         return float((losses * np.minimum(1, most / self.now))[members].mean() ** self.power)
@@ -50,6 +53,6 @@ class Accuracy:
     def noise_range(self) -> tuple[float, float]:
         """As factors. Few rows can take fine structure for noise, or noise for fine structure; but
         the noise is no larger than the error that the check found."""
-        width = float(np.median(self.study.check.widths))
-        reach = EIGHTY * math.hypot(np.log(self.study.model.noise_factors).std(), BY_WIDTH * width)
+        width = float(np.median(self.fitted.check.widths))
+        reach = EIGHTY * math.hypot(np.log(self.fitted.model.noise_factors).std(), BY_WIDTH * width)
         return math.exp(-reach), math.exp(min(reach, width + EIGHTY * self.level_std))

@@ -6,18 +6,18 @@ from scipy.stats import binom
 
 from jaxeu.diagnosis.further_rows import CLOSED, novelty
 from jaxeu.diagnosis.model import CHECKED_ROWS, Check
+from jaxeu.diagnosis.outlooks import Fitted
 from jaxeu.diagnosis.problem import Problem
-from jaxeu.diagnosis.study import Study
-from jaxeu.diagnosis.table import Table
 
 SERIAL, SERIAL_SCORE = 0.25, 3.0  # a correlation of neighbouring residuals, and its z-score
 CLUSTER_GAP, LEAST_CLUSTERS = 3.0, 5  # between clusters, over the longest link within one
 
 
-def failed_checks(problem: Problem, study: Study, data: Table) -> list[str]:
-    failures, held = problem.failures + study.model.failures, study.check.held
+def failed_checks(fitted: Fitted) -> list[str]:
+    problem, data = fitted.problem, fitted.problem.tables["data"]
+    failures, held = problem.failures + fitted.model.failures, fitted.check.held
     positions = problem.places["data"].shown.index
-    if (outliers := study.model.outliers).any():
+    if (outliers := fitted.model.outliers).any():
         failures.append(
             f"{problem.response.name} is far from what the other rows predict in "
             f"{data.lines(positions[outliers])}. Check for a slip, or a code for a missing value. "
@@ -28,12 +28,24 @@ def failed_checks(problem: Problem, study: Study, data: Table) -> list[str]:
         failures.append(f"the bands are too narrow, so the model fits poorly. {cure}.")
     if problem.layout.grouped:
         return failures
+    if not fitted.own_rows and _own_targets(problem):
+        failures.append(
+            "the targets are the data's own rows, which the model knows far better than it will "
+            "know new ones. For further rows like these, leave out --targets."
+        )
     cure = "If they come in batches, every figure is too hopeful for new ones: give --group."
     if clusters := _clusters(problem):
         failures.append(f"the inputs lie in {clusters:,} tight clusters, as batches do. {cure}")
-    elif _serial(study.check, positions.to_numpy()):
+    elif _serial(fitted.check, positions.to_numpy()):
         failures.append(f"neighbouring rows err alike, as batches or a drift would. {cure}")
     return failures
+
+
+def _own_targets(problem: Problem) -> bool:
+    data, targets = (problem.places[role].x for role in ("data", "targets"))
+    rows = {row.tobytes() for row in data}
+    # Where inputs recur, further rows fall on the data's as well.
+    return bool(np.mean([row.tobytes() in rows for row in targets]) > 0.9 and novelty(data) > 0.5)
 
 
 def _serial(check: Check, positions: np.ndarray) -> bool:
@@ -69,7 +81,7 @@ def _clusters(problem: Problem) -> int:
     return int(counts[gaps.argmax()]) if gaps.max() > CLUSTER_GAP else 0
 
 
-def cautions(problem: Problem, study: Study) -> list[str]:
-    few = len(study.model.rows) < max(30, 5 * len(problem.encoding.inputs))
-    leaning = "the rows are few for these inputs, so every figure leans on the prior."
-    return [leaning] * few + study.cautions
+def cautions(fitted: Fitted) -> list[str]:
+    few = len(fitted.model.rows) < max(30, 5 * len(fitted.problem.encoding.inputs))
+    leaning = "the rows are few for these inputs, so every figure leans on assumptions."
+    return [leaning] * few + fitted.model.cautions(fitted.targets[~fitted.off])

@@ -26,15 +26,21 @@ OUTPUTS = 768  # of the further rows in a future, or of its targets; its cost is
 LEAST_CHANCE = 1e-12
 
 
+def _read(belief: GLM, x: np.ndarray) -> np.ndarray:
+    """The chances and their intervals' ends, and then the aleatoric and epistemic parts."""
+    parts = np.asarray(belief.uncertainty(x))[1:, :, None]
+    found = np.asarray(chances(belief, x))
+    return np.concatenate([found, np.broadcast_to(parts, (2, *found.shape[1:]))])
+
+
 class Chances:
-    def __init__(self, belief: GLM, targets: np.ndarray, response: Response) -> None:
-        self.response, self.chances = response, np.asarray(chances(belief, targets))
-        _, self.floor, self.term = map(np.asarray, belief.uncertainty(targets))
+    def __init__(self, read: np.ndarray, response: Response) -> None:
+        self.response, self.chances, (self.floor, self.term) = response, read[:3], read[3:, :, 0]
         self.outlook = Outlook(self.term[None, None], self.term[None])
         self.aleatoric = float(self.floor.mean())
         binary = response.likelihood == "binary"
-        self.shown = np.ones(len(targets), int) if binary else self.chances[0].argmax(1)
-        self.chance, self.low, self.high = self.chances[:, np.arange(len(targets)), self.shown]
+        self.shown = np.ones(len(self.term), int) if binary else self.chances[0].argmax(1)
+        self.chance, self.low, self.high = self.chances[:, np.arange(len(self.term)), self.shown]
 
     @property
     def table(self) -> pd.DataFrame:
@@ -68,13 +74,13 @@ class Classified:
         self.outliers, self.noise_factors = np.zeros(len(self.y), bool), np.ones(1)
         self.notes, self.failures = list[str](), list[str]()
         if len(self.y) > self.thinned_rows:
-            self.notes.append(f"Past {self.thinned_rows:,} rows the GP has that rank.")
+            self.notes.append(f"Past {self.thinned_rows:,} rows the model is approximate.")
 
     def locate(self, x: np.ndarray) -> np.ndarray:
         return self.problem.centre + self.problem.scale * x[:, : len(self.problem.centre)]
 
     def present(self, targets: np.ndarray) -> Chances:
-        return Chances(self.planner, targets, self.problem.response)
+        return Chances(_read(self.planner, targets), self.problem.response)
 
     def after_labels(
         self, key: PRNGKeyArray, x: np.ndarray, targets: np.ndarray, sizes: np.ndarray
@@ -92,16 +98,18 @@ class Classified:
         belief = self.model.condition(self.rows[rows], self.y[rows], np.arange(len(rows)) < count)
         return np.asarray(belief.uncertainty(places).epistemic)[None]
 
-    def check(self, rng: np.random.Generator) -> Check:
+    def check(self, rng: np.random.Generator) -> tuple[Check, Chances]:
         """By refits, since a row's own pseudo-label would flatter its prediction."""
         count = len(self.y)
         groups = self.rows[:, -1] if self.problem.layout.grouped else np.arange(count)
         masks = list(folds(rng, groups, 10 if count < 300 else 5))
         rows = rng.permutation(np.flatnonzero(np.any(masks, 0)))[:CHECKED_ROWS]
-        probs = np.zeros((len(rows), len(self.problem.response.classes)))
+        rows = rows[np.argsort(self.problem.places["data"].shown.index[rows])]
+        read = np.zeros((5, len(rows), len(self.problem.response.classes)))
         for out in masks:
-            found = chances(self.model.condition(self.rows, self.y, ~out), self.rows[rows])
-            probs[out[rows]] = np.maximum(np.asarray(found)[0, out[rows]], LEAST_CHANCE)
+            found = _read(self.model.condition(self.rows, self.y, ~out), self.rows[rows])
+            read[:, out[rows]] = found[:, out[rows]]
+        probs = np.maximum(read[0], LEAST_CHANCE)
         y, each = self.y[rows], np.arange(len(rows))
         own = probs[each, y]
         shown = np.ones_like(y) if probs.shape[1] == 2 else probs.argmax(1)
@@ -109,7 +117,11 @@ class Classified:
         held = (probs * (probs > own[:, None])).sum(1) < 0.95
         scores = (measured - predicted) / np.sqrt(predicted * (1 - predicted) + 0.01)
         expected = -(probs * np.log(probs)).sum(1)
-        return Check(rows, measured, predicted, held, scores, -np.log(own), expected, 0 * own)
+        check = Check(rows, measured, predicted, held, scores, -np.log(own), expected, 0 * own)
+        return check, Chances(read, self.problem.response)
+
+    def means(self, x: np.ndarray) -> np.ndarray:
+        return np.asarray(self.planner.predict(self.locate(x)).probs)
 
     def cautions(self, targets: np.ndarray) -> list[str]:
         return []

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.stats import betabinom
 
+from jaxeu.fitting.layout import Layout
 from jaxeu.fitting.support import Support
-from jaxeu.fitting.table_kernel import Layout
 
 CLOSED = 0.1  # the chance that a further row has a new input, under which a design is replicated
 STRAYS = 4  # over the rows, about the share of their own population that is off their support

@@ -26,10 +26,12 @@ def choose_inputs(
     taken: dict[str, str],
     chosen: Sequence[str] | None,
     categories: set[str],
+    ranged: set[str],
     notes: list[str],
 ) -> dict[str, Kind]:
-    """``taken`` holds the columns that have another use, with a name for that use."""
-    data = tables["data"]
+    """``taken`` holds the columns that have another use, with a name for that use. Those that
+    are ``ranged`` are inputs, whatever they look like."""
+    data, targets = tables["data"], tables.get("targets")
     names = [n for n in data.names if n not in taken] if chosen is None else map(data.find, chosen)
     kinds: dict[str, Kind] = {}
     for name in names:
@@ -42,10 +44,11 @@ def choose_inputs(
             continue
         kind = "category" if name in categories else kind_of(data.text(name))
         lone_number = kind == "number" and len(data.names) == len(taken) + 1
-        if chosen is None and not lone_number and _labels_rows(name, kind, tables):
+        wanted = chosen is not None or lone_number or name_key(name) in ranged
+        if not wanted and _labels_rows(name, kind, data, targets):
             notes.append(f"Set aside {name}: it only labels the rows. --inputs can keep it.")
             continue
-        absent = "group" not in taken.values() and not tables["targets"].has(name)
+        absent = "group" not in taken.values() and targets and not targets.has(name)
         if absent and labels_groups(name, data):
             raise ValueError(
                 f"there is no column {name!r} in the targets. If it labels groups of rows, and "
@@ -68,17 +71,17 @@ def _runs_on(numbers: np.ndarray | None, first: float) -> bool:
     return numbers is not None and numbers[0] <= first and bool((np.diff(numbers) == 1).all())
 
 
-def _labels_rows(name: str, kind: Kind, tables: dict[str, Table]) -> bool:
+def _labels_rows(name: str, kind: Kind, data: Table, targets: Table | None) -> bool:
     """Whether it is an identifier or a running number. The latter may be a real quantity, such
     as a cycle, and is one if the targets ask about particular values of it."""
-    text, targets = tables["data"].text(name), tables["targets"]
+    text = data.text(name)
     if kind == "category":
         return text.nunique() > 0.9 * text.count()
     if kind == "time" or (numbers := _whole_numbers(text)) is None:
         return False
     if re.fullmatch(IDENTIFIER, name_key(name)):
         return True
-    if not _runs_on(numbers, 1) or not targets.has(name):
+    if not _runs_on(numbers, 1) or not targets or not targets.has(name):
         return _runs_on(numbers, 1)
     theirs = _whole_numbers(targets.text(name))
     return _runs_on(theirs, numbers[-1] + 1 if re.fullmatch(COUNTER, name_key(name)) else 1)

@@ -115,7 +115,14 @@ class Measured:
     def __init__(self, rng: np.random.Generator, problem: Problem, support: Support) -> None:
         response, places = problem.response, problem.places
         counts = response.likelihood == "count"
-        given = places["data"].x, response.y, support, places["targets"].x, problem.errors, counts
+        given = (
+            places["data"].x,
+            response.y,
+            support,
+            places.get("targets", places["data"]).x,
+            problem.errors,
+            counts,
+        )
         self.problem, self.fit = problem, gp.fit(rng, problem.layout, *given)
         self.rows, self.outliers = self.fit.rows.x, self.fit.rows.outliers
         # Twelve components make the whole value too costly, so probes go by that within each.
@@ -138,7 +145,7 @@ class Measured:
             "response, try --log."
         ]
         if self.low_rank:
-            self.notes.append(f"Past {gp.EXACT_ROWS:,} rows the GP has rank {gp.RANK:,} (FITC).")
+            self.notes.append(f"Past {gp.EXACT_ROWS:,} rows the model is approximate (FITC).")
 
     def _noise(self, x: np.ndarray) -> Float[np.ndarray, "components q"]:
         return local_noise(self.fit.noise[:, None], x)
@@ -164,11 +171,12 @@ class Measured:
         belief = self.fit.model.condition(self.rows[rows], self.fit.rows.y[rows], mask)
         return self._moments(belief, places).summary()[0].terms[:, 0]
 
-    def check(self, rng: np.random.Generator) -> Check:
+    def check(self, rng: np.random.Generator) -> tuple[Check, Predictions]:
         """Outliers are named apart, and left out of it."""
         grouped = self.problem.layout.grouped
         rows, moments = self._without_groups(rng) if grouped else self._without_rows(rng)
-        kept = ~self.outliers[rows]
+        kept = np.argsort(self.problem.places["data"].shown.index[rows])
+        kept = kept[~self.outliers[rows[kept]]]
         rows, moments = rows[kept], Moments(*(part[:, kept] for part in moments))
         y, found = self.problem.response.y[rows], Predictions(moments, self.scale)
         table, expected = found.table, found.loss(found.outlook.widths[0])
@@ -181,7 +189,10 @@ class Measured:
         residuals = measured - np.asarray(predicted)
         scores = residuals / expected**0.5
         losses = residuals**2, expected, found.outlook.widths[0]
-        return Check(rows, measured, np.asarray(predicted), held, scores, *losses)
+        return Check(rows, measured, np.asarray(predicted), held, scores, *losses), found
+
+    def means(self, x: np.ndarray) -> np.ndarray:
+        return self.fit.rows.regression.smoother.at(x)
 
     def _without_rows(self, rng: np.random.Generator) -> tuple[np.ndarray, Moments]:
         rows = rng.permutation(len(self.rows))[:CHECKED_ROWS]
@@ -211,8 +222,8 @@ class Measured:
         if (overstated := -np.log1p(-lost / (variance + noise)).mean() / 2) <= 0.05:
             return []
         return [
-            "the low rank may overstate the epistemic term on the support, by up to about "
-            f"{overstated:.2f} nats. Rows near the targets alone would fit better."
+            "for so many rows the model is approximate, and its bands may be too wide by up to "
+            f"{np.expm1(overstated):.0%}. Rows near the targets alone would fit better."
         ]
 
     def belief(self) -> GPMixture | CountBelief:

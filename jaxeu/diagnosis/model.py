@@ -86,7 +86,11 @@ class Model(Protocol):
     ) -> Float[np.ndarray, "components places"]:
         """The epistemic terms, had there been only the first ``count`` of these rows."""
 
-    def check(self, rng: np.random.Generator) -> Check: ...
+    def check(self, rng: np.random.Generator) -> tuple[Check, Present]:
+        """With the predictions themselves. The rows are in the table's order."""
+
+    def means(self, x: np.ndarray) -> np.ndarray:
+        """Quick predictions at a problem's standardised inputs."""
 
     def cautions(self, targets: np.ndarray) -> list[str]:
         """What an approximation may cost at these targets."""

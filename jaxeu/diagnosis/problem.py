@@ -1,33 +1,25 @@
 """From the user's tables to standardised arrays: which rows and columns count, on what scale."""
 
-from collections.abc import Sequence
+import re
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from jaxeu.diagnosis import places as where
+from jaxeu.diagnosis import ranges
 from jaxeu.diagnosis import response as responses
-from jaxeu.diagnosis.columns import Kind, kind_of
+from jaxeu.diagnosis.columns import Kind, kind_of, name_key
 from jaxeu.diagnosis.encoding import Column, Encoding, describe_categories
 from jaxeu.diagnosis.inputs import choose_inputs, labels_groups, wild_cells
 from jaxeu.diagnosis.response import Response
 from jaxeu.diagnosis.table import MAX_ROWS, Table
-from jaxeu.fitting.outliers import copies
-from jaxeu.fitting.table_kernel import Layout
+from jaxeu.diagnosis.uses import Uses
+from jaxeu.fitting.copies import copies
+from jaxeu.fitting.layout import Layout
 
 LEAST_ROWS, LEAST_GROUPS = 10, 3
-
-
-class Uses(NamedTuple):
-    """What the user said about the columns."""
-
-    response: str
-    inputs: Sequence[str] | None = None
-    log: Sequence[str] = ()
-    category: Sequence[str] = ()
-    likelihood: str | None = None
-    group: str | None = None
-    error: str | None = None
+PRICE = r"cost|price|fee|[$€£]"  # in the name of a cost that is no input
 
 
 class Places(NamedTuple):
@@ -42,7 +34,10 @@ class Problem(NamedTuple):
     encoding: Encoding
     centre: np.ndarray  # with ``scale``, it standardises the encoding's numbers
     scale: np.ndarray
-    places: dict[str, Places]  # by role
+    tables: dict[str, Table]  # by role, as are the places; with any that a region supplies
+    places: dict[str, Places]
+    offered: str  # the role of the candidates: theirs, or else the targets' or the similar inputs'
+    costs: where.Costs
     errors: np.ndarray | None  # each row's standard error, if they are stated
     rows: int  # complete ones, with any copies
     suspects: list[int]  # positions of the rows with a wild input
@@ -55,16 +50,48 @@ class Problem(NamedTuple):
         return Layout(categorical, self.encoding.group is not None)
 
 
-def pose(tables: dict[str, Table], uses: Uses) -> Problem:
-    data, notes, failures = tables["data"], list[str](), list[str]()
+def pose(tables: dict[str, Table], uses: Uses, seed: int = 0) -> list[Problem]:
+    """One for each response. They share their inputs, targets and candidates."""
     responses.check_likelihood(uses.likelihood)
-    named = {"response": uses.response, "group": uses.group, "error": uses.error}
-    own = {use: data.find(name) for use, name in named.items() if name is not None}
-    if len(set(own.values())) < len(own):
-        raise ValueError(f"the {' and the '.join(own)} must be different columns")
+    data, notes = tables["data"], [note for table in tables.values() for note in table.notes]
+    named = [(name, "response") for name in uses.responses]
+    named += [
+        (n, use) for n, use in ((uses.group, "group"), (uses.error, "error")) if n is not None
+    ]
+    if len(taken := {data.find(name): use for name, use in named}) < len(named):
+        raise ValueError("the responses, the group and the error must be different columns")
+    if uses.error is not None and len(uses.responses) > 1:
+        raise ValueError("--error is for one response; diagnose each apart, or leave it out")
+    measured = [name for name, use in taken.items() if use == "response"]
+    for name in measured:
+        data.check_totals(name)
+    if isinstance(cost := uses.cost, str) and data.has(cost) and uses.inputs is None:
+        if re.search(PRICE, name_key(cost)) or not tables.get("targets", data).has(cost):
+            taken.setdefault(data.find(cost), "cost")
+        notes.append(
+            f"{cost} is the cost, and {'not' if data.find(cost) in taken else 'also'} an input."
+        )
+    categories = set(map(data.find, uses.category))
+    ranged = {name_key(name) for name, _ in ranges.by_name(uses.ranges)}
+    kinds = choose_inputs(tables, taken, uses.inputs, categories, ranged, notes)
+    if not kinds:
+        raise ValueError("no input varies in the data; add a column that the response depends on")
+    tables = where.fill(tables, uses, kinds, seed, last := list[str]())
+    problems = (_pose(tables, uses, name, taken, kinds, list(notes)) for name in measured)
+    return [problem._replace(notes=problem.notes + last) for problem in problems]
+
+
+def _pose(
+    tables: dict[str, Table],
+    uses: Uses,
+    response: str,
+    taken: dict[str, str],
+    kinds: dict[str, Kind],
+    notes: list[str],
+) -> Problem:
+    data, failures, own = tables["data"], list[str](), {use: name for name, use in taken.items()}
     logged, categories = (set(map(data.find, each)) for each in (uses.log, uses.category))
-    response, group = own["response"], own.get("group")
-    kinds = choose_inputs(tables, {v: k for k, v in own.items()}, uses.inputs, categories, notes)
+    group = own.get("group")
     others: dict[str, Kind] = {response: _response_kind(data, response, categories)}
     others |= {group: "category"} if group else {}
     others |= {own["error"]: "number"} if "error" in own else {}
@@ -96,9 +123,11 @@ def pose(tables: dict[str, Table], uses: Uses) -> Problem:
         for role, frame in frames.items()
     }
     if group is None:
-        failures += _unnamed_groups(data, own)
+        failures += _unnamed_groups(data, taken)
+    offered = next(role for role in ("candidates", "targets", "similar") if role in places)
+    costs = where.costs(uses.cost, tables, offered, places[offered].shown.index)
     errors = _errors(rows[own["error"]], labels, data, notes) if "error" in own else None
-    found = places, errors, complete, suspects, notes, failures
+    found = tables, places, offered, costs, errors, complete, suspects, notes, failures
     return Problem(labels, encoding, centre, scale, *found)
 
 
@@ -124,7 +153,9 @@ def _without_constants(
     for name in [name for name in kinds if rows[name].nunique() == 1]:
         theirs = (t.values(name, kinds[name]).dropna() for t in tables.values() if t.has(name))
         if any((values != rows[name].iloc[0]).any() for values in theirs):
-            notes.append(f"{name} is constant in the data: other values are off the support.")
+            notes.append(
+                f"{name} is constant in the data: predictions at other values are guesses."
+            )
         else:
             notes.append(f"Set aside {name}: it is constant.")
             del kept[name]
@@ -207,7 +238,9 @@ def _encoding(
             f"--group needs {LEAST_GROUPS} or more groups, some with several rows, but {group!r} "
             f"has {seen.nunique():,} in {len(seen):,} rows; leave it out"
         )
-    known = frames["targets"].reindex(columns=[group])[group].isin(seen).sum()
+    known = (
+        frames.get("targets", frames["data"][:0]).reindex(columns=[group])[group].isin(seen).sum()
+    )
     notes.append(
         f"The rows are in {seen.nunique():,} groups by {group}, each with a level and a trend of "
         f"its own. {known:,} of the targets are in those, and the rest in new ones."
@@ -232,8 +265,8 @@ def _standard(
     return np.pad(np.clip((numbers - centre) / scale, -1e9, 1e9), ((0, 0), (0, int(not group))))
 
 
-def _unnamed_groups(data: Table, own: dict[str, str]) -> list[str]:
-    names = [name for name in data.names if name not in own.values()]
+def _unnamed_groups(data: Table, taken: dict[str, str]) -> list[str]:
+    names = [name for name in data.names if name not in taken]
     return [
         f"{name} looks like a label for groups of rows, which are not independent. If it is, these "
         f"figures do not hold for new groups: give --group {name!r}."

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -47,6 +47,28 @@ class Tolerance:
     rows: int | None  # None if a hundred times the rows would not
     probes: int | None  # the first so many; None if all would not
     rows_range: tuple[int | None, int | None]  # 80%
+    rows_cost: float | None
+    runs: int | None  # chosen ones, even past the plan; None if a hundred would not
+    runs_range: tuple[int | None, int | None]
+    runs_cost: float | None
+    recommended: Literal["runs", "rows"] | None  # the cheaper way; None if met, or neither would
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The chosen runs, which are ``Diagnosis.next``. Errors are as in ``Forecast``."""
+
+    runs: int
+    cost: float  # with no ``cost``, a run costs 1
+    cost_name: str | None  # the column
+    budget: float | None
+    pending: int
+    before: float  # the error, after any pending runs
+    after: float
+    low: float  # with ``high``, an 80% range for ``after``
+    high: float
+    ordinary: float  # the error after ordinary rows of the same cost
+    ordinary_cost: float  # of one such row
 
 
 @dataclass(frozen=True)
@@ -91,7 +113,7 @@ class Diagnosis:
     on_support: Group | None
     off_support: Group | None
     coverage: float  # of the 95% bands, leaving out a row, or a group, at a time
-    next: pd.DataFrame  # the probes, best first
+    next: pd.DataFrame  # the chosen runs, best first
     notes: list[str]
     warnings: list[str]  # failed checks first
     per_target: pd.DataFrame
@@ -100,9 +122,17 @@ class Diagnosis:
     forecast: Forecast
     failed_checks: list[str]
     suspect_rows: list[Any]  # a file's lines, or labels in a DataFrame's index
+    plan: Plan
+    to_tolerance: Tolerance | None  # for all the targets
+    borderline: bool
+    out_of_reach: int  # targets that further rows like these cannot reach
+    gaps: list[str]
+    importance: dict[str, float]  # each input's share of the predictions' variation
     belief: Any  # the fitted model, on the inputs that ``encode`` gives
     _encode: Callable[[pd.DataFrame], np.ndarray]
     _details: dict[str, Any] = field(default_factory=dict)
+    # With several responses, each one's by name. The other fields are the first one's.
+    responses: dict[str, "Diagnosis"] = field(default_factory=dict)
 
     def encode(self, table: pd.DataFrame) -> np.ndarray:
         """A table's rows as inputs for ``belief``: the columns of ``inputs``, and then any group.
@@ -118,8 +148,10 @@ class Diagnosis:
         shown = {name: getattr(self, name) for name in names if name[0] != "_"}
         # An index may hold any kind of label.
         shown["suspect_rows"] = [n if isinstance(n, int) else str(n) for n in self.suspect_rows]
-        shown["next"] = self.next.to_dict("records")
-        return json.loads(json.dumps(shown, default=asdict))
+        shown["next"] = self.next.astype(object).where(self.next.notna(), None).to_dict("records")
+        shown["responses"] = {name: each.to_dict() for name, each in self.responses.items()}
+        plain = json.dumps(shown, default=lambda a: asdict(a) if is_dataclass(a) else str(a))  # type: ignore[arg-type]
+        return json.loads(plain)
 
     def __repr__(self) -> str:
         return str(Summary.of(self.to_dict()))

@@ -4,13 +4,22 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from jaxeu.diagnosis import columns
 from jaxeu.diagnosis.columns import Kind, name_key
-from jaxeu.fitting.gp import listed
+from jaxeu.fitting.copies import listed
 
-MAX_ROWS = {"data": 100_000, "targets": 10_000, "pool": 100_000, "candidates": 20_000}
+MAX_ROWS = {
+    "data": 100_000,
+    "targets": 10_000,
+    "pool": 100_000,
+    "candidates": 20_000,
+    "pending": 1024,
+}
+TOTAL = r"(?i)(?:(?:grand|sub) ?)?(?:totals?|sum|mean|average|avg|median|std? ?dev)\W*"
+LAST_ROWS = 5
 
 
 class Table:
@@ -27,12 +36,17 @@ class Table:
             )
         if frame.empty:
             raise ValueError(f"there are no rows in the {role}; give some, below a header")
+        self.notes = [f"{role.title()}: {frame.attrs['note']}"] if "note" in frame.attrs else []
         levels = [n for n in frame.index.names if n not in (None, columns.LINE, *frame.columns)]
         if levels:  # a named index is a column that was set apart
             frame = frame.reset_index(levels).set_axis(frame.index)
         self.names = [columns.tidy(n) or f"Unnamed: {i}" for i, n in enumerate(frame.columns)]
         self.frame, self.role, self.decimal = frame.set_axis(self.names, axis=1), role, decimal
+        self.na = na
         self.text = cache(lambda name: columns.as_text(self._cells(name), decimal, na))
+
+    def part(self, kept: np.ndarray) -> "Table":
+        return Table(self.frame[kept], self.role, self.na, self.decimal)
 
     def has(self, name: Any) -> bool:
         return name_key(name) in map(name_key, self.names)
@@ -46,7 +60,7 @@ class Table:
             listed = ", ".join(f"{own!r:.70}" for own in self.names[:20])
             raise ValueError(
                 f"there is no column {name!r} in the {self.role}, only {listed}. {cure}If that is "
-                "not the header as you know it, check --sep, --skip-rows and --encoding"
+                "not the header as you know it, check --sep, --skip-rows, --sheet and --encoding"
             )
         return found[0]
 
@@ -70,6 +84,28 @@ class Table:
             dropped = f"{len(frame) - len(kept):,} of {len(frame):,} rows of the {self.role}"
             notes.append(f"Dropped {dropped} for a missing value: {where}.")
         return kept
+
+    def check_totals(self, response: str) -> None:
+        """Refuses a row that sums or averages the others, as spreadsheets have at their foot."""
+        foot = self.frame.iloc[-LAST_ROWS:].map(columns.tidy)
+        named = foot.apply(lambda cells: cells.str.fullmatch(TOTAL)).to_numpy(bool)
+        found = [
+            len(self.frame) - len(foot) + row
+            for row, column in zip(*named.nonzero(), strict=True)
+            if (self.frame.iloc[:, column] == self.frame.iloc[row - len(foot), column]).sum() == 1
+        ]
+        decimal = columns.point(self._cells(response), self.decimal)
+        y = columns.numbers(self.text(response), decimal).to_numpy(float)
+        if (np.nan_to_num(y) != 0).sum() >= 8:
+            whole = np.nansum(y)
+            ends = np.isin(np.arange(len(y)), [0, *range(len(y) - LAST_ROWS, len(y))])
+            large = abs(y) > 3 * np.nanmedian(abs(y))
+            found += np.flatnonzero(ends & large & (abs(whole - 2 * y) < 1e-3 * abs(y))).tolist()
+        if found:
+            raise ValueError(
+                f"{self.lines(set(found))} of the {self.role} looks like a total or a summary of "
+                "the others, not a measurement; delete it"
+            )
 
     def labels(self, positions: Any) -> list[Any]:
         """Of these rows, in the table's order: a file's lines, or a DataFrame's index."""

@@ -1,12 +1,15 @@
 """Reads a study: the trichotomy, bands, forecast and verdict, by target and by group."""
 
+from functools import cached_property
+
 import numpy as np
 import pandas as pd
 
 from jaxeu.core.planning.trichotomy import reducible_parts
 from jaxeu.diagnosis.accuracy import Accuracy
+from jaxeu.diagnosis.effort import MOST_TARGETS, Effort, needs
 from jaxeu.diagnosis.forecast import extend
-from jaxeu.diagnosis.result import Bands, Forecast, Group, Tolerance, Verdict
+from jaxeu.diagnosis.result import Bands, Forecast, Group, Plan, Tolerance, Verdict
 from jaxeu.diagnosis.study import Study, Way
 
 WORTHWHILE = 0.15  # a fall in the error
@@ -14,29 +17,27 @@ BORDERLINE = 0.05  # either side of that
 NOISE = 0.1  # nats; the band is then within 11% of the noise's
 MINORITY = 0.1  # of the targets; fewer do not sway the verdict
 HELPFUL = 0.1  # of the epistemic term
-MOST_TARGETS = 0.9  # must meet a tolerance
 HORIZON = 100  # times the rows; a power law is not run further for a tolerance
 PARTS = ["epistemic", "sample_reducible", "mechanism_reducible", "remaining"]
 
 
 class Reading:
-    def __init__(
-        self, study: Study, accuracy: Accuracy, more: int, tolerance: float | None
-    ) -> None:
-        self.study, self.accuracy, self.more, self.tolerance = study, accuracy, more, tolerance
-        self.rows, self.present = len(study.model.rows), study.present
-        self.term, self.width = study.present.outlook.epistemic[0], study.present.outlook.widths[0]
-        self.now = accuracy.now
-        self.after = {name: self._losses(way, more) for name, way in study.ways.items()}
+    def __init__(self, study: Study, tolerance: float | None, budget: float | None) -> None:
+        self.study, self.more, self.tolerance, self.budget = study, study.more, tolerance, budget
+        fitted, self.planned = study.fitted, study.runs.planned
+        self.rows, self.present, self.off = len(fitted.model.rows), fitted.present, fitted.off
+        self.term, self.width = self.present.outlook.epistemic[0], self.present.outlook.widths[0]
+        self.accuracy, self.row_cost = Accuracy(fitted), fitted.problem.costs.ordinary
+        self.now = self.accuracy.now
+        self.after = {name: self._losses(way, self.more) for name, way in study.ways.items()}
         better = min(self.after, key=lambda name: self.after[name].mean())
         self.source = "pool" if "pool" in study.ways else better
         self.way = study.ways[self.source]
-        self.probed = np.minimum.accumulate(study.probed.outlook.epistemic)
-        self.probed_bands = self.present.band(np.minimum.accumulate(study.probed.outlook.widths))
-        unreached = study.unreached
-        if study.replicated:  # its replicates only average the noise
+        self.probed = study.probed.outlook.epistemic[study.probed.counts <= self.planned].min(0)
+        unreached, replicated, untested = study.reach
+        if replicated:  # further replicates only average the noise
             unreached = unreached | (self.after_rows(HORIZON * self.rows) > self.term / 2)
-        self.different = study.untested | (unreached & (self.term >= NOISE))
+        self.different = untested | (unreached & (self.term >= NOISE))
 
     def _ahead(self, way: Way, curves: np.ndarray, count: float) -> np.ndarray:
         sizes, rates = self.rows + way.curve.counts, way.rates.mean((0, 1))
@@ -49,7 +50,55 @@ class Reading:
         return self._ahead(self.way, self.way.curve.outlook.epistemic, count)
 
     def band_after_rows(self, count: float) -> np.ndarray:
-        return self.present.band(self._ahead(self.way, self.way.curve.outlook.widths, count))
+        return self.present.band(self._by_rows(count))
+
+    def _by_rows(self, count: float) -> np.ndarray:
+        return self._ahead(self.way, self.way.curve.outlook.widths, count)
+
+    def _by_runs(self, count: float) -> np.ndarray:
+        """Between the counts that were worked out, in the log of the count."""
+        counts, outlook = self.study.probed
+        return extend(1 + counts, np.minimum.accumulate(outlook.widths).T, np.zeros(1), 1 + count)
+
+    def _error(self, widths: np.ndarray, members: np.ndarray) -> float:
+        return self.accuracy.error(self.accuracy.losses(widths), members)
+
+    @cached_property
+    def _widths(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """For ordinary rows, and then chosen runs: counts, their costs, and the widths after."""
+        spaced = np.geomspace(1, max(self.more, HORIZON * self.rows), 200)
+        rows = np.unique([0, self.more, *(float(f"{count:.2g}") for count in spaced.round())])
+        spent = np.r_[0, self.study.runs.costs.cumsum()]
+        runs = np.arange(len(spent))
+        return [
+            (rows, rows * self.row_cost, np.array([*map(self._by_rows, rows)])),
+            (runs, spent, np.array([*map(self._by_runs, runs.tolist())])),
+        ]
+
+    def efforts(self, members: np.ndarray) -> list[Effort]:
+        """For rows and for runs. With a tolerance they are of the band that most of the members
+        keep within, and otherwise of the error."""
+
+        def level(widths: np.ndarray) -> float:
+            if self.tolerance is None:
+                return self._error(widths, members)
+            bands = self.present.band(widths)[members]
+            return float(np.quantile(bands, MOST_TARGETS, method="inverted_cdf"))
+
+        now, found = max(level(self.width), 1e-300), []
+        targets = members.sum() if self.tolerance is None else np.inf
+        for counts, costs, widths in self._widths:
+            levels = np.array([*map(level, widths)])
+            spreads = np.array([self.accuracy.spread(each / now, targets) for each in levels])
+            found.append(Effort(counts, costs, levels, levels / spreads, levels * spreads))
+        return found
+
+    def needs(self, members: np.ndarray) -> Tolerance | None:
+        if self.tolerance is None:
+            return None
+        now, floor = (self.present.band(each)[members] for each in (self.width, 0 * self.width))
+        rows, runs = self.efforts(members)
+        return needs(self.tolerance, now, floor, rows, runs, self.planned)
 
     def forecast(self, members: np.ndarray) -> Forecast:
         errors = {name: self.accuracy.error(after, members) for name, after in self.after.items()}
@@ -68,36 +117,46 @@ class Reading:
             return "different_data" if share >= 1 - MINORITY else "mixed"
         return "more_data" if self._fall(members) >= WORTHWHILE else "noise"
 
+    def borderline(self, members: np.ndarray) -> bool:
+        reached = self.verdict(members) in ("more_data", "noise")
+        return reached and abs(self._fall(members) - WORTHWHILE) < BORDERLINE
+
+    def plan(self) -> Plan:
+        problem, everywhere = self.study.fitted.problem, np.ones(len(self.off), bool)
+        cost = float(self.study.runs.costs[: self.planned].sum())
+        widths = self._by_runs(0), self._by_runs(self.planned), self._by_rows(cost / self.row_cost)
+        before, after, ordinary = (self._error(each, everywhere) for each in widths)
+        spread = self.accuracy.spread(after / self._error(self.width, everywhere), len(self.off))
+        pending = len(problem.places["pending"].x) if "pending" in problem.places else 0
+        errors = before, after, after / spread, after * spread, ordinary, self.row_cost
+        return Plan(self.planned, cost, problem.costs.name, self.budget, pending, *errors)
+
     def per_target(self) -> pd.DataFrame:
-        after = self.after_rows(self.more), self.probed[-1], self.way.with_probes
+        after = self.after_rows(self.more), self.probed, self.way.with_probes
         nats = self.term, *reducible_parts(self.term, *after)
         falls = 1 - (self.after[self.source] / self.now) ** self.accuracy.power
         reached = np.where(falls >= WORTHWHILE, "more_data", "noise")
         table = pd.DataFrame(
             {
-                "on_support": ~self.study.off,
+                "on_support": ~self.off,
                 "verdict": np.where(self.different, "different_data", reached),
                 **self.present.table,
                 "band_now": self.band_after_rows(0),
                 "band_after_rows": self.band_after_rows(self.more),
-                "band_after_probes": self.probed_bands[-1],
+                "band_after_probes": self.present.band(self._by_runs(self.planned)),
                 "band_noise": self.present.band(0 * self.width),
             }
             | dict(zip(PARTS, nats, strict=True))
         )
         if self.tolerance is not None:
-            table["rows_needed"] = _least(*self._bands_by_rows(), self.tolerance)
-            counts = self.study.probed.counts
-            table["probes_needed"] = _least(counts, self.probed_bands, self.tolerance)
+            ways = zip(("rows", "probes"), self._widths, (None, self.planned + 1), strict=True)
+            for name, (counts, _, widths), end in ways:
+                met = np.array([*map(self.present.band, widths[:end])]) <= self.tolerance
+                table[f"{name}_needed"] = np.where(met, counts[:end, None], np.inf).min(0)
         return table
 
-    def _bands_by_rows(self) -> tuple[np.ndarray, np.ndarray]:
-        spaced = np.geomspace(1, max(self.more, HORIZON * self.rows), 200)
-        rows = np.unique([0, *(float(f"{count:.2g}") for count in spaced.round())])
-        return rows, np.array([self.band_after_rows(count) for count in rows])
-
     def group(self, table: pd.DataFrame, off: bool) -> Group | None:
-        members = self.study.off == off
+        members = self.off == off
         if not members.any():
             return None
         own = table[members]
@@ -120,43 +179,12 @@ class Reading:
             **nats.to_dict(),
             share=float(removed / now),
             share_range=(float(min(low, removed / now)), float(max(high, removed / now))),
-            borderline=verdict in ("more_data", "noise")
-            and abs(self._fall(members) - WORTHWHILE) < BORDERLINE,
-            probes_share=share(self.probed[-1]),
-            equal_rows_share=share(self.after_rows(len(self.study.picks))),
-            probes_help=share(self.probed[-1]) >= HELPFUL,
+            borderline=self.borderline(members),
+            probes_share=share(self.probed),
+            equal_rows_share=share(self.after_rows(self.planned)),
+            probes_help=share(self.probed) >= HELPFUL,
             band=band,
-            tolerance=None if self.tolerance is None else self._answer(own, self.tolerance),
+            tolerance=self.needs(members),
             forecast=self.forecast(members),
             noise_range=(least * band.noise, most * band.noise),
         )
-
-    def _answer(self, own: pd.DataFrame, tolerance: float) -> Tolerance:
-        rows, probes, floor = _for_most(own[["rows_needed", "probes_needed", "band_noise"]])
-        answers = {
-            "met": rows == 0,
-            "below_noise": floor > tolerance,
-            "probes": probes < np.inf,
-            "more_rows": rows < np.inf,
-            "out_of_reach": True,
-        }
-        answer = next(name for name, holds in answers.items() if holds)
-        counts, bands = self._bands_by_rows()
-        bands = bands[:, own.index]
-        spreads = np.array([[self.accuracy.spread(np.median(b / bands[0]))] for b in bands])
-        ends = (_for_most(_least(counts, bands * spreads**s, tolerance)) for s in (-1, 1))
-        met = float((own.rows_needed == 0).mean())
-        return Tolerance(answer, met, _whole(rows), _whole(probes), tuple(map(_whole, ends)))  # type: ignore[arg-type]
-
-
-def _least(counts: np.ndarray, bands: np.ndarray, tolerance: float) -> np.ndarray:
-    """For each target, the least count that meets it; infinite if none does."""
-    return np.where(bands <= tolerance, counts[:, None], np.inf).min(0)
-
-
-def _for_most(needs: np.ndarray) -> np.ndarray:
-    return np.quantile(needs, MOST_TARGETS, axis=0, method="inverted_cdf")
-
-
-def _whole(count: np.ndarray) -> int | None:
-    return int(count) if count < np.inf else None

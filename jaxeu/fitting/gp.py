@@ -5,7 +5,6 @@ arrays. ``noise`` first settles how far each row counts.
 """
 
 import warnings
-from collections.abc import Sequence
 from itertools import cycle
 from typing import Any, NamedTuple
 
@@ -31,13 +30,14 @@ from jaxeu.core.beliefs.gp.mixture import (
     with_prior,
 )
 from jaxeu.fitting import noise
+from jaxeu.fitting.copies import copies, listed
 from jaxeu.fitting.hyperparameters import posterior_draws
 from jaxeu.fitting.latent_gp import fit_latent
+from jaxeu.fitting.layout import Layout
 from jaxeu.fitting.noise import Noise, Weighed
-from jaxeu.fitting.outliers import copies
 from jaxeu.fitting.regression import EXCESS, Labels, local_noise, noise_of
 from jaxeu.fitting.support import Support
-from jaxeu.fitting.table_kernel import PROFILES, Layout
+from jaxeu.fitting.table_kernel import PROFILES, kernel_of
 
 LEAST_ROWS, MAX_COLUMNS = 3, 100
 COMPONENTS = 12
@@ -94,7 +94,7 @@ def fit(
     draws = posterior_draws(rng, posteriors, mode, COMPONENTS)
     kernels = [
         Scaled(
-            layout.kernel(float(family), settings[:-1]).times(labels.unit**2),
+            kernel_of(layout, float(family), settings[:-1]).times(labels.unit**2),
             Partial(_amplitude, slope),
         )
         for (family, settings), slope in zip(draws, cycle(COUNT_SLOPES if counts else SLOPES))
@@ -172,11 +172,6 @@ def fit_gp(key: PRNGKeyArray, x: Numbers, y: Numbers, likelihood: str = "normal"
 def _warn(rows: np.ndarray, what: str) -> None:
     if len(rows):
         warnings.warn(f"the rows at {listed(np.sort(rows).tolist())} {what}", stacklevel=3)
-
-
-def listed(items: Sequence[Any], most: int = 10) -> str:
-    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(map(str, items[:most])) + rest
 
 
 def streams(seed: int) -> list[np.random.Generator]:

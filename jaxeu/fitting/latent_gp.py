@@ -21,7 +21,8 @@ from jaxeu.core.beliefs.glm.likelihoods.names import likelihood_of
 from jaxeu.core.beliefs.glm.model import GLM, glm_of
 from jaxeu.core.beliefs.glm.posterior import Posterior
 from jaxeu.fitting import hyperparameters
-from jaxeu.fitting.table_kernel import Layout
+from jaxeu.fitting.layout import Layout
+from jaxeu.fitting.table_kernel import kernel_of
 
 MAX_ALTERNATIONS, SETTLED = 12, 0.1  # the second is a change in a log setting
 LEVEL_VARIANCE = 4.0  # of a constant that is added to each output
@@ -39,7 +40,7 @@ class LatentKernel(Pytree):
         self._set(layout=layout, settings=settings)
 
     def __call__(self, a: Array, b: Array) -> Array:
-        return self.layout.kernel(0.0, self.settings)(a, b) + LEVEL_VARIANCE
+        return kernel_of(self.layout, 0.0, self.settings)(a, b) + LEVEL_VARIANCE
 
 
 def _family(like: LatentKernel, variances: Array, settings: Array) -> tuple[LatentKernel, Array]:

@@ -17,8 +17,9 @@ from jaxtyping import Array, Float
 
 from jaxeu.core.base.numerics import einsum
 from jaxeu.fitting.hyperparameters import Hyperprior, LaplaceFit, Posterior, solve
+from jaxeu.fitting.layout import Layout
 from jaxeu.fitting.support import BLOCK, in_blocks
-from jaxeu.fitting.table_kernel import Layout, TableKernel
+from jaxeu.fitting.table_kernel import TableKernel, kernel_of
 
 GROUP = -4  # its number
 FACTOR, ADDED = -3, -2  # a row's noise variance is the fitted one × the first + the second
@@ -46,7 +47,7 @@ def _builder(layout: Layout) -> Callable[..., tuple[TableKernel, Array]]:
     """Cached, since a new function would be compiled anew."""
 
     def build(family: Array, x: Array, settings: Array) -> tuple[TableKernel, Array]:
-        return layout.kernel(family, settings[:-1]), local_noise(noise_of(settings), x)
+        return kernel_of(layout, family, settings[:-1]), local_noise(noise_of(settings), x)
 
     return build
 
@@ -137,5 +138,5 @@ class Regression(NamedTuple):
     @property
     def smoother(self) -> Smoother:
         layout, x, _, centre, unit, _ = self.labels
-        kernel = layout.kernel(0.0, self.mode.settings[:-1]).times(unit**2)
+        kernel = kernel_of(layout, 0.0, self.mode.settings[:-1]).times(unit**2)
         return Smoother(kernel, x[:, : GROUP + 1], self.alpha, centre)

@@ -13,11 +13,12 @@ from jaxtyping import Array, Float, Int
 
 from jaxeu.core.base.numerics import einsum, root
 from jaxeu.core.base.pytree import Pytree
+from jaxeu.fitting.layout import TIED
 from jaxeu.fitting.table_kernel import squared_gap
 
 BLOCK = 64  # inputs at once; a fixed shape compiles once
-SPACING_ROWS = 4096
-TIED, LEAST_SLACK = 0.05, 0.1  # standard deviations; rounding a recipe costs less than these
+SPACING_ROWS, GROUP_ROWS = 4096, 256
+LEAST_SLACK = 0.1  # standard deviations; rounding a recipe costs less
 
 
 class Support(Pytree):
@@ -40,8 +41,13 @@ class Support(Pytree):
     slack: Any  # how far from the rows' centre an input may lie along each
 
     def __init__(
-        self, rng: np.random.Generator, x: np.ndarray, categorical: tuple[bool, ...]
+        self,
+        rng: np.random.Generator,
+        x: np.ndarray,
+        categorical: tuple[bool, ...],
+        groups: np.ndarray | None = None,
     ) -> None:
+        """With ``groups``, a row's neighbour is in another group, as a new group's would be."""
         numbers = x[:, ~np.array(categorical)]
         ends = np.sort(numbers, 0)[[0, 1, -2, -1]]
         gaps = np.diff(ends, axis=0)[[0, 2]]
@@ -52,6 +58,14 @@ class Support(Pytree):
         self._set(low=ends[0] - below, high=ends[-1] + above)
         self._set(**_ties(numbers))
         self._set(radius=self.nearest(rng.permutation(x)[:SPACING_ROWS], apart=True)[0].max())
+        if groups is not None:
+            some = rng.permutation(len(x))[:GROUP_ROWS]
+            pairs: Any = ((x, x[i]) for i in some)
+            squares = (
+                np.asarray(squared_gap(np.array(categorical), *both)).sum(1) for both in pairs
+            )
+            nearest = max(s[groups != groups[i]].min() for s, i in zip(squares, some, strict=True))
+            self._set(radius=max(self.radius, nearest**0.5))
 
     def nearest(
         self, points: Float[np.ndarray, "q d"], apart: bool = False

@@ -2,7 +2,7 @@
 of numbers and category codes."""
 
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,9 @@ from jaxtyping import Array
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.base.pytree import Pytree, replaced
 from jaxeu.core.beliefs.gp.kernels import Input, Scalar, matern32, matern52, squared_exponential
+from jaxeu.fitting.layout import Layout
 
 PROFILES = matern52, matern32, squared_exponential
-GROUP_SHARE = 0.1  # what each group variance is expected to be, before the data
 
 
 def squared_gap(categorical: Any, a: Array, b: Array) -> Array:
@@ -68,22 +68,7 @@ class TableKernel(Pytree):
         return replaced(self, variance=variance, group_variances=group_variances)
 
 
-class Layout(NamedTuple):
-    """Which of a table's inputs are categories, and whether its rows come in groups.
-
-    A kernel's *settings* are the logs of its lengthscales, any group variances, and its variance.
-    """
-
-    categorical: tuple[bool, ...]
-    grouped: bool = False
-
-    def kernel(self, family: Any, settings: Any) -> TableKernel:
-        values, width = np.e**settings, len(self.categorical)
-        groups = values[width : width + 2] if self.grouped else None
-        return TableKernel(self.categorical, family, values[:width], values[-1], groups)
-
-    def settings(self, length: float, variance: float) -> np.ndarray:
-        """Distances grow as the root of the width, so the lengthscales do too."""
-        width = len(self.categorical)
-        groups = [GROUP_SHARE] * 2 * self.grouped
-        return np.log([length * width**0.5] * width + groups + [variance])
+def kernel_of(layout: Layout, family: Any, settings: Any) -> TableKernel:
+    values, width = np.e**settings, len(layout.categorical)
+    groups = values[width : width + 2] if layout.grouped else None
+    return TableKernel(layout.categorical, family, values[:width], values[-1], groups)

@@ -41,7 +41,7 @@ def test_slips_are_named_first_and_hardly_move_the_fit():
         found = eu.diagnose(data.assign(y=data.y.mul(pd.Series(slips), fill_value=1)), "y", TARGETS)
         assert (found.suspect_rows, found.verdict, found.rows) == ([*slips], clean.verdict, 60)
         assert rmse(found, TARGETS.y) < 1.1 * rmse(clean, TARGETS.y)
-        assert f"{min(slips)}" in repr(found).partition("Verdict")[0]
+        assert f"{min(slips)}" in repr(found).partition("\n\n")[0]
 
 
 def test_fit_gp_warns_of_the_rows_that_it_discounts():

@@ -11,8 +11,10 @@ from scipy.stats import norm
 
 import jaxeu as eu
 from jaxeu.core.beliefs.gp.mixture import given_component, with_prior
-from jaxeu.diagnosis import forecast, further_rows, measured, study
+from jaxeu.diagnosis import forecast, further_rows, measured, outlooks, runs
 from jaxeu.diagnosis.scales import BAND_STDS, Counts
+from jaxeu.diagnosis.together import Together
+from jaxeu.diagnosis.uses import Budgets
 from jaxeu.fitting.support import Support
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -78,7 +80,8 @@ def test_the_probes_match_refitting_after_each_pick(shortlist):
         spreads = [posterior(x, x[:, 0], TARGETS, *own)[1].diagonal() + own[1] for own in each]
         return np.log(spreads).mean() / 2
 
-    batch = study._probes(model, candidates, TARGETS, np.full(5, 0.2), 3)
+    offer = runs.Offer(model, candidates, candidates[:0], TARGETS)
+    batch = runs.plan([offer], np.ones(5), np.ones(25), Budgets(probes=3, tolerances=[None]))[:2]
     picks = []
     for pick, worth in zip(*map(np.asarray, batch), strict=True):
         assert pick == np.argmin([term([*picks, each]) for each in range(25)])
@@ -144,3 +147,22 @@ def test_further_rows_keep_what_a_group_shares(new):
     assert (len(labels), np.isin(labels, groups).any()) == ((18, False) if new else (6, True))
     assert len(np.unique(rows[:, [0, 2]], axis=0)) == len(labels)
     assert len(np.unique(rows[:, 1])) == 90
+
+
+def test_labels_add_the_same_precision_to_a_row_that_is_left_out():
+    def term(x):
+        variance = posterior(x, x[:, 0], X[:1], 0.7, 0.04)[1]
+        return np.log1p(variance / 0.04) / 2
+
+    found = outlooks.out_of_sample(term(X[1:]), term(X), term(np.r_[X, TARGETS]))
+    np.testing.assert_allclose(found, term(np.r_[X[1:], TARGETS]), 1e-6)
+
+
+def test_one_plan_for_two_responses_matches_the_mean_of_their_values():
+    each = [eu.GPMixture([k], 0.04, latent="function").condition(X, Y) for k in KERNELS]
+    candidates, key = np.linspace(-3, 3, 25)[:, None], jax.random.key(0)
+    batch = eu.choose(key, Together(each, (1,)), np.tile(candidates, 2), np.tile(TARGETS, 2), 3)
+    for pick, worth in zip(*map(np.asarray, batch), strict=True):
+        values = np.mean([own.value(candidates, TARGETS).value for own in each], (0, 2))
+        assert (pick, worth) == (values.argmax(), pytest.approx(values.max()))
+        each = [own.condition(candidates[pick], [0.0]) for own in each]

@@ -1,13 +1,18 @@
 """From files to arrays: the clean file's result, or a message that names the cause."""
 
+import csv
+import gzip
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from jaxeu.diagnosis import files
 from jaxeu.diagnosis.files import Dialect
-from jaxeu.diagnosis.problem import Uses, pose
+from jaxeu.diagnosis.problem import pose
 from jaxeu.diagnosis.table import Table
+from jaxeu.diagnosis.uses import Uses
 from jaxeu.fitting.support import Support
 
 RNG = np.random.default_rng(0)
@@ -24,7 +29,7 @@ CSV = FRAME.to_csv(index=False, lineterminator="\n")
 
 def posed(data, targets=FRAME, inputs=None, log=(), category=(), na=(), decimal=".", **uses):
     tables = {"data": Table(data, "data", na, decimal), "targets": Table(targets, "targets")}
-    return pose(tables, Uses("y", inputs, log, category, **uses))
+    return pose(tables, Uses(["y"], inputs, log, category, **uses))[0]
 
 
 def excess(problem):
@@ -35,7 +40,8 @@ def excess(problem):
 def from_file(folder, content, name="data.csv", **dialect):
     path = folder / name
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return posed(files.read(path, Dialect(**dialect), 100), decimal=dialect.get("decimal", "."))
+    data = files.read(path, Dialect(**dialect), 100)
+    return posed(data, FRAME.assign(load=1), decimal=dialect.get("decimal", "."))
 
 
 def assert_same(found, expected):
@@ -44,6 +50,14 @@ def assert_same(found, expected):
         np.testing.assert_allclose(found.places[role].x, places.x, atol=1e-12)
 
 
+def workbook(engine):
+    with pd.ExcelWriter(content := io.BytesIO(), engine=engine) as book:
+        pd.DataFrame({"read me": ["firings"]}).to_excel(book, sheet_name="about")
+        FRAME.assign(day=pd.to_datetime(FRAME.day)).to_excel(book, sheet_name="runs", index=False)
+    return content.getvalue()
+
+
+QUOTED = FRAME.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)
 SAVED = {
     "plain": (CSV, {}),
     "windows": (CSV.replace("\n", "\r\n").encode("utf-8-sig"), {}),
@@ -54,13 +68,31 @@ SAVED = {
     "header case": (CSV.replace("clay", " CLAY "), {}),
     "row order": (FRAME[::-1].to_csv(index=False), {}),
     "tabs": (FRAME.to_csv(index=False, sep="\t"), {"name": "data.tsv"}),
+    "semicolons": (FRAME.to_csv(index=False, sep=";"), {}),
+    "tabs in a csv": (FRAME.to_csv(index=False, sep="\t"), {}),
+    "space after comma": (
+        QUOTED.replace(',"', ', "').replace('",', '", ').replace(",  ", ", "),
+        {},
+    ),
+    "spaces": (FRAME.to_csv(index=False, sep=" ", quoting=csv.QUOTE_NONNUMERIC), {}),
+    "mark before a quote": (QUOTED.encode("utf-8-sig"), {}),
+    "gzip": (gzip.compress(CSV.encode()), {"name": "data.csv.gz"}),
+    "minus": (FRAME.assign(y=FRAME.y.astype(str).str.replace("-", "−")).to_csv(index=False), {}),
+    "xlsx": (workbook("openpyxl"), {"name": "data.xlsx", "sheet": "runs"}),
+    "ods": (workbook("odf"), {"name": "data.ods", "sheet": "runs"}),
+    **{
+        form: (
+            FRAME.assign(day=pd.to_datetime(FRAME.day).dt.strftime(form)).to_csv(index=False),
+            {},
+        )
+        for form in ("%Y/%m/%d", "%d %b %Y", "%B %d, %Y", "%F %T UTC", "%d.%m.%Y", "%m/%d/%Y")
+    },
     "parquet": (FRAME.assign(day=pd.to_datetime(FRAME.day)).to_parquet(), {"name": "a.parquet"}),
 }
 NEEDING_FLAGS = {
-    "semicolons": (FRAME.to_csv(index=False, sep=";"), {"sep": ";"}, "--sep"),
     "decimal commas": (FRAME.to_csv(index=False, decimal=","), {"decimal": ","}, "--decimal"),
-    "title": (f"Firings\n\n{CSV}", {"skip_rows": 2}, "--skip-rows"),
-    "padded title": (f"Firings,,,\n{CSV}", {"skip_rows": 1}, "--skip-rows"),
+    "title": (f"Firings\n\n{CSV}", {"skip_rows": 2}, "title.*--skip-rows 2"),
+    "padded title": (f"Firings,,,\n{CSV}", {"skip_rows": 1}, "title.*--skip-rows 1"),
     "cp1252": (CSV.encode("cp1252"), {"encoding": "cp1252"}, "--encoding"),
     "utf-16": (CSV.encode("utf-16"), {"encoding": "utf-16"}, "--encoding"),
 }
@@ -80,19 +112,29 @@ def test_a_refusal_names_the_flag_that_cures_it(way, tmp_path):
     assert_same(from_file(tmp_path, content, **dialect), posed(FRAME))
 
 
+DITTOS = FRAME.assign(clay=["?" if i in (2, 12) else "red" for i in range(20)])
+DITTOS = DITTOS.to_csv(index=False).replace("?", '"')
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         (CSV.replace("clay,", ""), "do not match its header.*line 2"),
         (CSV + "1,red\n", "line 22 has 2 of 4 fields"),
-        (CSV + "hot,red,2024-01-01,1\n", "'heat °C' of the data, non-blank line 22: 'hot'"),
+        (CSV + "hot,red,2024-01-01,1\n", "'heat °C' of the data, line 22: 'hot'"),
         (CSV + "inf,red,2024-01-01,1\n", "line 22: 'inf'"),
         (CSV + "1,red,01/02/2024,1\n", "'day'.*line 22.*ambiguous"),
         (CSV.replace("clay", "DAY"), "two columns"),
         (CSV + CSV.partition("\n")[2] * 10, "limit of 100 rows"),
         ("", "no header"),
+        (CSV + "1,Total,2024-01-01,1\n", "line 22.*total"),
+        (FRAME.assign(y=[*range(1, 20), 190]).to_csv(index=False), "line 21.*total"),
+        (DITTOS, "lines 4 to 14 inside one cell"),
+        (DITTOS.replace('"', "red", 1), 'stray " in line 14'),
+        (FRAME.assign(load="USD " + FRAME.y.astype(str)).to_csv(index=False), "line 2: 'USD"),
+        (FRAME.assign(load=["500 mg", "1 g"] * 10).to_csv(index=False), "line 2: '500 mg'"),
     ],
-    ids=range(8),
+    ids=range(14),
 )
 def test_what_is_in_doubt_is_refused(content, message, tmp_path):
     with pytest.raises(ValueError, match=message):
@@ -114,7 +156,10 @@ def test_constants_and_row_numbers_are_set_aside():
         ("clay", "category"),
         ("day", "time"),
     ]
-    assert [note.partition(":")[0] for note in found.notes] == ["Set aside run", "Set aside site"]
+    assert [note.partition(":")[0] for note in found.notes[:2]] == [
+        "Set aside run",
+        "Set aside site",
+    ]
 
 
 def test_a_new_category_or_a_changed_constant_is_novel():
@@ -270,7 +315,7 @@ def test_a_running_number_is_an_input_if_the_targets_ask_about_it(name, asked, k
 @pytest.mark.parametrize("targets", [FRAME, FRAME.assign(site=4)])
 def test_a_constant_that_the_candidates_vary_is_kept(targets):
     frames = {"data": FRAME.assign(site=4), "targets": targets, "candidates": FRAME.assign(site=5)}
-    places = pose({role: Table(each, role) for role, each in frames.items()}, Uses("y")).places
+    places = pose({role: Table(each, role) for role, each in frames.items()}, Uses(["y"]))[0].places
     assert (places["targets"].shown.site[0], places["candidates"].shown.site[0]) == (4, 5)
 
 
@@ -279,3 +324,36 @@ def test_a_column_that_looks_like_groups_fails_a_check():
     assert "--group 'Subject'" in posed(data, data).failures[0]
     assert not posed(data, data, group="subject").failures
     assert not posed(FRAME).failures
+
+
+@pytest.mark.parametrize(
+    "labels", [["1. Single", "2. Married"], ["1.2.0", "1.10.3"], ["1st", "2nd"]]
+)
+def test_numbered_labels_are_categories(labels):
+    data = FRAME.assign(clay=labels * 10)
+    assert posed(data, data).encoding.kinds["clay"] == "category"
+
+
+def test_one_column_is_not_split(tmp_path):
+    (tmp_path / "a.csv").write_text("kiln heat\n900\n950.5\n")
+    assert files.read(tmp_path / "a.csv", Dialect(), 9)["kiln heat"].tolist() == ["900", "950.5"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.parquet", pd.concat([FRAME] * 6).to_parquet(), "limit of 100 rows"),
+        ("a.csv.gz", gzip.compress(CSV.encode())[:-30], "not a whole gzip"),
+        ("a.xlsx", CSV, "as a workbook"),
+        ("a.xlsx", workbook("openpyxl"), "--sheet"),
+    ],
+    ids=range(4),
+)
+def test_other_formats_name_their_faults(name, content, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        from_file(tmp_path, content, name)
+
+
+def test_control_characters_leave_names():
+    data = FRAME.rename(columns={"clay": "cl\x1b[31may"})
+    assert "cl [31may" in posed(data, data).encoding.kinds

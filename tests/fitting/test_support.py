@@ -57,3 +57,10 @@ def test_a_mixture_that_breaks_its_sum_is_off_but_a_rounded_one_is_not():
     assert (excess(x, scaled) >= 1).all()
     assert np.mean(excess(x, points) > 0) < 0.1
     assert not excess(x, rounded[:100]).any()
+
+
+def test_batches_are_spaced_as_their_groups_are():
+    groups = np.repeat(np.arange(5), 4)
+    x, between = (groups + np.resize([0, 0.01, 0.02, 0.03], 20))[:, None], np.array([[2.5]])
+    assert excess(x, between) > 0
+    assert Support(np.random.default_rng(0), x, (False,), groups).excess(between) == 0

@@ -1,0 +1,76 @@
+"""Where the data are thin, and which inputs matter, in the user's own terms."""
+
+import numpy as np
+import pandas as pd
+
+from jaxeu.diagnosis.outlooks import Fitted
+from jaxeu.diagnosis.wording import amount, cell, some
+
+SHOWN = 4
+LEAST_SHARE = 0.1  # of the targets, on each side of a split
+WIDER = 1.3  # times the other targets' median error
+SHUFFLED_ROWS = 256
+
+
+def gaps(fitted: Fitted, different: np.ndarray, errors: np.ndarray) -> list[str]:
+    """First what lies beyond the data, and then where the ``errors`` are larger within them."""
+    data, targets = fitted.problem.places["data"].shown, fitted.shown
+    beyond, explained = [], np.zeros(len(targets), bool)
+    kinds = fitted.problem.encoding.kinds
+    for name, kind in kinds.items():
+        for where, members in _outside(data[name], targets[name], kind).items():
+            if count := (members & fitted.off).sum():
+                beyond.append((count, f"{name} {where}: {some(count, 'target')}."))
+                explained |= members
+    found = [text for _, text in sorted(beyond, key=lambda each: -each[0])[:SHOWN]]
+    if count := (different & ~explained).sum():
+        found.append(f"Combinations unlike any in the data: {some(count, 'target')}.")
+    within = ~fitted.off
+    splits = (_widest(targets[name][within], kind, errors[within]) for name, kind in kinds.items())
+    return found + [text for ratio, text in sorted(splits, reverse=True)[:2] if ratio > WIDER]
+
+
+def _outside(seen: pd.Series, asked: pd.Series, kind: str) -> dict[str, np.ndarray]:
+    if kind == "category":
+        new = asked[~asked.isin(seen)].unique()
+        return {
+            f"{', '.join(new[:3])}{', …' * (len(new) > 3)}, which the data lack": asked.isin(
+                new
+            ).to_numpy()
+        }
+    if kind == "time":
+        seen, asked = (pd.to_datetime(each, format="mixed", utc=True) for each in (seen, asked))
+    above, below = ("after", "before") if kind == "time" else ("over", "under")
+    return {
+        f"{above} {cell(seen.max())}, where the data end": (asked > seen.max()).to_numpy(),
+        f"{below} {cell(seen.min())}, where the data begin": (asked < seen.min()).to_numpy(),
+    }
+
+
+def _widest(values: pd.Series, kind: str, errors: np.ndarray) -> tuple[float, str]:
+    """The one split of a column that most raises the error on one side."""
+    parts = {}
+    if kind == "category":
+        parts = {str(label): values == label for label in values.value_counts().index[:10]}
+    elif kind == "number" and len(values):
+        for cut in {float(f"{each:.2g}") for each in values.quantile(np.linspace(0.1, 0.9, 9))}:
+            parts |= {f"over {cell(cut)}": values > cut, f"under {cell(cut)}": values < cut}
+    ratios = {
+        where: np.median(errors[members]) / np.median(errors[~members])
+        for where, members in ((where, each.to_numpy(bool)) for where, each in parts.items())
+        if max(5, LEAST_SHARE * len(values)) <= members.sum() <= len(values) / 2
+    }
+    ratio, where = max(((ratio, where) for where, ratio in ratios.items()), default=(0.0, ""))
+    return ratio, f"{values.name} {where}: the error is {amount(ratio, 2)} times that elsewhere."
+
+
+def importance(fitted: Fitted) -> dict[str, float]:
+    """Each input's share of how far predictions move when it is shuffled among the rows."""
+    rng, x = np.random.default_rng(0), fitted.problem.places["data"].x
+    rows = x[np.resize(rng.permutation(len(x)), SHUFFLED_ROWS)]
+    usual, moved = fitted.model.means(rows), {}
+    for column, name in enumerate(fitted.problem.encoding.kinds):
+        shuffled = np.where(np.arange(x.shape[1]) == column, rng.permutation(rows), rows)
+        moved[name] = float(np.square(fitted.model.means(shuffled) - usual).mean())
+    total = sum(moved.values()) or 1
+    return {name: moved[name] / total for name in sorted(moved, key=lambda name: -moved[name])}
