@@ -29,7 +29,8 @@ LEAST_CURVATURE = 1e-6
 
 
 class LatentKernel(Pytree):
-    """Matérn 5/2 and a constant."""
+    """Matérn 5/2, a constant, and a linear term, by which it holds the plain generalised linear
+    model. The settings are the layout's, and then the log variance of a slope."""
 
     _static = ("layout",)
     layout: Layout
@@ -39,7 +40,10 @@ class LatentKernel(Pytree):
         self._set(layout=layout, settings=settings)
 
     def __call__(self, a: Array, b: Array) -> Array:
-        return self.layout.kernel(0.0, self.settings)(a, b) + LEVEL_VARIANCE
+        categorical = np.array(self.layout.categorical)
+        u, v = a[: len(categorical)], b[: len(categorical)]
+        linear = jnp.exp(self.settings[-1]) * jnp.where(categorical, u == v, u * v).sum()
+        return self.layout.kernel(0.0, self.settings[:-1])(a, b) + linear + LEVEL_VARIANCE
 
 
 def _family(like: LatentKernel, variances: Array, settings: Array) -> tuple[LatentKernel, Array]:
@@ -71,7 +75,8 @@ def fit_latent(
     some = rng.permutation(len(y))[: max(256, most_inducing(likelihood.outputs))]
     rows, standard = (x[some], y[some], np.ones(len(some))), jnp.asarray((x[some] - centre) / scale)
     # A logit needs a wider range than a log rate.
-    settings = layout.settings(1.5, 1 if name == "poisson" else 10)
+    usual = 0.5 if name == "poisson" else 3.0
+    settings = np.r_[layout.settings(1.5, usual), np.log(3 * usual / len(layout.categorical))]
     hyperprior = hyperparameters.Hyperprior(settings, np.full(len(settings), 1.5))
     to_labels = helmert(classes) if classes else np.ones((1, 1))
     for _ in range(MAX_ALTERNATIONS):
