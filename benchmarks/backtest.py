@@ -1,6 +1,6 @@
 """Checks jaxeu diagnose against what really happens when the rows come.
 
-    python benchmarks/backtest.py FOLDER [SPLITS [settling | unseen | shifted | probes]]
+    python benchmarks/backtest.py FOLDER [SPLITS [settling | unseen | shifted]]
 
 Each table is diagnosed on 60 rows, refitted on 480, and scored on up to 300 others.
 """
@@ -15,7 +15,7 @@ import tables
 
 import jaxeu as eu
 
-ROWS, LATER, TARGETS, PROBES = 60, 480, 300, 10
+ROWS, LATER, TARGETS = 60, 480, 300
 CLEAR = 0.1, 0.2  # a real fall under the first is noise, and one over the second is more_data
 
 
@@ -92,21 +92,6 @@ def shifts(folder, splits):
     show("penguins: asked about Gentoo", splits, shifted, penguins, penguins.species == "Gentoo")
 
 
-def probed(table, seed):
-    """The real fall in log loss from ten recommended candidates, and from ten random ones."""
-    rows = table.drop_duplicates().sample(frac=1, random_state=seed)
-    data, targets, rest = rows[:100], rows[100:200], rows[200:]
-    found = eu.diagnose(data, "y", targets, candidates=rest, probes=3 * PROBES)
-    # A candidate has one label, so a repeated pick gives way to the next.
-    picks = found.next[found.inputs].merge(rest).drop_duplicates(found.inputs)[:PROBES]
-    falls = {
-        name: log_loss(found, targets)
-        - log_loss(eu.diagnose(pd.concat([data, more]), "y", targets), targets)
-        for name, more in {"probes": picks[list(data)], "random": rest[:PROBES]}.items()
-    }
-    return falls | {"probes less random": falls["probes"] - falls["random"]}
-
-
 def show(name, splits, one, *arguments):
     results = pd.DataFrame([one(*arguments, seed) for seed in range(splits)]).astype(float)
     print(f"\n{name}\n{results.agg(['mean', 'sem']).T.round(3)}", flush=True)
@@ -115,12 +100,9 @@ def show(name, splits, one, *arguments):
 
 def main(folder, splits=5, *parts):
     folder, splits = Path(folder), int(splits)
-    for part in parts or ("settling", "unseen", "shifted", "probes"):
+    for part in parts or ("settling", "unseen", "shifted"):
         if part == "shifted":
             shifts(folder, splits)
-        elif part == "probes":
-            for name in "concrete", "airfoil":
-                show(name, splits, probed, tables.settling(folder)[name])
         else:
             half(getattr(tables, part)(folder), splits)
 

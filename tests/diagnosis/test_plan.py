@@ -25,14 +25,14 @@ OFFER = table(40, 5).drop(columns="y").assign(id=[f"S{i}" for i in range(40)], p
 
 
 def test_with_no_targets_it_speaks_of_fresh_rows():
-    fresh = eu.diagnose(DATA, "y", table(512, 2), tolerance=0.5)
-    found = eu.diagnose(DATA, "y", tolerance=0.5)
+    fresh = eu.diagnose(DATA, "y", table(512, 2), tolerance=0.33)
+    found = eu.diagnose(DATA, "y", tolerance=0.33)
     assert found.per_target.index.equals(DATA.index)
     assert found.to_tolerance.met_now == pytest.approx(fresh.to_tolerance.met_now, abs=0.15)
     assert found.forecast.now == pytest.approx(fresh.forecast.now, rel=0.25)
     fall, real = (1 - each.plan.after / each.plan.before for each in (found, fresh))
     assert fall == pytest.approx(real, abs=0.12)
-    flattered = eu.diagnose(DATA, "y", DATA, tolerance=0.5)
+    flattered = eu.diagnose(DATA, "y", DATA, tolerance=0.33)
     assert flattered.to_tolerance.answer == "met" != found.to_tolerance.answer
     assert "data's own rows" in flattered.failed_checks[0]
 
@@ -65,14 +65,14 @@ def test_runs_under_way_are_not_chosen_again():
 
 
 def test_the_runs_for_a_tolerance_do_meet_it_and_the_chart_agrees():
-    found = eu.diagnose(DATA, "y", TARGETS, tolerance=0.33)
+    found = eu.diagnose(DATA, "y", TARGETS, tolerance=0.22)
     need = found.to_tolerance
     assert (need.recommended, len(found.next), 10 < need.runs < need.rows) == ("runs", 10, True)
     for count, way in zip((need.rows, need.runs), details(found)["efforts"], strict=True):
-        assert way.levels[way.counts < count].min() > 0.33 >= way.levels[way.counts == count]
+        assert way.levels[way.counts < count].min() > 0.22 >= way.levels[way.counts == count]
     runs = eu.diagnose(DATA, "y", TARGETS, probes=need.runs).next
     later = eu.diagnose(pd.concat([DATA, measure(runs, 9)]), "y", TARGETS)
-    assert later.per_target.band_now.quantile(0.9) == pytest.approx(0.33, rel=0.2)
+    assert later.per_target.band_now.quantile(0.9) == pytest.approx(0.22, rel=0.2)
 
 
 def test_several_responses_share_one_plan(tmp_path):
