@@ -17,6 +17,7 @@ STRAY_SHARE, STRAY_LOSS = 0.2, 3.0  # of the targets; times the worst loss on th
 # Standard deviations of a log error: the least; and for each unit of the check's own standard
 # error, of the forecast's log fall, and of the log of the band over the noise's.
 LEAST_STD, BY_CHECK, BY_FALL, BY_WIDTH = 0.05, 1.6, 0.5, 0.7
+LEAST_RATIO = 0.2  # a greater fall comes of measuring at the targets, and is no less sure
 
 
 class Accuracy:
@@ -47,7 +48,7 @@ class Accuracy:
 
         The error that so many ``targets`` really show has luck of its own.
         """
-        luck, fall = self.power * math.sqrt(2 / targets), math.log(max(1e-6, ratio))
+        luck, fall = self.power * math.sqrt(2 / targets), math.log(max(LEAST_RATIO, ratio))
         return math.exp(EIGHTY * math.hypot(self.level_std, BY_FALL * fall, luck))
 
     def noise_range(self) -> tuple[float, float]:

@@ -96,6 +96,10 @@ def _now(found: Found) -> str:
         filter(None, (found["on_support"], found["off_support"])), key=lambda g: g["targets"]
     )
     band = amount(group["band"]["now"])
+    if group is found["on_support"] and (off := found["off_support"]):
+        band += (
+            f" (±{amount(off['band']['now'])} at {some(off['targets'], 'target')} beyond the data)"
+        )
     if not amounts(found):
         return f"Today the error in {name} is {now} (log loss); a typical chance is ±{band}."
     return (

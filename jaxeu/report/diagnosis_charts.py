@@ -30,10 +30,12 @@ def effort(diagnosis: Diagnosis) -> Figure:
         axes.plot(way.costs[shown], way.levels[shown], style, color=color, label=label)
         if cost and diagnosis.tolerance:
             count, place = way.counts[way.costs == cost][0], (cost, diagnosis.tolerance)
-            name, rise = ("rows", 8) if way is ways[0] else ("runs", -16)
+            name, offset, side = ("rows", 6, "left") if way is ways[0] else ("runs", -12, "right")
             axes.plot(*place, "o", color=color)
             text = f"{count:,.0f} {name}"
-            axes.annotate(text, place, (0, rise), textcoords="offset points", ha="center", c=color)
+            axes.annotate(
+                text, place, (offset, offset), textcoords="offset points", ha=side, c=color
+            )
     axes.axvline(plan.cost, color="#777777", linestyle=":", label="The plan")
     if diagnosis.tolerance:
         axes.axhline(diagnosis.tolerance, color="#009e73", linewidth=1, label="Tolerance")
