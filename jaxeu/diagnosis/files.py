@@ -144,7 +144,7 @@ def _decoded(path: Path, encoding: str) -> str:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
         _check_size(path, len(content), MAX_BYTES)
-        return content.decode(encoding).removeprefix("\ufeff")
+        text = content.decode(encoding).removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
         raise ValueError(
             f"{path} cannot be read as {encoding} ({error}); "
@@ -152,6 +152,10 @@ def _decoded(path: Path, encoding: str) -> str:
         ) from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ValueError(f"{path} is not a whole gzip file ({error}); save it again") from None
+    if "\0" in text:
+        line = len((text.partition("\0")[0] + ".").splitlines())
+        raise ValueError(f"{path} has a NUL in {LINE} {line}; delete it, or give --encoding utf-16")
+    return text
 
 
 def _sniffed(lines: list[str], dialect: Dialect) -> str:

@@ -35,7 +35,8 @@ def fill(
     """With the ``targets`` and ``candidates`` of any region; or with ``similar`` inputs, if there
     are no targets. Candidates that break a constraint are left out."""
     rng, tables = np.random.default_rng(seed), dict(tables)
-    rows = tables["data"].complete(kinds, []).drop_duplicates()
+    described = uses.ranges or uses.constraints or "targets" not in tables
+    rows = tables["data"].complete(kinds, []).drop_duplicates() if described else pd.DataFrame()
     rows = rows.sort_values(list(rows), ignore_index=True)
     rules = constraints.parse(uses.constraints, [n for n, k in kinds.items() if k == "number"])
     stated = _stated(uses, kinds, rows)

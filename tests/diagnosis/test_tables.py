@@ -127,6 +127,7 @@ DITTOS = DITTOS.to_csv(index=False).replace("?", '"')
         (CSV.replace("clay", "DAY"), "two columns"),
         (CSV + CSV.partition("\n")[2] * 10, "limit of 100 rows"),
         ("", "no header"),
+        (CSV + "1,r\0d,2024-01-01,1\n", "NUL in line 22"),
         (CSV + "1,Total,2024-01-01,1\n", "line 22.*total"),
         (FRAME.assign(y=[*range(1, 20), 190]).to_csv(index=False), "line 21.*total"),
         (DITTOS, "lines 4 to 14 inside one cell"),
@@ -134,7 +135,7 @@ DITTOS = DITTOS.to_csv(index=False).replace("?", '"')
         (FRAME.assign(load="USD " + FRAME.y.astype(str)).to_csv(index=False), "line 2: 'USD"),
         (FRAME.assign(load=["500 mg", "1 g"] * 10).to_csv(index=False), "line 2: '500 mg'"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_what_is_in_doubt_is_refused(content, message, tmp_path):
     with pytest.raises(ValueError, match=message):
