@@ -42,6 +42,8 @@ def _for_tolerance(found: Found) -> tuple[Any, str] | None:
     if need["answer"] == "met":
         return "stop", f"Stop: you can already {goal}."
     if need["answer"] == "below_noise":
+        if found["verdict"] in ("different_data", "mixed"):  # that is the larger part of the error
+            return None
         return "stop", f"Reduce the noise, or loosen the tolerance: more data will not {goal}."
     way = need["recommended"]
     if way is None or need[f"{way}_cost"] > (plan["budget"] or float("inf")):
@@ -101,10 +103,10 @@ def _now(found: Found) -> str:
             f" (±{amount(off['band']['now'])} at {some(off['targets'], 'target')} beyond the data)"
         )
     if not amounts(found):
-        return f"Today the error in {name} is {now} (log loss); a typical chance is ±{band}."
+        return f"Today the error in {name} is {now} (log loss). Chances are known to ±{band}."
     return (
         f"Today the error in {name} is {now} (root mean square). A typical 95% band is ±{band}, "
-        f"and noise alone would leave ±{amount(group['band']['noise'])} "
+        f"and noise alone would leave a band of ±{amount(group['band']['noise'])} "
         f"({_span(*group['noise_range'])})."
     )
 
@@ -131,6 +133,7 @@ def _rows(found: Found) -> list[str]:
     if found["out_of_reach"]:
         lines[0] += f" Such rows cannot reach {found['out_of_reach']:,} of the targets."
     if found["group"]:
+        lines.append("A new group brings variation of its own, which only its own rows can remove.")
         same, new = forecast["same_groups"], forecast["new_groups"]
         better = "more groups are better" if new < same else "more rows in these groups are better"
         lines.append(
@@ -149,7 +152,7 @@ def _tolerance(found: Found) -> list[str]:
         least, most = need[f"{way}_range"]
         if need[way] is None:
             luck = "" if least is None else f", though {max(least, 1):,} may do with luck"
-            return f"too many {thing}s to forecast{luck}"
+            return f"more {thing}s than can be forecast{luck}"
         span = f"likely {least:,} to {'far more' if most is None else f'{most:,}'}"
         return f"{some(need[way], thing)} ({span}){_costing(need[f'{way}_cost'], found)}"
 
@@ -158,9 +161,11 @@ def _tolerance(found: Found) -> list[str]:
         return [f"{met}{', though narrowly' * (need['rows_range'][1] != 0)}; the aim is 9 in 10."]
     if need["answer"] == "below_noise":
         sure = need["rows_range"][0] is None
-        cure = "takes a better instrument or another input" if sure else "may yet prove reachable"
+        cure = (
+            "takes less noisy measurements, or more inputs" if sure else "may yet prove reachable"
+        )
         return [f"{met}. For 9 in 10 it is below the noise as that now looks, so it {cure}."]
-    ways = f"{takes('runs', 'chosen run')}; or {takes('rows', 'ordinary row')}"
+    ways = f"{takes('runs', 'chosen run')}. Without choosing, it takes {takes('rows', 'row')}"
     return [f"{met}. For 9 in 10 it takes {ways}."]
 
 

@@ -19,7 +19,8 @@ def gaps(fitted: Fitted, different: np.ndarray, errors: np.ndarray) -> list[str]
     kinds = fitted.problem.encoding.kinds
     for name, kind in kinds.items():
         for where, members in _outside(data[name], targets[name], kind).items():
-            if count := (members & fitted.off).sum():
+            if (members & fitted.off).any():
+                count = members.sum()
                 beyond.append((count, f"{name} {where}: {some(count, 'target')}."))
                 explained |= members
     found = [text for _, text in sorted(beyond, key=lambda each: -each[0])[:SHOWN]]

@@ -21,7 +21,7 @@ from jaxeu.diagnosis.model import CHECKED_ROWS, Check, Outlook, folds, padded
 from jaxeu.diagnosis.problem import Problem
 from jaxeu.diagnosis.scales import BAND_STDS, TAIL, Amounts, Counts
 from jaxeu.fitting import gp
-from jaxeu.fitting.regression import FACTOR, GROUP, local_noise
+from jaxeu.fitting.regression import FACTOR, GROUP, LEAST_NOISE, local_noise
 from jaxeu.fitting.support import Support
 
 FUTURES = 24
@@ -144,6 +144,8 @@ class Measured:
             "too wide in some places, and too narrow in others. If the errors grow with the "
             "response, try --log."
         ]
+        if self._noise(self.rows).max() < 10 * LEAST_NOISE * self.fit.rows.y.var():
+            self.notes.append("The rows show no noise, so the model's least is assumed.")
         if self.low_rank:
             self.notes.append(f"Past {gp.EXACT_ROWS:,} rows the model is approximate (FITC).")
 

@@ -56,11 +56,11 @@ def fill(
         recipes = Region(values, rules).recipes(rng, REGION_CANDIDATES + REGION_TARGETS)
         recipes = recipes.iloc[rng.permutation(len(recipes))].reset_index(drop=True)
         supplied = {"targets": recipes[:REGION_TARGETS], "candidates": recipes[-REGION_CANDIDATES:]}
-        tables |= {role: Table(supplied[role], role) for role in missing}
+        tables |= {role: _table(supplied[role], role) for role in missing}
         free = "; the other inputs keep the data's range" * (len(stated) < len(kinds))
         notes.append(f"The {' and the '.join(missing)} are spread evenly over your region{free}.")
     if "targets" not in tables:
-        tables["similar"] = Table(_similar(rng, rows, kinds), "candidates")
+        tables["similar"] = _table(_similar(rng, rows, kinds), "candidates")
         notes.append(
             "The targets are further rows like these: each row stands for one, and is predicted "
             "from the others. --targets or --range says where you need predictions."
@@ -71,6 +71,15 @@ def fill(
             f"Runs are chosen among {source}; --candidates or --range says what you can run."
         )
     return tables
+
+
+def _table(rows: pd.DataFrame, role: str) -> Table:
+    """Whole days are written as dates."""
+    times = rows.select_dtypes("datetimetz")
+    days = {
+        name: each.astype(str).str.removesuffix(" 00:00:00+00:00") for name, each in times.items()
+    }
+    return Table(rows.assign(**days), role)
 
 
 def _stated(uses: Uses, kinds: dict[str, Kind], rows: pd.DataFrame) -> dict[str, pd.Series]:

@@ -208,6 +208,12 @@ def _without_copies(
 ) -> pd.DataFrame:
     codes = rows.apply(lambda column: pd.factorize(column)[0])
     copied = copies(codes.drop(columns=response).to_numpy(), codes[response].to_numpy())
+    if copied.any():  # any other column can tell two rows apart, unless it only numbers them
+        cells = data.frame.iloc[rows.index].astype(str)
+        numbering = [c.is_unique and c.str.isdigit().all() for _, c in cells.items()]
+        used = cells.columns.isin(rows.columns)
+        others = cells.loc[:, ~(used | numbering)].to_numpy(object)
+        copied &= pd.DataFrame(np.c_[codes.to_numpy(), others]).duplicated().to_numpy()
     if copied.any():
         notes.append(
             f"Copies of an earlier row count once, since they would hide the noise: "
@@ -243,7 +249,7 @@ def _encoding(
     )
     notes.append(
         f"The rows are in {seen.nunique():,} groups by {group}, each with a level and a trend of "
-        f"its own. {known:,} of the targets are in those, and the rest in new ones."
+        f"its own. Targets in those groups: {known:,}. Any other target or run is in a new group."
     )
     return Encoding(inputs, Column.of(everything[group], "category", False))
 

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
@@ -15,6 +16,7 @@ from jaxeu.diagnosis.columns import Kind
 MAX_VALUES = 100_001  # of one input
 FEW_LEVELS = 6  # in the data; they are then taken as the only settings
 STEPS = 100  # at the least, across a range that states no step
+DATES = r"(\d{4}-\d\d-\d\d):(\d{4}-\d\d-\d\d)(?::([1-9]\d{0,3}))?"  # the step is in days
 
 Ranges = Mapping[str, Any] | Sequence[str] | str
 
@@ -34,6 +36,9 @@ def stated(name: str, kind: Kind, given: Any, seen: pd.Series) -> pd.Series:
     >>> stated("oil", "number", "0.1:0.35:0.1", pd.Series([0.2])).tolist()
     [0.1, 0.2, 0.3]
     """
+    if kind == "time" and (days := re.fullmatch(DATES, str(given).strip())):
+        dates = pd.date_range(days[1], days[2], freq=f"{days[3] or 1}D")
+        given = dates[:MAX_VALUES].astype(str).tolist()
     spans = kind == "number" and (":" in given if isinstance(given, str) else type(given) is tuple)
     if isinstance(given, str):
         given = given.split(":") if spans else next(csv.reader([given], skipinitialspace=True), [])
@@ -45,15 +50,19 @@ def stated(name: str, kind: Kind, given: Any, seen: pd.Series) -> pd.Series:
     try:
         values = columns.parse(text, kind, ".", "")
     except ValueError:
-        wanted = "numbers, as in 10:60:5 or 7,28,90" if kind == "number" else "dates, with commas"
+        wanted = (
+            "numbers, as in 10:60:5 or 7,28,90"
+            if kind == "number"
+            else "dates, as in 2024-01-01:2024-03-31:7"
+        )
         raise ValueError(f"the range of {name!r} must hold {wanted}") from None
     if not spans:
         return values.drop_duplicates().sort_values(ignore_index=True)
     low, high, *step = values.tolist() + [math.nan] * (len(values) == 1)
     if len(step) > 1 or not low <= high or (step and step[0] <= 0):
         raise ValueError(
-            f"the range of {name!r} must be low:high or low:high:step, with low first and a "
-            "positive step; give levels with commas, or as a list"
+            f"the range of {name!r} must be low:high or low:high:step, or such a tuple, "
+            "with low first and a positive step; give levels with commas, or as a list"
         )
     if step:
         return _steps(name, low, high, step[0])

@@ -13,6 +13,7 @@ from jaxeu.diagnosis.uses import MAX_PROBES, Budgets
 
 PROBES = 10  # runs in a plan, by default
 HORIZON = 100  # runs that are looked ahead to, for a tolerance
+WORTHLESS = 1e-4  # nats, if that is also under a hundredth of the best run's
 PRICED = 4  # shortlists of candidates at once
 
 
@@ -66,6 +67,9 @@ def plan(
     )
     picks = kept[batch.indices]
     planned = _affordable(costs[picks], budgets.budget or np.inf, wanted)
+    if budgets.budget and not budgets.probes:  # a budget need not be spent
+        values = np.asarray(batch.values)
+        planned &= values >= min(WORTHLESS, 0.01 * values[planned].max())
     order = np.argsort(~planned, kind="stable")[
         : None if any(budgets.tolerances) else planned.sum()
     ]

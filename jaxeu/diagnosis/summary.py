@@ -8,6 +8,12 @@ from jaxeu.diagnosis.wording import cell, some
 
 SHOWN_RUNS = 10
 LEAST_SHARE = 0.02  # of the variation, for an input to be said to matter
+MEANINGS = {
+    "noise": "More rows like these would cut the error too little to matter.",
+    "more_data": "More rows like these would help, whether or not chosen runs help faster.",
+    "different_data": "More rows like these cannot reach the targets.",
+    "mixed": "More rows like these can reach some of the targets, but not the others.",
+}
 
 Section = tuple[str, list[str]]  # a heading and its lines
 
@@ -84,7 +90,7 @@ class Summary(NamedTuple):
             sections += [named(part, each) for each in (part.gaps, part.inputs)]
         sections.append(self.runs)
         for part in self.parts:
-            verdict = f"Verdict: {part.found['verdict']}", [""]
+            verdict = f"Verdict: {part.found['verdict']}", [MEANINGS[part.found["verdict"]]]
             sections += [named(part, each) for each in (part.checks, part.notes, verdict)]
         blocks = ([head, *filter(None, lines)] for head, lines in sections if lines)
         return "\n\n".join("\n  ".join(CONTROLS.sub(" ", line) for line in b) for b in blocks)
@@ -94,9 +100,10 @@ def _joint(parts: list[Part]) -> str:
     """A run measures every response, so any that needs chosen ones decides."""
     for kind in "runs", "rows", "elsewhere":
         if needy := [part.found["response"] for part in parts if part.advice.kind == kind]:
+            sake = f" That is for {' and '.join(needy)}." * (len(needy) < len(parts))
             return {
                 "runs": f"{make_plan(parts[0].found)}, and measure every response in each",
                 "rows": "Collect more of the same, and measure every response in each row",
                 "elsewhere": "Find a way to measure nearer the targets",
-            }[kind] + f". That is for the sake of {' and '.join(needy)}."
+            }[kind] + f".{sake}"
     return "Stop, for every response."

@@ -57,9 +57,10 @@ class Table:
         if len(found) > 1:
             raise ValueError(f"two columns of the {self.role} are called {name!r}; rename one")
         if not found:
+            role = self.role.replace("pending", "pending runs")
             listed = ", ".join(f"{own!r:.70}" for own in self.names[:20])
             raise ValueError(
-                f"there is no column {name!r} in the {self.role}, only {listed}. {cure}If that is "
+                f"there is no column {name!r} in the {role}, only {listed}. {cure}If that is "
                 "not the header as you know it, check --sep, --skip-rows, --sheet and --encoding"
             )
         return found[0]

@@ -36,7 +36,7 @@ def effort(diagnosis: Diagnosis) -> Figure:
             axes.annotate(
                 text, place, (offset, offset), textcoords="offset points", ha=side, c=color
             )
-    axes.axvline(plan.cost, color="#777777", linestyle=":", label="The plan")
+    axes.axvline(plan.cost, color="#777777", linestyle=":", label=f"The {plan.runs} listed")
     if diagnosis.tolerance:
         axes.axhline(diagnosis.tolerance, color="#009e73", linewidth=1, label="Tolerance")
     priced = plan.cost_name or plan.ordinary_cost != 1

@@ -89,3 +89,9 @@ def test_several_responses_share_one_plan(tmp_path):
 def test_gaps_are_named_in_the_users_terms():
     found = eu.diagnose(DATA, "y", TARGETS.assign(b=TARGETS.b + 2 * (TARGETS.index < 12)))
     assert found.gaps[0] == f"b over {DATA.b.max():.10g}, where the data end: 12 targets."
+
+
+def test_a_tolerance_below_the_noise_does_not_hide_runs_that_help():
+    found = eu.diagnose(DATA, "y", TARGETS + 2, tolerance=0.01)
+    assert found.to_tolerance.answer == "below_noise"
+    assert repr(found).startswith("Make the 10 chosen runs")

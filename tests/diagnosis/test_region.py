@@ -112,3 +112,9 @@ def test_similar_inputs_are_new_and_keep_a_tie():
     found = places(shares.assign(y=DATA.y))["similar"].shown
     assert (len(found), len(found.merge(shares))) == (512, 0)
     np.testing.assert_allclose(found.sum(axis=1), 1, atol=0.003)
+
+
+def test_a_span_of_dates():
+    data = DATA.assign(day=pd.date_range("2024-01-01", periods=40))
+    found = places(data, ranges="day=2024-03-01:2024-03-20:7")["candidates"].shown
+    assert set(found.day) == {"2024-03-01", "2024-03-08", "2024-03-15"}

@@ -358,3 +358,9 @@ def test_other_formats_name_their_faults(name, content, message, tmp_path):
 def test_control_characters_leave_names():
     data = FRAME.rename(columns={"clay": "cl\x1b[31may"})
     assert "cl [31may" in posed(data, data).encoding.kinds
+
+
+def test_another_column_can_show_that_a_row_is_no_copy():
+    twice = pd.concat([FRAME, FRAME[:1]], ignore_index=True)
+    assert len(posed(twice.assign(id=range(21))).response.y) == 20
+    assert len(posed(twice.assign(z=RNG.normal(size=21)), inputs=["heat °C"]).response.y) == 21
