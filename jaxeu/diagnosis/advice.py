@@ -171,8 +171,11 @@ def _tolerance(found: Found) -> list[str]:
 
 def _sureness(found: Found) -> str:
     on, off = ((found[side] or {}).get("targets", 0) for side in ("on_support", "off_support"))
+    need = found["to_tolerance"] or {}
+    way = need.get("recommended")
     doubts = {
         "a check failed": found["failed_checks"],
+        "it may take far more": way and need[f"{way}_range"][1] is None,
         "many targets lie beyond the data, where figures rest on the prior assumptions and cannot "
         "be checked": off > 0.2 * (on + off),
         "it is a close call between stopping and going on": found["borderline"]

@@ -41,6 +41,8 @@ class Reading:
 
     def _ahead(self, way: Way, curves: np.ndarray, count: float) -> np.ndarray:
         sizes, rates = self.rows + way.curve.counts, way.rates.mean((0, 1))
+        if self.study.fitted.problem.layout.grouped:  # a power law would run through their floor
+            count = min(count, max(self.more, way.curve.counts[-1]))
         return np.minimum(extend(sizes, curves.T, rates, self.rows + count), curves[0])
 
     def _losses(self, way: Way, count: float) -> np.ndarray:

@@ -153,7 +153,8 @@ def batches(labels, seed):
 @pytest.mark.slow
 def test_new_groups_help_new_groups_and_the_same_ones_help_themselves():
     data = batches(np.repeat(range(5), 12), 0)
-    new = eu.diagnose(data, "y", TARGETS, group="run")
+    new = eu.diagnose(data, "y", TARGETS, group="run", tolerance=3)
+    assert new.to_tolerance.rows is None  # the batches' own spread makes ±4
     assert 3.5 < new.on_support.band.now < 7  # 1.96 × 2.4 × √1.2 by a mixed model
     assert new.forecast.new_groups < 0.97 * new.forecast.same_groups
     known = eu.diagnose(data, "y", batches(np.resize(range(5), 40), 1), group="run")
