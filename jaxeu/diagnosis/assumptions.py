@@ -36,7 +36,7 @@ def failed_checks(fitted: Fitted) -> list[str]:
     cure = "If they come in batches, every figure is too hopeful for new ones: give --group."
     if clusters := _clusters(problem):
         failures.append(f"the inputs lie in {clusters:,} tight clusters, as batches do. {cure}")
-    elif _serial(fitted.check, positions.to_numpy()):
+    elif _serial(fitted.check):
         failures.append(f"neighbouring rows err alike, as batches or a drift would. {cure}")
     return failures
 
@@ -48,13 +48,12 @@ def _own_targets(problem: Problem) -> bool:
     return bool(np.mean([row.tobytes() in rows for row in targets]) > 0.9 and novelty(data) > 0.5)
 
 
-def _serial(check: Check, positions: np.ndarray) -> bool:
+def _serial(check: Check) -> bool:
     """Whether residuals in the table's order are correlated (Durbin and Watson, 1950).
 
     In a table sorted by its response they are, for no such reason.
     """
-    order = np.argsort(positions[check.rows])
-    scores, steps = np.clip(check.scores[order], -3, 3), np.diff(check.measured[order])
+    scores, steps = np.clip(check.scores, -3, 3), np.diff(check.measured)
     if min((steps > 0).mean(), (steps < 0).mean()) < 0.1 or not scores.std():
         return False
     scores -= scores.mean()

@@ -16,7 +16,7 @@ from jaxeu.core.measures.mixture import Mixture
 from jaxeu.core.measures.poisson import Poisson
 from jaxeu.core.measures.value import Value
 from jaxeu.diagnosis.scales import BAND_STDS, Counts
-from jaxeu.fitting.noise import pseudo_labels
+from jaxeu.fitting.noise import MOST_STEP, pseudo_labels
 
 MEMBERS = 256  # Poisson laws in a prediction
 ROUNDS = 4  # in which new counts' pseudo-labels settle
@@ -43,7 +43,7 @@ class CountBelief(Pytree):
             noise = self.scale.overdispersion + np.exp(-log_rate)
             labels = pseudo_labels(counts, log_rate)
             belief = self.log_rate.condition(x, labels, noise_variance=noise)
-            log_rate = log_rate + np.clip(belief.predict(x).mean - log_rate, -1.5, 1.5)
+            log_rate = log_rate + np.clip(belief.predict(x).mean - log_rate, -MOST_STEP, MOST_STEP)
         return replaced(self, log_rate=belief)
 
     def predict(self, x: Numbers) -> Mixture:

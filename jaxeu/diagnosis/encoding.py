@@ -7,6 +7,7 @@ import pandas as pd
 
 from jaxeu.diagnosis.columns import Kind
 from jaxeu.diagnosis.response import logged
+from jaxeu.diagnosis.wording import quoted
 
 
 class Column(NamedTuple):
@@ -54,7 +55,7 @@ class Encoding(NamedTuple):
 def describe_categories(column: Column, seen: int, notes: list[str]) -> None:
     """``seen`` of its labels are in the data."""
     if len(new := column.labels[seen:]):
-        listed = ", ".join(f"{each!r:.30}" for each in new[:5]) + ", …" * (len(new) > 5)
+        listed = quoted(new, 5)
         notes.append(f"The data have no {column.name} {listed}, so predictions there are guesses.")
     plain = column.labels.str.normalize("NFKC").str.casefold()
     letters = plain.str.replace(r"[\s._-]", "", regex=True)

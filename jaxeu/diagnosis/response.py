@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxeu.diagnosis.columns import Kind, name_key
+from jaxeu.diagnosis.wording import quoted
 
 Likelihood = Literal["normal", "binary", "classes", "count"]
 
@@ -112,7 +113,7 @@ def _classes(values: pd.Series, likelihood: str | None, notes: list[str]) -> Res
     else:
         codes, found = pd.factorize(values.str.casefold(), sort=True)
         classes = tuple(values.groupby(codes).min())
-    shown = ", ".join(f"{each!r:.30}" for each in classes[:6]) + ", …" * (len(classes) > 6)
+    shown = quoted(classes, 6)
     if len(classes) > (most := 2 if likelihood == "binary" else MAX_CLASSES):
         raise ValueError(
             f"the response {name!r} has {len(classes):,} values ({shown}), but the limit is {most} "
@@ -121,7 +122,7 @@ def _classes(values: pd.Series, likelihood: str | None, notes: list[str]) -> Res
     if len(classes) == 1:
         raise ValueError(f"the response {name!r} is constant; name one that varies")
     if rare := [c for c, n in zip(classes, np.bincount(codes), strict=True) if n < LEAST_OF_CLASS]:
-        listed = ", ".join(f"{each!r:.30}" for each in rare)
+        listed = quoted(rare, MAX_CLASSES)
         notes.append(f"{name} is seldom {listed}: correct a misspelling, or give --na for it.")
     if len(classes) == 2 and likelihood != "classes":
         notes.append(f"{name} is taken as yes or no; predictions are the chance of {classes[1]!r}.")

@@ -20,5 +20,10 @@ def cell(value: Any) -> str:
     return f"{value:.10g}" if isinstance(value, float) else "" if value is None else str(value)
 
 
+def quoted(labels: Any, most: int) -> str:
+    """The first few, each cut short."""
+    return ", ".join(f"{each!r:.30}" for each in labels[:most]) + ", …" * (len(labels) > most)
+
+
 def some(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'' if count == 1 else 's'}"

@@ -64,7 +64,7 @@ def stand_out(scores: Float[np.ndarray, " n"]) -> Bool[np.ndarray, " n"]:
 def without_outliers(plain: Regression) -> Robust:
     """Doubtful rows are all set aside, and those that the rest then explain come back."""
     labels = plain.labels
-    best = trial = Robust(plain, np.zeros(len(labels.y)))
+    best = Robust(plain, np.zeros(len(labels.y)))
     low, middle, high = np.quantile(labels.y, [0.1, 0.5, 0.9])
     far = (abs(labels.y - middle) > FENCE * (high - low)) & (high > low)
     suspects = far | best.slipped | (abs(best.residuals) > DOUBTFUL * best.variances**0.5)
