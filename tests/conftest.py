@@ -2,9 +2,13 @@ import atexit
 import os
 import shutil
 import tempfile
+from pathlib import Path
 
 import jax
 import pytest
+
+from jaxeu.core.base.native import calls
+from jaxeu.driver.program import forget_compilations
 
 # Tests, their workers and their subprocesses share compilations. They lean on none from an earlier
 # run, and leave none in the user's cache, unless JAXEU_TEST_CACHE names a folder to keep.
@@ -19,6 +23,30 @@ for name, value in {
 }.items():
     os.environ[name.upper()] = str(value)
     jax.config.update(name, value)
+
+
+@pytest.fixture(autouse=True)
+def few_memory_maps():
+    """Each compiled program holds hundreds, and at Linux's limit of 65,530 XLA aborts."""
+    yield
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 20_000:
+        forget_compilations()
+
+
+@pytest.fixture(scope="module", params=["native", "pure JAX"])
+def either_path(request):
+    """Runs a module's tests on the native kernels, and then without them."""
+    if request.param == "native":
+        if not calls.status().in_use:
+            pytest.skip(calls.status().description)
+        yield
+        return
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(calls, "status", lambda: calls.Status(False, "pure JAX"))
+        forget_compilations()
+        yield
+    forget_compilations()
 
 
 @pytest.fixture
