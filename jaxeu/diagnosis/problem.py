@@ -76,9 +76,21 @@ def pose(tables: dict[str, Table], uses: Uses, seed: int = 0) -> list[Problem]:
     kinds = choose_inputs(tables, taken, uses.inputs, categories, ranged, notes)
     if not kinds:
         raise ValueError("no input varies in the data; add a column that the response depends on")
-    tables = where.fill(tables, uses, kinds, seed, last := list[str]())
+    usual = tables | {"data": _without_wild_rows(tables, kinds, set(map(data.find, uses.log)))}
+    tables = where.fill(usual, uses, kinds, seed, last := list[str]()) | {"data": data}
     problems = (_pose(tables, uses, name, taken, kinds, list(notes)) for name in measured)
     return [problem._replace(notes=problem.notes + last) for problem in problems]
+
+
+def _without_wild_rows(tables: dict[str, Table], kinds: dict[str, Kind], logged: set[str]) -> Table:
+    """The data from which to make up inputs. Those must not copy a slip, and so vouch for it."""
+    data, kept = tables["data"], np.ones(len(tables["data"].frame), bool)
+    for name in (n for n, kind in kinds.items() if kind == "number" and n not in logged):
+        each = {role: t.values(name, "number") for role, t in tables.items() if t.has(name)}
+        own = pd.Series(each.pop("data").to_numpy(float)).dropna()
+        far, _ = wild_cells(own, pd.concat([own[:0], *each.values()]).astype(float))
+        kept[own.index[far]] = False
+    return data if kept.all() else data.part(kept)
 
 
 def _pose(

@@ -23,6 +23,16 @@ DATA = pd.DataFrame(
 )
 
 
+@pytest.mark.parametrize("wild", [-999, 4000])
+@pytest.mark.parametrize("stated", [{}, {"ranges": ["wax=100:400:50"]}])
+def test_made_up_inputs_do_not_copy_a_wild_cell(wild, stated):
+    data = DATA.copy()
+    data.loc[3, "oil"] = wild
+    (found,) = pose({"data": Table(data, "data")}, Uses(["y"], **stated))
+    assert found.suspects == [3]
+    assert found.places[found.offered].shown.oil.between(10, 60).all()
+
+
 @pytest.mark.parametrize(
     ("text", "meant"),
     [
