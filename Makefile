@@ -33,10 +33,10 @@ h100:
 	.venv-h100/bin/python benchmarks/h100.py $(ARGS)
 
 benchmarks: $(VENV)/has-jaxeu
-	for each in device startup memory sweeps value batch diagnose curiosity; do \
+	for each in device startup memory sweeps value loops batch diagnose curiosity; do \
 	  $(BIN)/python benchmarks/$$each.py || exit; done
 
-$(VENV)/has-jaxeu: pyproject.toml
+$(VENV)/has-jaxeu: pyproject.toml $(wildcard jaxeu/core/base/native/*.h jaxeu/core/base/native/*.cc)
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxeu needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) --editable .

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 from jaxeu.cli.console import errors, output
+from jaxeu.core.base.native.calls import status
 from jaxeu.driver.checkup import TOLERANCE, Check, Rate, findings
 from jaxeu.driver.chunks import cores
 from jaxeu.driver.compute import environment
@@ -62,6 +63,7 @@ def _machine() -> dict[str, Any]:
         "system": platform.platform(),
         "cores": cores(),
         "devices": [f"{device.platform}: {device.device_kind}" for device in devices],
+        "cpu_kernels": status().description,
         "unused_cards": listed_cards() if devices[0].platform == "cpu" else [],
         "versions": versions | {k: v for k, v in installed.items() if k.startswith(PLUGINS)},
         "settings": {k: v for k, v in sorted(os.environ.items()) if k.startswith(SETTINGS)},
@@ -73,6 +75,7 @@ def _introduction(machine: dict[str, Any]) -> list[str]:
     lines = [
         f"Devices: {len(devices)} × {devices[0]}; {machine['cores']} cores; {machine['system']}",
         "Versions: " + ", ".join(map(" ".join, machine["versions"].items())),
+        f"CPU kernels: {machine['cpu_kernels']}",
     ]
     if machine["settings"]:
         lines.append("Settings: " + " ".join(map("=".join, machine["settings"].items())))

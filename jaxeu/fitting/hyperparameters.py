@@ -28,6 +28,7 @@ CHAIN_ENTRIES = 2**21  # Gram entries spent on each draw, so a small table gets 
 # Of the proposals in turn, in Laplace's standard deviations. At 1 a proposal forgets the last draw.
 STRIDES = 1.0, 0.5
 BURN_IN = 8
+ENDLESS = 1e30  # the noise variance of a row that is only padding
 
 
 class Hyperprior(NamedTuple):
@@ -92,6 +93,7 @@ class Posterior(NamedTuple):
     sets: Sequence[tuple[Family, Array]]
     prior: Hyperprior
     x: Array
+    padding: int = 0  # rows with labels of zero and ``ENDLESS`` noise
 
     def _each(self, function: Callable[..., Any], settings: np.ndarray) -> list[Any]:
         return [function(family, settings, self.x, y) for family, y in self.sets]
@@ -99,6 +101,7 @@ class Posterior(NamedTuple):
     def log_density(self, settings: np.ndarray) -> float:
         away = (settings - self.prior.mean) / self.prior.std
         value = sum(map(float, self._each(log_evidence, settings))) - away @ away / 2
+        value += self.padding * np.log(ENDLESS) / 2
         return value if np.isfinite(value) else -np.inf
 
     def find_mode(self, settings: np.ndarray) -> LaplaceFit:
@@ -123,7 +126,7 @@ class Posterior(NamedTuple):
         """Crank–Nicolson proposals leave the normal law at the mode unchanged, so only the
         posterior's departure from that law can reject one."""
         root = np.linalg.cholesky(np.linalg.inv(laplace.precision))
-        between = int(np.clip(CHAIN_ENTRIES // len(self.x) ** 2, 2, 50))
+        between = int(np.clip(CHAIN_ENTRIES // (len(self.x) - self.padding) ** 2, 2, 50))
         white, excess, draws = np.zeros(len(root)), laplace.log_density, []
         for index in range(count):
             for stride in islice(cycle(STRIDES), between + (0 if index else BURN_IN)):

@@ -10,13 +10,13 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
+from jaxeu.core.base.buckets import bucket, resized
 from jaxeu.core.base.numerics import einsum
-from jaxeu.fitting.hyperparameters import Hyperprior, LaplaceFit, Posterior, solve
+from jaxeu.fitting.hyperparameters import ENDLESS, Hyperprior, LaplaceFit, Posterior, solve
 from jaxeu.fitting.layout import Layout
 from jaxeu.fitting.support import BLOCK, in_blocks
 from jaxeu.fitting.table_kernel import TableKernel, kernel_of
@@ -69,10 +69,13 @@ class Labels(NamedTuple):
     usual_noise: float = USUAL_NOISE  # before the data, over the unit's square
 
     def posterior(self, family: int = 0) -> Posterior:
-        x = jnp.asarray(with_column(self.x, ADDED, self.x[:, ADDED] / self.unit**2))
-        labels = jnp.asarray((self.y - self.centre) / self.unit)
+        """Its first rows are padding, whose noise is so large that they count for nothing."""
+        size, added = bucket(len(self.y)), self.x[:, ADDED] / self.unit**2
+        padding = size - len(self.y)
+        x = with_column(resized(self.x, size), ADDED, np.r_[np.full(padding, ENDLESS), added])
+        x, labels = jax.device_put((x, resized((self.y - self.centre) / self.unit, size)))
         build = Partial(_builder(self.layout), float(family), x)
-        return Posterior([(build, labels)], hyperprior(self.layout, self.usual_noise), x)
+        return Posterior([(build, labels)], hyperprior(self.layout, self.usual_noise), x, padding)
 
 
 class Smoother(NamedTuple):
@@ -120,7 +123,8 @@ class Regression(NamedTuple):
         mode = max(map(posterior.find_mode, starts), key=lambda each: each.log_density)
         ((family, standard),) = posterior.sets
         solved = jax.device_get(solve(family, mode.settings, posterior.x, standard))
-        return cls(labels, mode, solved.alpha / labels.unit, solved.precision / labels.unit**2)
+        alpha, precision = (each[posterior.padding :] for each in (solved.alpha, solved.precision))
+        return cls(labels, mode, alpha / labels.unit, precision / labels.unit**2)
 
     @property
     def evidence(self) -> float:
@@ -139,4 +143,5 @@ class Regression(NamedTuple):
     def smoother(self) -> Smoother:
         layout, x, _, centre, unit, _ = self.labels
         kernel = kernel_of(layout, 0.0, self.mode.settings[:-1]).times(unit**2)
-        return Smoother(kernel, x[:, : GROUP + 1], self.alpha, centre)
+        x, alpha = (resized(each, bucket(len(x))) for each in (x[:, : GROUP + 1], self.alpha))
+        return Smoother(kernel, x, alpha, centre)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxeu.core.base.buckets import bucket
 from jaxeu.core.base.numerics import einsum, root
 from jaxeu.core.base.pytree import Pytree
 from jaxeu.fitting.layout import TIED
@@ -33,7 +34,8 @@ class Support(Pytree):
 
     _static = ("categorical",)
     categorical: tuple[bool, ...]
-    columns: Any
+    columns: Any  # with the last row repeated, up to a round number
+    centre: Any
     radius: Any
     low: Any  # of each numeric column, as is ``high``
     high: Any
@@ -54,8 +56,9 @@ class Support(Pytree):
         # One column's outlier may double another's reach from its median, but no more.
         reach = abs(ends[[0, -1]] - np.median(numbers, 0))
         below, above = np.maximum(gaps, np.minimum(gaps.max(initial=0), reach))
-        self._set(categorical=categorical, columns=jnp.asarray(x.T), radius=np.float64(0))
-        self._set(low=ends[0] - below, high=ends[-1] + above)
+        columns = jax.device_put(x.take(np.arange(bucket(len(x))), 0, mode="clip").T)
+        self._set(categorical=categorical, columns=columns, radius=np.float64(0))
+        self._set(centre=numbers.mean(0), low=ends[0] - below, high=ends[-1] + above)
         self._set(**_ties(numbers))
         self._set(radius=self.nearest(rng.permutation(x)[:SPACING_ROWS], apart=True)[0].max())
         if groups is not None:
@@ -86,7 +89,7 @@ class Support(Pytree):
         outside = jnp.maximum(self.low - numbers, numbers - self.high).max(1, initial=0)
         distance = jnp.maximum(self._nearest(points, False)[:, 0] - self.radius, outside)
         novel = (points > self.columns.max(1))[:, categorical].any(1)
-        away = einsum("qd,td->qt", numbers - self.columns[~categorical].mean(1), self.ties)
+        away = einsum("qd,td->qt", numbers - self.centre, self.ties)
         broken = jnp.minimum((abs(away) / self.slack - 1).max(1, initial=0), 1)
         distance = jnp.maximum(distance, jnp.maximum(novel, broken))
         return jnp.where(distance > 1e-9, distance, 0)

@@ -15,10 +15,12 @@ from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array
 
+from jaxeu.core.base.native.calls import with_kernel
+
 
 def without_batched_lapack(
     function: Callable[..., Any],
-    on_cpu: Callable[..., Any] = lambda *_: None,
+    kernel_for: Callable[..., Callable[..., Any] | None] = lambda *_: None,
     on_gpu: Callable[..., Any] = lambda *_: None,
 ) -> Callable[..., Any]:
     """Make ``vmap`` of ``function`` a loop on CPUs, and leave it a batch elsewhere.
@@ -26,18 +28,21 @@ def without_batched_lapack(
     In jax 0.10 a batched LAPACK call waits on the thread pool that it runs in, so two at once can
     wait for ever. They may come from one program, two threads or two devices.
 
-    ``on_cpu`` and ``on_gpu`` may compute a whole batch instead, or decline by returning None.
-    The result cannot be differentiated without a ``custom_jvp`` around it.
+    ``kernel_for`` a batch may give a native kernel, and ``on_gpu`` may compute the batch; either
+    declines with None. The result cannot be differentiated without a ``custom_jvp`` around it.
     """
     wrapped = custom_vmap(function)
 
     def for_cpu(*stacked: Any) -> Any:
-        found = on_cpu(*stacked)
-        return jax.lax.map(lambda row: wrapped(*row), stacked) if found is None else found
+        return jax.lax.map(lambda row: wrapped(*row), stacked)
 
     def for_gpu(*stacked: Any) -> Any:
         found = on_gpu(*stacked)
         return jax.vmap(function)(*stacked) if found is None else found
+
+    def in_jax(*stacked: Any) -> Any:
+        others = jax.vmap(function)
+        return jax.lax.platform_dependent(*stacked, cpu=for_cpu, cuda=for_gpu, default=others)
 
     @wrapped.def_vmap
     def rule(size: int, batched: list[Any], *trees: Any) -> tuple[Any, Any]:
@@ -46,9 +51,8 @@ def without_batched_lapack(
             list(trees),
             list(batched),
         )
-        result = jax.lax.platform_dependent(
-            *stacked, cpu=for_cpu, cuda=for_gpu, default=jax.vmap(function)
-        )
+        kernel = kernel_for(*stacked)
+        result = (in_jax if kernel is None else with_kernel(kernel, in_jax))(*stacked)
         return result, jax.tree.map(lambda _: True, result)
 
     return wrapped

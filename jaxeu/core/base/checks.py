@@ -22,6 +22,8 @@ Numbers = ArrayLike | Sequence[Any]
 # A softmax taken in bfloat16 can miss 1 by two roundings of 2**-8 each.
 SUM_TOLERANCE = 0.009
 SMALL = 4096  # numbers that cost less to fetch from a device than to check on it
+BLOCK = 2**16  # numbers that are checked at a time, so that they stay in the cache
+ALIGNMENT = 64  # bytes
 
 
 def is_traced(value: Any) -> bool:
@@ -196,17 +198,32 @@ def probabilities(value: Any, name: str, axes: tuple[int, ...] = (-1,)) -> jax.A
     value = array(value, name, float_dtype(value))
     if value.ndim < len(axes):
         raise ValueError(f"{name} needs {len(axes)} or more axes, but has shape {value.shape}")
-    value = require(value, value >= 0, f"{name} must not be negative or NaN, but holds {{}}")
-    shape = value.shape[: -len(axes)]
-    rows = value.reshape(*shape, math.prod(value.shape[-len(axes) :]))
-    # Over a few classes, this is several times as fast as ``sum``.
-    total = (einsum if isinstance(value, jax.Array) else np.einsum)(
-        "...c,c->...", rows, np.ones(rows.shape[-1], rows.dtype)
-    )
-    total = total.reshape(*shape, *(1,) * len(axes))
     where = "its last axis" if len(axes) == 1 else f"its last {len(axes)} axes"
-    message = f"{name} must sum to 1 over {where}, but one sum is {{}}; normalise it"
-    return jnp.divide(value, require(total, abs(total - 1) <= SUM_TOLERANCE, message))
+    unnormalised = f"{name} must sum to 1 over {where}, but one sum is {{}}; normalise it"
+
+    def normalised(rows: Any, out: Any = None) -> Any:
+        rows = require(rows, rows >= 0, f"{name} must not be negative or NaN, but holds {{}}")
+        # Over a few classes, a product is several times as fast as ``sum``.
+        ones = np.ones(rows.shape[-1], rows.dtype)
+        total = einsum("...c,c->...", rows, ones) if out is None else rows @ ones
+        total = require(total, abs(total - 1) <= SUM_TOLERANCE, unnormalised)[..., None]
+        return rows / total if out is None else np.divide(rows, total, out)
+
+    shape, classes = value.shape[: -len(axes)], math.prod(value.shape[-len(axes) :])
+    if isinstance(value, jax.Array):
+        return normalised(value.reshape(*shape, classes)).reshape(value.shape)
+    rows = value.reshape(math.prod(shape), classes)
+    result, blocks = _aligned_like(rows), 1 + rows.size // BLOCK
+    for some, out in zip(np.array_split(rows, blocks), np.array_split(result, blocks), strict=True):
+        normalised(some, out)
+    return jax.device_put(result.reshape(value.shape), may_alias=True)
+
+
+def _aligned_like(array: np.ndarray) -> np.ndarray:
+    """Empty, and placed so that XLA adopts it. Its own copy would take longer than BALD does."""
+    spare = np.empty(array.nbytes + ALIGNMENT, np.uint8)
+    first = -spare.ctypes.data % ALIGNMENT
+    return spare[first : first + array.nbytes].view(array.dtype).reshape(array.shape)
 
 
 def weights(value: Any, members: int, dtype: DTypeLike | None = None) -> Any:

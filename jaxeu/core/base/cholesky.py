@@ -9,16 +9,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.batching import without_batched_lapack
+from jaxeu.core.base.native.calls import call
 from jaxeu.core.base.numerics import einsum
-from jaxeu.core.base.small_factors import by_panels
 
 # The most that a magnified rounding error may be. At the limit, errors of about 0.01 nat, and
 # of 0.01 predictive std in a mean, were measured.
 ROUNDING_SHARE = 1e-3
+MOST_ROWS, MOST_COLUMNS = 512, 1024  # for the native kernel
 
 
 def whiten_one(gram: Array, columns: Array) -> tuple[Array, Array]:
@@ -28,11 +30,22 @@ def whiten_one(gram: Array, columns: Array) -> tuple[Array, Array]:
     return factor, jax.lax.linalg.triangular_solve(factor, columns, left_side=True, lower=True)
 
 
-def _whiten_many(grams: Array, columns: Array) -> tuple[Array, Array] | None:
-    return by_panels(lambda rows, across: jnp.moveaxis(grams, 0, -1)[rows, across], columns, 8)
+def suits_lanes(columns: Float[Array, "batch n k"]) -> bool:
+    """Whether a matrix in each vector lane beats a LAPACK call for each. Those calls also wake
+    OpenBLAS's threads, which spin, and on a busy machine take far longer than the work."""
+    batch, n, k = columns.shape
+    brief = n * n * (n + 3 * k) < 2**24  # so that empty lanes cost under a millisecond
+    return 0 < n <= MOST_ROWS and k <= MOST_COLUMNS and (batch > 2 or brief)
 
 
-_whiten = without_batched_lapack(whiten_one, _whiten_many)
+def whiten_natively(grams: Array, columns: Array) -> tuple[Array, Array]:
+    factors, solved = call("whiten", [grams.shape, columns.shape], grams, columns, any_batch=True)
+    return factors, solved
+
+
+_whiten = without_batched_lapack(
+    whiten_one, lambda _, columns: whiten_natively if suits_lanes(columns) else None
+)
 
 
 @jax.custom_jvp
@@ -83,7 +96,7 @@ def crowding(neighbours: Array | int) -> Array:
     return jnp.maximum(1, neighbours / 10)
 
 
-def check_conditioning(result: Any, amplified: Array) -> Any:
+def check_conditioning(result: Any, amplified: Any) -> Any:
     """``result``, unless rounding may have swamped it: a factor can succeed and be wrong."""
     dtype = amplified.dtype
     limit = ROUNDING_SHARE / float(jnp.finfo(dtype).eps)
@@ -92,6 +105,9 @@ def check_conditioning(result: Any, amplified: Array) -> Any:
         f"the Gram matrix is too ill-conditioned for {dtype}, or not positive definite: it "
         f"magnifies rounding errors {{}} times, and the limit is {limit:.2g}; {cure} noise_variance"
     )
-    one = amplified * 0 + 1  # traced whenever the estimate is, as under an eager grad
+    if checks.is_traced(amplified):  # as under an eager grad
+        one = amplified * 0 + 1
+    else:  # NumPy compiles nothing for a new shape
+        one, amplified = np.ones(amplified.shape, dtype), np.asarray(amplified)
     factor = checks.require(one, amplified <= limit, message, shown=amplified)
     return jax.tree.map(lambda leaf: leaf * factor, result) if checks.is_traced(factor) else result

@@ -1,12 +1,11 @@
-"""Cholesky factors of many small matrices at once, with one matrix in each vector lane.
+"""Cholesky factors of many small matrices at once, for a GPU.
 
-Both methods are Gaussian elimination on [gram | columns], which leaves [Lᵀ | L⁻¹ columns].
-``cholesky`` calls them under ``vmap``. Each takes a ``band``, which gives part of the Gram matrices
-with the batch on the last axis, and returns None for a batch that a library handles better.
+It is Gaussian elimination on [gram | columns], which leaves [Lᵀ | L⁻¹ columns]. A ``band`` gives
+part of the Gram matrices with the batch on the last axis. ``fused_gram`` is the caller.
 """
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
@@ -20,50 +19,11 @@ LEAST_BATCH, MOST_ROWS = 32, 48
 TILE = 11  # 32 rows make three; tiles of 8 move a ninth more, in twice the launches
 
 
-def by_panels(
-    band: Band, columns: Float[Array, "batch n k"], height: int
-) -> tuple[Array, Array] | None:
-    """L and L⁻¹ ``columns`` on a CPU, in half the time of a LAPACK call for each matrix.
-
-    A panel of ``height`` rows is eliminated between passes over the earlier ones; lower panels
-    take longer to compile.
-    """
-    batch, n, _ = columns.shape
-    if batch < LEAST_BATCH or not 0 < n <= MOST_ROWS:
-        return None
-    columns = jnp.moveaxis(columns, 0, -1)
-    done: dict[int, Array] = {}
-    for top in range(0, n, height):
-        own = slice(top, top + height)
-        panel = jnp.concatenate([band(own, slice(top, n)), columns[own]], 1)
-        for earlier, rows in done.items():
-            for row in rows[:, top - earlier :]:
-                panel -= row[: len(panel), None] * row
-        blank = jnp.zeros_like(panel)
-        done[top] = jax.lax.fori_loop(0, len(panel), partial(_eliminate, panel), blank)
-    whole = [jnp.pad(rows, ((0, 0), (top, 0), (0, 0))) for top, rows in done.items()]
-    upper = jnp.concatenate([rows[:, :n] for rows in whole])
-    solved = jnp.concatenate([rows[:, n - top :] for top, rows in done.items()])
-    return jnp.tril(upper.transpose(2, 1, 0)), jnp.moveaxis(solved, -1, 0)
-
-
-def _eliminate(panel: Array, j: Array, rows: Array) -> Array:
-    """Fill in row ``j``. Rows from ``j`` on are still zero, so they subtract nothing."""
-    at_j = partial(
-        jax.lax.dynamic_index_in_dim, index=j, keepdims=False, allow_negative_indices=False
-    )
-    row, multipliers = at_j(panel), at_j(rows, axis=1)
-    for k in range(len(panel) - 1):
-        row -= multipliers[k] * rows[k]
-    row *= jax.lax.rsqrt(at_j(row))
-    return jax.lax.dynamic_update_index_in_dim(rows, row, j, 0, allow_negative_indices=False)
-
-
 def by_tiles(band: Band, columns: Float[Array, "batch n k"]) -> Float[Array, "batch n k"] | None:
     """L⁻¹ ``columns`` on an accelerator, without ever writing the Gram matrices to its memory.
 
     A library's routines pass over each whole matrix six times. This writes each tile above the
-    diagonal once, and reads it for the tiles below it.
+    diagonal once, and reads it for the tiles below it. It is None where a library does better.
     """
     batch, n, _ = columns.shape
     if batch < LEAST_BATCH or not 0 < n <= MOST_ROWS:

@@ -74,6 +74,11 @@ class Lookahead(Pytree):
         """What gives the values before any new label: anything with the belief's ``value``."""
         return belief
 
+    def pooled(self, rows: int) -> "Lookahead":
+        """For a ``trichotomy`` that is not told its replicates: one whose ``rollout`` may be a mean
+        over several futures at the same inputs, if that saves much."""
+        return self
+
     def replicates(self, rows: int, targets: int) -> int:
         """How many rollouts ``trichotomy`` takes, if it is not told."""
         return 1024

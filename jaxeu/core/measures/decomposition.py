@@ -16,6 +16,7 @@ from jaxtyping import Array, Float
 from jaxeu.core.base import block_size, checks
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.checks import Numbers
+from jaxeu.core.base.native.calls import call, with_kernel
 from jaxeu.core.base.numerics import divergence, fold, log_or, weighted_sum
 from jaxeu.core.base.pytree import replaced
 from jaxeu.core.measures.bernoulli import Bernoulli, bernoulli_entropy
@@ -30,6 +31,7 @@ from jaxeu.core.measures.laws import (
     Table,
     categorical,
     check_law,
+    from_logits,
     normal_entropy,
 )
 from jaxeu.core.measures.mixture import Mixture
@@ -99,7 +101,9 @@ def decompose(
     if isinstance(law, Mixture):
         mixture = replaced(law, components=members)
     else:
-        mixture = Mixture(jax.tree.map(lambda leaf: jnp.moveaxis(leaf, place, 0), members), weights)
+        if place:  # since even a move to the same place would copy
+            members = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, place, 0), members)
+        mixture = Mixture(members, weights)
     parts = _decompose(mixture, quadrature)
     if correction is None:
         return parts
@@ -162,7 +166,17 @@ def _in_blocks(law: Categorical, weights: Float[Array, " members"]) -> Uncertain
     members, *batch, classes = jax.tree.leaves(law)[0].shape
     flat = jax.tree.map(lambda leaf: leaf.reshape(members, math.prod(batch), classes), law)
     most = block_size.entries(BLOCK) // (members * classes)
-    parts = in_slices(lambda some: split_categorical(some.probs, weights), flat, most, axis=1)
+
+    def in_jax(law: Categorical, weights: Array) -> Uncertainty:
+        return in_slices(lambda some: split_categorical(some.probs, weights), law, most, axis=1)
+
+    def natively(law: Categorical, weights: Array) -> Uncertainty:
+        def block(some: Categorical) -> Uncertainty:
+            return _from_parts(*call("split", [some.batch_shape[1:]] * 2, some.probs, weights))
+
+        return in_slices(block, law, most, axis=1) if from_logits(law) else block(law)
+
+    parts = with_kernel(natively, in_jax)(flat, weights)
     return Uncertainty(*(part.reshape(batch) for part in parts))
 
 

@@ -91,6 +91,11 @@ def categorical(values: Array, from_logits: bool = False) -> Categorical:
     return unchecked(Categorical, _values=values, _from_logits=from_logits)
 
 
+def from_logits(law: Categorical) -> bool:
+    """Whether ``law.probs`` makes a new array."""
+    return law._from_logits
+
+
 def class_probabilities(value: Any, name: str) -> Array:
     given = checks.array(value, name, checks.float_dtype(value))
     if given.shape[-1:] == (1,):

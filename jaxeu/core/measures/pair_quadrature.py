@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxeu.core.base.native.calls import call
 from jaxeu.core.base.numerics import fold
 from jaxeu.core.measures.quadrature import (
     LEGENDRE,
@@ -158,7 +159,13 @@ def _integrate(correlated: bool, with_gradients: bool, before: Array, *fields: M
 def _mapped(correlated: bool, with_gradients: bool, before: Array, pairs: Pairs) -> Array:
     before = jnp.broadcast_to(before, pairs.mean.shape)
     dips = correlated * len(before) ** 2 // (2 * ORDER)  # a member has ORDER nodes, and a dip none
-    return over_mixtures(partial(_integrate, correlated, with_gradients), dips)(before, *pairs)
+    integrate = partial(_integrate, correlated, with_gradients)
+    return over_mixtures(integrate, dips, None if with_gradients else _natively)(before, *pairs)
+
+
+def _natively(before: Members, *fields: Members) -> Float[Array, "1 mixtures"]:
+    """The kernel's inner rule is coarser, so it finds ``before`` again by that rule."""
+    return call("fall", [(1, before.shape[1])], jnp.stack(fields))[0]
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

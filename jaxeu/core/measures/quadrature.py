@@ -25,6 +25,7 @@ from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool, Float
 
 from jaxeu.core.base import block_size, checks
+from jaxeu.core.base.native.calls import call, with_kernel
 from jaxeu.core.base.numerics import divergence, fold, vector_log
 
 ORDER = 8
@@ -225,15 +226,17 @@ def _integrate(
     return sums * jnp.where(valid, 1 / math.sqrt(2 * math.pi), jnp.nan).astype(dtype)
 
 
-def over_mixtures(integrate: Callable[..., Array], rows: int = 0) -> Callable[..., Array]:
+def over_mixtures(
+    integrate: Callable[..., Array], rows: int = 0, kernel: Callable[..., Array] | None = None
+) -> Callable[..., Array]:
     """Run ``integrate`` on bounded blocks of the last axis, and let ``vmap`` lengthen that axis.
 
     A plain ``vmap`` would put its axis first, where a CPU cannot vectorise along it. ``rows`` is
-    the height of the arrays that ``integrate`` makes, if that is more than the members.
+    the height of the arrays that ``integrate`` makes, if that is more than the members. A native
+    ``kernel`` takes the whole axis in one call.
     """
 
-    @custom_vmap
-    def mapped(*arrays: Members) -> Array:
+    def in_blocks(*arrays: Members) -> Array:
         members, mixtures = arrays[0].shape
         blocks = -(-mixtures // max(1, block_size.entries(BLOCK) // max(members, rows)))
         if blocks <= 1:
@@ -244,6 +247,8 @@ def over_mixtures(integrate: Callable[..., Array], rows: int = 0) -> Callable[..
         ]
         result = jax.lax.map(lambda block: integrate(*block), split)
         return result.swapaxes(0, 1).reshape(result.shape[1], -1)[:, :mixtures]
+
+    mapped = custom_vmap(in_blocks if kernel is None else with_kernel(kernel, in_blocks))
 
     @mapped.def_vmap
     def merge(size: int, _: list[bool], *arrays: Array) -> tuple[Array, bool]:
@@ -260,8 +265,16 @@ def information(
     grid: Grid | None, mean: Members, std: Members, weights: Members
 ) -> Float[Array, " mixtures"]:
     """Σ w KL(member ‖ mixture) in nats, for weights that sum to 1."""
-    kl = over_mixtures(partial(_integrate, grid, False))(mean, std, weights)
-    return fold(jnp.add, weights * kl)
+
+    def weighted(mean: Members, std: Members, weights: Members) -> Array:
+        return fold(jnp.add, weights * _integrate(grid, False, mean, std, weights))[None]
+
+    kernel = _natively if grid is None else None
+    return over_mixtures(weighted, kernel=kernel)(mean, std, weights)[0]
+
+
+def _natively(mean: Members, std: Members, weights: Members) -> Float[Array, "1 mixtures"]:
+    return call("information", [(1, mean.shape[1])], mean, std, weights)[0]
 
 
 @information.defjvp

@@ -15,6 +15,7 @@ from jaxtyping import Array, Float
 from jaxeu.core.base import block_size, checks
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.checks import Numbers
+from jaxeu.core.base.native.calls import call, with_kernel
 from jaxeu.core.base.numerics import divergence, einsum, weighted_sum
 from jaxeu.core.measures.conversion import law_or_mixture
 from jaxeu.core.measures.count_nodes import summable
@@ -178,6 +179,14 @@ def shared_information(
     weights: Float[Array, " members"],
 ) -> Float[Array, "candidates targets"]:
     """I(Z; Y) for labels that are independent given the member."""
+
+    def natively(*arrays: Array) -> Array:
+        return call("shared", [(arrays[0].shape[1], arrays[1].shape[1])], *arrays)[0]
+
+    return with_kernel(natively, _shared_by_products)(candidates, targets, weights)
+
+
+def _shared_by_products(candidates: Array, targets: Array, weights: Array) -> Array:
     # Classes go before inputs, so that the sums run over whole rows.
     (members, rows, _), (_, columns, classes) = candidates.shape, targets.shape
     flat = targets.swapaxes(1, 2).reshape(members, -1)

@@ -12,9 +12,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxeu.core.base.batching import without_batched_lapack
-from jaxeu.core.base.cholesky import whiten, whiten_one
-from jaxeu.core.base.small_factors import Band, by_panels, by_tiles
+from jaxeu.core.base.cholesky import suits_lanes, whiten, whiten_natively, whiten_one
+from jaxeu.core.base.native.calls import call
+from jaxeu.core.base.small_factors import Band, by_tiles
 from jaxeu.core.beliefs.gp.kernel_stack import KernelStack
+from jaxeu.core.beliefs.gp.kernels import SquaredExponential
 
 
 def _gram(kernel: KernelStack, noise: Array, x: Array) -> Array:
@@ -37,16 +39,22 @@ def _band(kernels: KernelStack, noises: Array, x: Float[Array, "batch n d"]) -> 
     return band
 
 
-def _inputs_by_panels(kernels: KernelStack, noises: Array, x: Array, columns: Array) -> Any:
-    found = by_panels(_band(kernels, noises, x), columns, 4)
-    return None if found is None else found[1]
+def _natively(kernels: KernelStack, noises: Array, x: Array, columns: Array) -> Array:
+    (kernel,) = kernels.families
+    if type(kernel) is not SquaredExponential or not columns.size:
+        return whiten_natively(jax.vmap(_gram)(kernels, noises, x), columns)[1]
+    scaled = x / kernel.lengthscale.reshape(len(x), 1, -1).astype(x.dtype)
+    variances = jnp.stack([kernel.variance.reshape(-1), noises], -1)
+    return call("whiten_inputs", [columns.shape], scaled, variances, columns, any_batch=True)[0]
 
 
 def _inputs_by_tiles(kernels: KernelStack, noises: Array, x: Array, columns: Array) -> Any:
     return by_tiles(_band(kernels, noises, x), columns)
 
 
-_whiten_inputs = without_batched_lapack(_whiten_inputs_one, _inputs_by_panels, _inputs_by_tiles)
+_whiten_inputs = without_batched_lapack(
+    _whiten_inputs_one, lambda *a: _natively if suits_lanes(a[-1]) else None, _inputs_by_tiles
+)
 
 
 @jax.custom_jvp

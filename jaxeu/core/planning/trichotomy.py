@@ -19,6 +19,7 @@ from jaxeu.core.base.cholesky import check_conditioning
 from jaxeu.core.base.control import control
 from jaxeu.core.base.numerics import with_score_gradient
 from jaxeu.core.base.precision import in_beliefs_precision
+from jaxeu.core.base.progress import steps
 from jaxeu.core.base.pytree import replaced
 from jaxeu.core.beliefs.protocol import Belief, Lookahead
 from jaxeu.core.beliefs.simulation import lookahead
@@ -85,7 +86,8 @@ def trichotomy(
 
     A finite model's outcomes are summed exactly if there are few enough. Otherwise each curve is
     a mean over at least ``replicates`` futures drawn from the belief. The default is 1,024, or as
-    few as 16 for a large ``GLM``; ``error`` says how far that leaves each part in doubt.
+    few as 16 for a large ``GLM``; a large ``GPMixture``'s default futures share 64 sets of inputs.
+    ``error`` says how far that leaves each part in doubt.
 
     For an ``Ensemble`` it runs the same futures with the members' targets shuffled, and refuses if
     over a tenth of what the data remove at any target is an artefact of having few members.
@@ -106,16 +108,20 @@ def trichotomy(
     if same.weights is not None:
         like = ahead.inputs(targets, "targets", beside=different.candidates)
         same = replaced(same, pool=ahead.inputs(same.pool, "pool", like=like))
-    rows = same.budget + different.budget
+    rows, advance = same.budget + different.budget, steps("trichotomy", 4)
     choice, best = pose(belief, ahead, different.candidates, targets, None, rows, FUTURES)
+    advance(1, best)
     rules = Rules(choice.candidates, different.budget)
     chosen = greedy(keys[0], ahead, same, choice, rules, different.budget, FUTURES)[0].indices
     probes = jnp.asarray(choice.candidates)[chosen]
+    advance(1, probes)
 
+    ahead = ahead if replicates else ahead.pooled(rows)
     count = replicates or ahead.replicates(rows, len(choice.targets))
     now = belief.uncertainty(choice.targets)
     now = Uncertainty(now.total, now.aleatoric, now.epistemic)
     by_draws, both = _curves(keys[1], ahead, choice.targets, same, probes, count)
+    advance(1, both)
     if (shuffled := ahead.shuffled()) is not None:
         sizes, left = jnp.array([0, same.budget, rows]), both.epistemic[jnp.array([0, -1])]
         given = jax.lax.stop_gradient((shuffled, choice.targets, same, probes, sizes))
@@ -128,6 +134,7 @@ def trichotomy(
     _, alone = _curves(keys[2], ahead, choice.targets, None, probes, count)
     latent = str(getattr(belief, "latent", "hypothesis"))
     split = _split(now, best, chosen, by_draws, alone, both, latent)
+    advance(1, split)
     # Budgets and indices are integers, and have no axis of targets.
     return jax.tree.map(lambda a: a if a.dtype.kind == "i" else per_query(a, targets), split)
 

@@ -4,13 +4,13 @@ import pytest
 from numpy.testing import assert_allclose
 from oracles import finite_differences
 
-from jaxeu.core.base.cholesky import _whiten_many, whiten
+from jaxeu.core.base.cholesky import whiten
 from jaxeu.core.base.small_factors import by_tiles
 from jaxeu.core.beliefs.gp.kernel_stack import KernelStack
 from jaxeu.core.paper.fused_gram import whiten_inputs
-from jaxeu.kernels import SquaredExponential
+from jaxeu.kernels import Matern32, SquaredExponential
 
-pytestmark = pytest.mark.usefixtures("x64")
+pytestmark = pytest.mark.usefixtures("x64", "either_path")
 
 
 def systems(batch, n, k):
@@ -26,15 +26,15 @@ def check(result, grams, columns, tolerance=1e-11):
     assert_allclose(result[1], np.linalg.solve(factor, columns), rtol=0, atol=50 * tolerance)
 
 
-@pytest.mark.parametrize(("n", "k"), [(1, 1), (5, 0), (8, 2), (9, 3), (23, 1), (48, 2)])
+@pytest.mark.parametrize(("n", "k"), [(1, 1), (5, 0), (8, 2), (9, 3), (23, 1), (48, 2), (130, 7)])
 def test_batched_elimination_matches_numpy(n, k):
     grams, columns = systems([33], n, k)
-    check(jax.jit(_whiten_many)(grams, columns), grams, columns)
+    check(jax.jit(jax.vmap(whiten))(grams, columns), grams, columns)
 
 
 def test_batched_elimination_in_float32():
     grams, columns = (a.astype(np.float32) for a in systems([33], 13, 2))
-    result = jax.jit(_whiten_many)(grams, columns)
+    result = jax.jit(jax.vmap(whiten))(grams, columns)
     assert result[0].dtype == result[1].dtype == np.float32
     check(result, grams.astype(float), columns, tolerance=1e-5)
 
@@ -42,7 +42,7 @@ def test_batched_elimination_in_float32():
 def test_batched_elimination_spoils_only_the_matrix_that_is_not_positive_definite():
     grams, columns = systems([33], 9, 3)
     grams[0, 8, 8] = -1
-    factor, solved = map(np.asarray, jax.jit(_whiten_many)(grams, columns))
+    factor, solved = map(np.asarray, jax.jit(jax.vmap(whiten))(grams, columns))
     assert np.isnan(factor[0, 8, 8])
     assert np.isnan(solved[0, 8]).all()
     check((factor[1:], solved[1:]), grams[1:], columns[1:])
@@ -73,6 +73,14 @@ def test_whitening_inputs_matches_numpy_with_a_kernel_for_each(batch):
     score = jax.jit(lambda point: jax.vmap(one, (None, None, 0, 0))(*point, *data).sum())
     point = np.array([1.3, 0.2])
     assert_allclose(jax.jit(jax.grad(score))(point), finite_differences(score, point), rtol=1e-6)
+
+
+def test_whitening_inputs_with_another_kernel():
+    x, columns = np.random.default_rng(0).normal(size=(2, 5, 7, 1))
+    each = jax.vmap(lambda *a: whiten_inputs(KernelStack([Matern32()]), np.float64(0.1), *a))
+    gaps = 3**0.5 * abs(x - x.swapaxes(1, 2))
+    factors = np.linalg.cholesky((1 + gaps) * np.exp(-gaps) + 0.1 * np.eye(7))
+    assert_allclose(jax.jit(each)(x, columns), np.linalg.solve(factors, columns), 0, 1e-12)
 
 
 @pytest.mark.parametrize(("n", "k"), [(1, 1), (12, 2), pytest.param(32, 2, marks=pytest.mark.slow)])

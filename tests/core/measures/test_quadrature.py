@@ -10,7 +10,7 @@ import jaxeu as eu
 from jaxeu.core.base import block_size
 from jaxeu.core.measures.quadrature import BLOCK
 
-pytestmark = pytest.mark.usefixtures("x64")
+pytestmark = pytest.mark.usefixtures("x64", "either_path")
 
 CASES = 300  # one batch size, so that tests share a compiled program
 PRECISIONS = [(np.float64, 1e-14), (np.float32, 1e-7)]

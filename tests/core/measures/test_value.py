@@ -38,6 +38,7 @@ REFERENCE = {
 
 @pytest.mark.parametrize("latent", ["component", "function"])
 @pytest.mark.parametrize(("problem", "query"), REFERENCE)
+@pytest.mark.usefixtures("either_path")
 def test_gp_reference_values(x64, problem, query, latent):
     probes = REFERENCE[problem, query]
     belief = getattr(eu.problems, problem)(latent=latent).condition(X, Y)
@@ -46,6 +47,7 @@ def test_gp_reference_values(x64, problem, query, latent):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-7), (np.float32, 2e-4)])
+@pytest.mark.usefixtures("either_path")
 def test_crossing_means(x64, dtype, tolerance):
     model = eu.problems.amplitude([0, 3], lengthscale=20, noise_variance=0.001)
     worth = model.value(np.array([3], dtype), np.array([4], dtype))

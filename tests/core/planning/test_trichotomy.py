@@ -172,3 +172,14 @@ def split_of(belief=None, same=None, different=None):
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.slow
+def test_futures_that_share_their_inputs_agree_with_independent_ones(x64):
+    belief, pool = eu.problems.output_scale(), np.linspace(-3, 3, 50)
+    given = jax.random.key(0), belief, [2.0, 8.0], eu.Draws(pool, 170), eu.Probes([8.0], 1)
+    assert belief.__lookahead__(8.0).pooled(171).sharing > 1
+    shared, apart = eu.trichotomy(*given).same, eu.trichotomy(*given, replicates=1024).same
+    error = np.hypot(shared.error, apart.error)
+    assert (abs(shared.epistemic - apart.epistemic) <= 4 * error + 1e-12).all()
+    assert 0.5 < shared.error[-1, 1] / apart.error[-1, 1] < 2

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxeu.core.base.buckets import resized
 from jaxeu.core.base.cholesky import amplification, whiten
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.beliefs.gp.kernel_stack import KernelStack
@@ -58,6 +59,12 @@ class Exact(NamedTuple):
     @property
     def rank(self) -> int:
         return len(self.rows.x)
+
+    def resized(self, rank: int) -> "Exact":
+        """On the host, with masked rows put first, or with such rows cut."""
+        whitened = Whitened(*(resized(each, rank, 1) for each in self.whitened))
+        inverse = resized(resized(self.inverse, rank, 1), rank, 2)
+        return Exact(self.rows.resized(rank), inverse, whitened, self.log_evidence)
 
     def cross(self, kernels: Any, x: Array) -> Float[Array, "components n q"]:
         covariances = jnp.where(self.rows.counts[:, None] != 0, kernels.cross(self.rows.x, x), 0)

@@ -17,22 +17,27 @@ from jaxeu.core.base import block_size
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.cholesky import whiten, worst_amplification
 from jaxeu.core.base.numerics import einsum, log_or, systematic_resample, with_score_gradient
+from jaxeu.core.base.pytree import replaced
 from jaxeu.core.beliefs.gp.exact import MAX_GRAM_ENTRIES, check_rows
 from jaxeu.core.beliefs.gp.posterior import GIVEN_COMPONENT, Posterior, Sites
 from jaxeu.core.beliefs.gp.solver import Whitened
 from jaxeu.core.beliefs.protocol import Lookahead
-from jaxeu.core.measures.decomposition import split_normal
+from jaxeu.core.measures.decomposition import Uncertainty, split_normal
 from jaxeu.core.measures.value import PAIRS
 
 MAX_NEW_ROWS = 4096  # every replicate factorises them
+SHARING, COSTLY = 16, 2**23  # futures that share a factor, once it takes this many products
 KEPT_COVARIANCES = 2**23  # components × candidates × targets; more are made again for each pick
 
 
 class GPLookahead(Lookahead):
+    _static = ("sharing",)
+    sharing: int  # the futures in one rollout
     posterior: Posterior
+    rank: Any  # less any padding; a float, so that it is no part of a compiled program's key
 
-    def __init__(self, posterior: Posterior) -> None:
-        self._set(posterior=posterior)
+    def __init__(self, posterior: Posterior, rank: int) -> None:
+        self._set(posterior=posterior, rank=float(rank), sharing=1)
 
     @property
     def labels_matter(self) -> bool:
@@ -51,15 +56,23 @@ class GPLookahead(Lookahead):
                 f"the budgets add up to {rows:,}, but a GP's limit is {MAX_NEW_ROWS:,}"
             )
         check_rows(self.posterior.components, rows)
-        most = MAX_GRAM_ENTRIES // (self.posterior.components * max(1, self.posterior.rank + rows))
+        most = MAX_GRAM_ENTRIES // (self.posterior.components * max(1, int(self.rank) + rows))
         if candidates + targets > most:
             raise ValueError(
                 f"{candidates + targets:,} candidates and targets are too many for this belief "
                 f"and budget; use at most {most:,}"
             )
 
+    def pooled(self, rows: int) -> "GPLookahead":
+        work = self.posterior.components * rows**2 * (int(self.rank) + rows)
+        return replaced(self, sharing=SHARING) if self.labels_matter and work > COSTLY else self
+
+    def replicates(self, rows: int, targets: int) -> int:
+        return super().replicates(rows, targets) // self.sharing
+
     def rollout_size(self, rows: int, targets: int) -> int:
-        return self.posterior.components * (self.posterior.rank + rows) * (rows + targets)
+        each = (self.posterior.rank + rows) * (rows + targets * self.sharing)
+        return self.posterior.components * each
 
     def future_size(self, rows: int, targets: int) -> int:
         return self.posterior.components * max(rows, targets) if self.labels_matter else 0
@@ -69,24 +82,38 @@ class GPLookahead(Lookahead):
         posterior = self.posterior
         new, at_targets = posterior.sites(x), posterior.sites(targets)
         grams = _label_covariance(posterior, new)
-        y, chance = new.mean[0], jnp.ones(())
-        if len(grams) > 1:
-            for_truth, for_labels = jax.random.split(key)
-            truth = jax.random.choice(for_truth, len(grams), p=posterior.weights)
-            factor, _ = whiten(grams[truth], jnp.zeros((len(x), 0), x.dtype))
-            white = jax.random.normal(for_labels, y.shape, x.dtype)
-            y, chance = new.mean[truth] + einsum("ij,j->i", factor, white), posterior.weights[truth]
-        columns = [(y - new.mean)[..., None], posterior.covariance(new, at_targets)]
+        y, chances = self._labels(key, new, grams)
+        columns = [y - new.mean[..., None], posterior.covariance(new, at_targets)]
         factors, solved = jax.vmap(whiten)(grams, jnp.concatenate(columns, 2))
         places = posterior.prior.locate(targets)
-        data, cross = jax.tree.map(
-            lambda old, added: jnp.concatenate([old, added], 1),
-            posterior.whiten(places),
-            (Whitened.of(factors, solved[..., 0]), solved[..., 1:]),
-        )
-        parts, amplified = posterior.split(places, data, cross, posterior.rank + sizes, None)
+
+        def future(residual: Array) -> tuple[Uncertainty, Array]:
+            data, cross = jax.tree.map(
+                lambda old, added: jnp.concatenate([old, added], 1),
+                posterior.whiten(places),
+                (Whitened.of(factors, residual), solved[..., self.sharing :]),
+            )
+            return posterior.split(places, data, cross, posterior.rank + sizes, None)
+
+        parts, amplified = jax.vmap(future, 2)(solved[..., : self.sharing])
         amplified = jnp.maximum(_amplification(posterior, new, factors, grams), amplified.max())
-        return with_score_gradient(parts.epistemic, jnp.log(chance)), amplified
+        terms = with_score_gradient(parts.epistemic, jnp.log(chances)[:, None, None])
+        return terms.mean(0), amplified
+
+    def _labels(self, key: PRNGKeyArray, new: Sites, grams: Array) -> tuple[Array, Array]:
+        """``[inputs, futures]``, and the chance of the component that made each future's."""
+        if len(grams) == 1:
+            return new.mean.T, jnp.ones(1)
+        (for_truth, for_labels), weights = jax.random.split(key), self.posterior.weights
+        nothing = jnp.zeros((len(new.x), 0), new.x.dtype)
+        if self.sharing == 1:
+            truth = jax.random.choice(for_truth, len(grams), p=weights)[None]
+            factors = whiten(grams[truth[0]], nothing)[0][None]
+        else:
+            truth = systematic_resample(for_truth, weights, self.sharing)
+            factors = jax.vmap(whiten, (0, None))(grams[truth], nothing)[0]
+        white = jax.random.normal(for_labels, (self.sharing, len(new.x)), new.x.dtype)
+        return new.mean[truth].T + einsum("fij,fj->if", factors, white), weights[truth]
 
     def futures(
         self,

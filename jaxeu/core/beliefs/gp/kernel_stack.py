@@ -4,6 +4,7 @@ Every GP calculation gets its covariances here, and its inputs through ``points`
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -92,6 +93,7 @@ def _stacked(kernels: Kernels) -> int:
     return lengths.pop() if len(lengths) == 1 else 0
 
 
+@partial(jax.jit, inline=True)  # so that it is traced once for all the matrices
 def _evaluate(kernel: Covariance, a: Array, b: Array) -> Array:
     with full_precision():
         value = jnp.asarray(kernel(a, b), a.dtype)

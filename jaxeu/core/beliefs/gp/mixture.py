@@ -14,11 +14,13 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxeu.core.base import block_size, checks, precision
+from jaxeu.core.base.buckets import over_queries
 from jaxeu.core.base.checks import Numbers, per_query
 from jaxeu.core.base.cholesky import check_conditioning
 from jaxeu.core.base.numerics import log_or
 from jaxeu.core.base.precision import in_beliefs_precision
 from jaxeu.core.base.pytree import Pytree, as_pytree, replaced, unchecked
+from jaxeu.core.beliefs.gp import padding
 from jaxeu.core.beliefs.gp.exact import check_rows
 from jaxeu.core.beliefs.gp.futures import GPLookahead
 from jaxeu.core.beliefs.gp.kernel_stack import Kernels, KernelStack, points
@@ -162,7 +164,7 @@ class GPMixture(Pytree):
         )
         precision.check_gaps(labels, "the labels", dtype, posterior.prior.noise.min() ** 0.5)
         if len(inputs):
-            posterior = check_conditioning(*posterior.after(*rows, keep, noise))
+            posterior = check_conditioning(*padding.after(posterior, *rows, keep, noise))
         return with_posterior(self, posterior)
 
     @in_beliefs_precision
@@ -171,7 +173,7 @@ class GPMixture(Pytree):
         queries = self._posterior.inputs(x, "x")
         size = 4 * self._posterior.components * len(queries)
         block_size.check_fits(size, "components × queries", "give fewer queries at a time")
-        law = check_conditioning(*self._posterior.predict(queries))
+        law = check_conditioning(*over_queries(padding.padded(self._posterior).predict, queries))
         law = jax.tree.map(lambda leaf: per_query(leaf, x), law)
         return unchecked(Mixture, components=law, weights=self.weights.astype(law.mean.dtype))
 
@@ -192,8 +194,8 @@ class GPMixture(Pytree):
     @in_beliefs_precision
     def uncertainty(self, x: Numbers, *, quadrature: Grid | None = None) -> Uncertainty:
         """The decomposition at each input, in nats: each part is ``[queries]``."""
-        parts = self._curve(x, "x", jnp.array([self._posterior.rank]), quadrature)
-        return Uncertainty(*(part[0] for part in parts))
+        parts = self._curve(x, "x", None, quadrature)
+        return Uncertainty(*(per_query(part, x) for part in parts))
 
     @in_beliefs_precision
     def learning_curve(
@@ -212,8 +214,8 @@ class GPMixture(Pytree):
         rows = len(points(x, "x", None, self._posterior.width))
         sizes, factor = checks.prefix_sizes(sizes, rows, jnp.float32)
         if self._posterior.prior.inducing is None:
-            belief = self.condition(x, y)
-            parts = belief._curve(queries, "queries", self._posterior.rank + sizes, quadrature)
+            parts = self.condition(x, y)._curve(queries, "queries", rows - sizes, quadrature)
+            parts = Uncertainty(*(per_query(part, queries) for part in parts))
         else:
             beliefs = (self.condition(x, y, jnp.arange(rows) < size) for size in sizes)
             each = [belief.uncertainty(queries, quadrature=quadrature) for belief in beliefs]
@@ -233,11 +235,14 @@ class GPMixture(Pytree):
         check_pairs(len(rows), len(columns))
         size = 3 * posterior.components * posterior.rank * len(columns)
         block_size.check_fits(size, "components × rows × targets", "give fewer targets at a time")
-        parts = check_conditioning(*posterior.value(rows, columns))
-        return Value(*(per_query(per_query(part.T, candidates).T, targets) for part in parts))
+        value = padding.padded(posterior).value
+        parts = check_conditioning(*over_queries(lambda some: value(some, columns), rows, 0))
+        if not checks.array(candidates, "candidates").ndim:
+            parts = [part[0] for part in parts]
+        return Value(*(per_query(part, targets) for part in parts))
 
     def __lookahead__(self, targets: Numbers) -> GPLookahead:
-        return GPLookahead(self._posterior)
+        return GPLookahead(padding.padded(self._posterior), self._posterior.rank)
 
     def __repr__(self) -> str:
         posterior = self._posterior
@@ -245,12 +250,16 @@ class GPMixture(Pytree):
         sizes = f"{posterior.components} components, {posterior.rank} {kind}"
         return f"<GPMixture: {sizes}, latent={self.latent!r}>"
 
-    def _curve(self, x: Numbers, name: str, sizes: Array, quadrature: Grid | None) -> Uncertainty:
+    def _curve(
+        self, x: Numbers, name: str, unseen: Array | None, quadrature: Grid | None
+    ) -> Uncertainty:
+        """Without each of these numbers of last rows; or with all, and no axis for the numbers."""
         check_quadrature(quadrature)
-        queries = self._posterior.inputs(x, name)
-        block_size.check_fits(6 * len(sizes) * len(queries), "sizes × queries", "give fewer")
-        parts = check_conditioning(*self._posterior.curve(queries, sizes, quadrature))
-        return Uncertainty(*(per_query(part, x) for part in parts))
+        queries, posterior = self._posterior.inputs(x, name), padding.padded(self._posterior)
+        size = 6 * (1 if unseen is None else len(unseen)) * len(queries)
+        block_size.check_fits(size, "sizes × queries", "give fewer")
+        parts = over_queries(lambda some: posterior.curve(some, unseen, quadrature), queries)
+        return check_conditioning(*parts)
 
 
 def _row_noise(variance: Numbers, keep: Any) -> Any:

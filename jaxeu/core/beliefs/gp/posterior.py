@@ -170,10 +170,14 @@ class Posterior(Pytree):
         return self.in_blocks(block, queries, 1)
 
     @partial(jax.jit, static_argnums=3)
-    def curve(self, queries: Array, sizes: Array, quadrature: Grid | None) -> tuple[Any, Array]:
+    def curve(self, queries: Array, unseen: Array | None, quadrature: Grid | None) -> Any:
+        """The uncertainty without the last ``unseen`` rows, and each query's amplification."""
+        sizes = jnp.array([self.rank]) if unseen is None else self.rank - unseen
+
         def block(queries: Array) -> tuple[Uncertainty, Array]:
             places = self.prior.locate(queries)
-            return self.split(places, *self.whiten(places), sizes, quadrature)
+            parts, amplified = self.split(places, *self.whiten(places), sizes, quadrature)
+            return jax.tree.map(lambda a: a[0] if unseen is None else a, parts), amplified
 
         return self.in_blocks(block, queries, len(sizes))
 
@@ -212,7 +216,7 @@ class Posterior(Pytree):
 
         most = block_size.entries(PAIRS) // (len(weights) * max(len(targets), self.rank, 1))
         gain, worth, amplified = in_slices(block, candidates, most)
-        return with_redundancy(gain, worth), amplified
+        return with_redundancy(gain, worth), amplified[:, None]
 
     @partial(jax.jit, static_argnums=3)
     def sample_functions(self, key: Array, queries: Array, count: int) -> tuple[Array, Array]:

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxeu.core.base.buckets import resized
 from jaxeu.core.beliefs.gp.kernel_stack import KernelStack
 
 
@@ -19,6 +20,9 @@ class Rows(NamedTuple):
     y: Float[Array, "*components n"]  # less the prior mean
     counts: Float[Array, " n"]  # 1, or 0 if masked; a float, so that ``grad`` accepts a belief
     noise: Float[Array, "components n"]  # variance
+
+    def resized(self, count: int) -> "Rows":
+        return Rows(resized(self.x, count), *(resized(each, count, -1) for each in self[1:]))
 
 
 class Whitened(NamedTuple):
