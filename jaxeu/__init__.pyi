@@ -3,6 +3,7 @@ from . import kernels as kernels
 from . import problems as problems
 from .auditing.audit import Audit as Audit
 from .auditing.audit import audit as audit
+from .cli.progress import show_progress as show_progress
 from .core.beliefs.ensemble.model import Ensemble as Ensemble
 from .core.beliefs.finite.model import FiniteModel as FiniteModel
 from .core.beliefs.glm.model import GLM as GLM

@@ -14,6 +14,7 @@ from jaxeu.auditing.problems import PLACES, PROBLEMS
 from jaxeu.auditing.scores import scores
 from jaxeu.auditing.trial import Trial, resolve
 from jaxeu.core.base import checks
+from jaxeu.core.base.progress import steps
 from jaxeu.driver.compute import environment, job_for, outcomes, resolve_precision
 from jaxeu.driver.dataset import Placed, assemble
 from jaxeu.driver.store import reason
@@ -175,8 +176,8 @@ def audit(
         for problem, change in product(design.problems, design.changes)
     )
     jobs = [job_for(trial, range(design.seeds)) for trial in trials]
-    parts, failed = [], {}
-    for index, outcome in outcomes(jobs, (), resolve_precision(None), lambda _: None):
+    parts, failed, advance = [], {}, steps(design.name, sum(job.size for job in jobs))
+    for index, outcome in outcomes(jobs, (), resolve_precision(None), advance):
         if isinstance(outcome, Exception):
             failed[places[index]] = reason(outcome)
         else:

@@ -9,9 +9,11 @@ from typing import Any
 from jaxeu.cli.console import errors, output
 from jaxeu.diagnosis import files
 from jaxeu.diagnosis.files import RESULTS, Dialect
-from jaxeu.diagnosis.problem import pose
+from jaxeu.diagnosis.problem import Problem, pose
 from jaxeu.diagnosis.table import MAX_ROWS, Table
 from jaxeu.diagnosis.uses import Budgets, Uses
+
+FEW_ROWS, FEW_PLACES = 128, 512
 
 
 def split_names(text: str | None) -> list[str] | None:
@@ -43,6 +45,17 @@ def read_tables(
     return tables, dialects[0]
 
 
+def is_small(problems: list[Problem]) -> bool:
+    """Whether compiling will take longer than computing, even with no optimisation."""
+    return all(
+        problem.response.likelihood in ("normal", "count")
+        and problem.encoding.group is None
+        and max(len(places.x) for places in problem.places.values()) <= FEW_PLACES
+        and problem.rows <= FEW_ROWS
+        for problem in problems
+    )
+
+
 def diagnose(
     tables: dict[str, Table],
     uses: Uses,
@@ -56,11 +69,13 @@ def diagnose(
     budgets = budgets.checked(uses.responses)
     problems = pose(tables, uses, budgets.seed)
     with errors.status("Loading") as status:
-        from jaxeu.cli.cache import keep_compilations
+        from jaxeu.cli.cache import compile_quickly, keep_compilations
         from jaxeu.diagnosis.diagnose import answer
         from jaxeu.report.diagnosis import save_diagnosis
 
         keep_compilations()
+        if is_small(problems):
+            compile_quickly()
         found = answer(problems, budgets, status.update)
     # A spreadsheet that saved semicolons or decimal commas expects them back.
     sep = ";" if dialect.sep == ";" or dialect.decimal == "," else ","

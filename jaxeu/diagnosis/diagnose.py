@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from jaxeu.core.base import precision
+from jaxeu.core.base.progress import steps
 from jaxeu.diagnosis import assumptions, gaps
 from jaxeu.diagnosis.columns import name_key
 from jaxeu.diagnosis.encoding import Encoding
@@ -20,7 +21,7 @@ from jaxeu.diagnosis.problem import Problem, pose
 from jaxeu.diagnosis.ranges import Ranges
 from jaxeu.diagnosis.result import Diagnosis
 from jaxeu.diagnosis.runs import Runs
-from jaxeu.diagnosis.study import Study, study
+from jaxeu.diagnosis.study import STAGES, Study, study
 from jaxeu.diagnosis.table import Table
 from jaxeu.diagnosis.uses import Budgets, Uses
 from jaxeu.diagnosis.verdict import PARTS, Reading
@@ -94,7 +95,10 @@ def diagnose(
     region = ranges, _listed(constraints or ())
     uses = Uses(_listed(response), *columns, likelihood, group, error, cost, *region)
     budgets = Budgets(more, probes, tolerance, budget, repeats, seed).checked(uses.responses)
-    return answer(pose(tables, uses, budgets.seed), budgets)
+    problems, advance = pose(tables, uses, budgets.seed), steps("diagnose", STAGES + 1)
+    found = answer(problems, budgets, lambda _: advance(1))
+    advance(1)
+    return found
 
 
 def _listed(names: Any) -> list[str]:
@@ -102,7 +106,7 @@ def _listed(names: Any) -> list[str]:
 
 
 def answer(
-    problems: Sequence[Problem], budgets: Budgets, stage: Callable[[str], None] = lambda _: None
+    problems: Sequence[Problem], budgets: Budgets, stage: Callable[[str], None]
 ) -> Diagnosis:
     with precision.float64():
         studies = study(problems, budgets, stage)

@@ -29,6 +29,9 @@ class Way(NamedTuple):
     with_probes: Float[np.ndarray, " targets"]  # the term after the plan, and any such inputs
 
 
+STAGES = 3  # that ``study`` announces
+
+
 class Reach(NamedTuple):
     unreached: Bool[np.ndarray, " targets"]  # by further rows, as their places alone show
     replicated: bool  # whether further rows only repeat the same few inputs

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from jaxeu.core.base.progress import steps
 from jaxeu.driver.compute import Precision, environment, job_for, outcomes, resolve_precision
 from jaxeu.driver.dataset import assemble, attributes
 from jaxeu.driver.manifest import MAX_SEEDS
@@ -40,10 +41,10 @@ def run(
     """
     experiment = validated(find(name), parameters)
     job, precision = job_for(experiment, _seed_numbers(seeds)), resolve_precision(precision)
-    ((_, rows),) = outcomes([job], (), precision, lambda _: None)
+    title = name if isinstance(name, str) else name.__name__
+    ((_, rows),) = outcomes([job], (), precision, steps(title, job.size))
     if isinstance(rows, Exception):
         raise rows
-    title = name if isinstance(name, str) else name.__name__
     if spoiled := rows.spoiled().sum():
         message = f"{title} gave NaN or infinity for {spoiled} of {len(rows.seeds)} seeds"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
