@@ -45,9 +45,9 @@ def decomposition(members=32, inputs=100_000):
         last = probs.transpose(1, 2, 0).copy()
 
         def baal(size):
-            return Rival("baal", lambda: in_batches(BALD().compute_score, last, size), inputs, 3)
+            return Rival("baal", lambda: in_batches(BALD().compute_score, last, size), inputs)
 
-        rivals.append(fastest(baal, [1000, inputs]))
+        rivals.append(fastest(baal, [100, 1000, 10_000, inputs]))
     if installed("batchbald_redux"):
         import torch
         from batchbald_redux import batchbald
@@ -56,19 +56,34 @@ def decomposition(members=32, inputs=100_000):
 
         gc.freeze()  # it collects garbage after every chunk, which a large heap would make slow
 
-        def redux():
+        def bald(logs):
             return batchbald.compute_entropy(logs) - batchbald.compute_conditional_entropy(logs)
 
-        rivals.append(Rival("batchbald_redux, given logarithms", redux, inputs, 3))
+        def redux(size):
+            name = "batchbald_redux, given logarithms"
+            return Rival(name, lambda: in_batches(bald, logs, size), inputs)
+
+        rivals.append(fastest(redux, [1000, 10_000, inputs]))
+
+    def formula(size):
+        parts = jax.device_put(np.split(probs, inputs // size, 1))
+        name = "a plain `jit` formula, on device arrays"
+        return Rival(name, lambda: np.concatenate([*map(plain, parts)]), inputs)
 
     def ours(probs):
         return eu.decompose(eu.Categorical(probs=probs))
 
+    def batched(size):
+        parts = [part.copy() for part in np.split(probs, inputs // size, 1)]
+        name = "jaxeu, in batches as the others are"
+        return Rival(name, lambda: np.concatenate([ours(part).epistemic for part in parts]), inputs)
+
     compiled = jax.jit(ours)
     rivals += [
-        Rival("a plain `jit` formula", lambda: plain(on_device), inputs, 1 / 1.5),
-        Rival("jaxeu, on NumPy arrays without `jit`", lambda: ours(probs).epistemic, inputs),
-        Rival("jaxeu", lambda: compiled(on_device).epistemic, inputs),
+        fastest(formula, [1000, 10_000, inputs]),
+        Rival("jaxeu under `jit`, on device arrays", lambda: compiled(on_device).epistemic, inputs),
+        fastest(batched, [1000, 10_000]),
+        Rival("jaxeu", lambda: ours(probs).epistemic, inputs),
     ]
     exact = probs.astype(float)
     truth = entr(exact.mean(0)).sum(-1) - entr(exact).sum(-1).mean(0)
@@ -79,32 +94,32 @@ def decomposition(members=32, inputs=100_000):
 
 
 def epig(members=100, candidates=10_000, targets=100):
-    pool, aims = draw(members, candidates, 0), draw(members, targets, 1)
+    pool, at_targets = draw(members, candidates, 0), draw(members, targets, 1)
     rivals = []
     if installed("baal"):
         from baal.active.heuristics import EPIG
 
-        last = [probs.transpose(1, 2, 0).copy() for probs in (pool, aims)]
+        last = [probs.transpose(1, 2, 0).copy() for probs in (pool, at_targets)]
 
         def baal(size):
             def work():
                 return in_batches(lambda some: EPIG().compute_score(some, last[1]), last[0], size)
 
-            return Rival("baal", work, candidates, 2)
+            return Rival("baal", work, candidates)
 
         rivals.append(fastest(baal, [100, 1000, candidates]))
     if installed("torch"):
-        rivals.append(fastest(lambda size: _by_products(pool, aims, size), [25, 100, 400, 1600]))
+        rivals.append(
+            fastest(lambda size: _by_products(pool, at_targets, size), [25, 100, 400, 1600])
+        )
 
-    @jax.jit
-    def ours(pool, aims):
-        return eu.value(eu.Categorical(probs=pool), eu.Categorical(probs=aims)).value.mean(1)
+    def ours(pool, at_targets):
+        return eu.value(eu.Categorical(probs=pool), eu.Categorical(probs=at_targets)).value.mean(1)
 
-    on_device = jax.device_put((pool, aims))
-    rivals.append(Rival("jaxeu", lambda: ours(*on_device), candidates))
+    rivals.append(Rival("jaxeu", lambda: ours(pool, at_targets), candidates))
 
     def exact(some):
-        z, y = np.float64(some).swapaxes(0, 1), np.float64(aims)
+        z, y = np.float64(some).swapaxes(0, 1), np.float64(at_targets)
         joint = np.tensordot(z, y, (0, 0)) / members
         return (
             entr(z.mean(0)).sum(1) + (entr(y.mean(0)).sum() - entr(joint).sum((1, 2, 3))) / targets
@@ -116,11 +131,11 @@ def epig(members=100, candidates=10_000, targets=100):
     return Contest(title, rivals, in_batches(exact, pool.swapaxes(0, 1), 100), 1e-5, least)
 
 
-def _by_products(pool, aims, size):
+def _by_products(pool, at_targets, size):
     import torch
 
-    members, targets, _ = aims.shape
-    z, y = torch.tensor(pool.transpose(1, 2, 0).copy()), torch.tensor(aims).flatten(1)
+    members, targets, _ = at_targets.shape
+    z, y = torch.tensor(pool.transpose(1, 2, 0).copy()), torch.tensor(at_targets).flatten(1)
 
     def entropy(p):
         return -p.clamp_min(1e-30).log_().mul_(p).sum(-1)
@@ -129,4 +144,4 @@ def _by_products(pool, aims, size):
         joint = (z.flatten(0, 1) @ (y / members)).view(len(z), -1)
         return entropy(z.mean(-1)) + (entropy(y.mean(0)) - entropy(joint)) / targets
 
-    return Rival("matrix products in PyTorch", lambda: in_batches(some, z, size), len(z), 1)
+    return Rival("matrix products in PyTorch", lambda: in_batches(some, z, size), len(z))

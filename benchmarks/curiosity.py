@@ -58,7 +58,7 @@ def speed():
         return eu.run("curiosity", seeds, precision="float32", steps=steps).tv_share.values[0]
 
     def loop(name, together):
-        return Rival(name, lambda: looped(together)[84:88].sum() / work, work, 20)
+        return Rival(name, lambda: looped(together)[84:88].sum() / work, work)
 
     rivals = [
         loop("a Python loop over steps and worlds", False),

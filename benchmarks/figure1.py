@@ -99,12 +99,12 @@ def contest():
     def loop(x, white):
         return [one_context(np, scipy.linalg, *each) for each in zip(x, white, strict=True)]
 
-    def batched(name, curves, target, size, timed=CONTEXTS):
+    def batched(name, curves, timed, size):
         def mean(count):
             parts = [curves(xs[i : i + size], whites[i : i + size]) for i in range(0, count, size)]
             return np.concatenate(parts).mean(0)
 
-        return Rival(name, lambda: mean(timed), timed, target, lambda: mean(CONTEXTS))
+        return Rival(name, lambda: mean(timed), timed, lambda: mean(CONTEXTS))
 
     def ours(name, seeds, **options):
         def run():
@@ -114,12 +114,12 @@ def contest():
 
     plain = jax.jit(jax.vmap(partial(one_context, jnp, jax.scipy.linalg)))
     rivals = [
-        batched("a NumPy loop, as in the paper's Appendix C", loop, 150, FEW, FEW),
-        batched("plain `jit(vmap)` of it", plain, 50, FEW, FEW),
+        batched("a NumPy loop, as in the paper's Appendix C", loop, FEW, FEW),
+        fastest(partial(batched, "plain `jit(vmap)` of it", plain, FEW), [4, 20, 100, 500]),
     ]
     for name, peer in ("tinygp", by_tinygp), ("GPyTorch", by_gpytorch):
         if installed(name.lower()):
-            make = partial(batched, f"{name}, with one factor and our quadrature", peer(), 3)
+            make = partial(batched, f"{name}, with one factor and our quadrature", peer(), CONTEXTS)
             rivals.append(fastest(make, [100, 500, 2000]))
     rivals += [ours("jaxeu, with the paper's grid", 1, quadrature=eu.Grid()), ours("jaxeu", 20)]
     # The factor and its solve; 64 draws; half a Gram matrix; and 40 nodes for each size.

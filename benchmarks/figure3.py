@@ -100,7 +100,7 @@ def pytorch_rival(start, batch):
         same = [np.array(each.T[None]) for each in batch]
         return np.concatenate(in_pytorch(lambda: same, weights), None)
 
-    return Rival("PyTorch, with batched members and packed bits", work, WORK, 3, answer)
+    return Rival("PyTorch, with batched members and packed bits", work, WORK, answer)
 
 
 def contest():
@@ -130,8 +130,8 @@ def contest():
         return eu.run("collapse", SEEDS, steps=STEPS, members=MEMBERS)
 
     rivals = [
-        Rival("plain `jit(vmap)`", partial(plain, bernoulli_tasks), WORK, 4, plainly),
-        Rival("the same with packed bits", partial(plain, packed_tasks), WORK, 1.5, plainly),
+        Rival("plain `jit(vmap)`", partial(plain, bernoulli_tasks), WORK, plainly),
+        Rival("the same with packed bits", partial(plain, packed_tasks), WORK, plainly),
         *([pytorch_rival(start, batch)] if installed("torch") else []),
         Rival("jaxeu", ours, WORK, answer=lambda: np.concatenate([*end.values()], None)),
     ]

@@ -1,10 +1,11 @@
 """The least time that this machine could take, from its measured peak rates."""
 
+import os
 from functools import cache
 
 import jax
 import numpy as np
-from timing import seconds
+from timing import ALONE, seconds
 
 # An exp or a log is a polynomial, which costs about this many operations.
 ELEMENTARY = {np.float32: 20, np.float64: 36}
@@ -29,6 +30,8 @@ def bytes_a_second():
 
 def limit(dtype, operations, elementary=0, traffic=0):
     """Seconds for one unit of work, and the resource that sets them."""
+    if ALONE in os.environ:
+        return None
     peak, bandwidth = operations_a_second(dtype), bytes_a_second()
     return max(
         ((operations + elementary * ELEMENTARY[dtype]) / peak, f"{peak / 1e9:.0f} GFLOP/s"),

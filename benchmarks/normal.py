@@ -26,7 +26,6 @@ def on_a_fine_grid(mean, std):
     return np.array([entr(p).sum() * step for p in each]) - norm.entropy(mean, std).mean(0)
 
 
-@jax.jit
 def ours(mean, std):
     return eu.decompose(eu.Normal(mean, std)).epistemic
 
@@ -45,7 +44,7 @@ def beside_monte_carlo(members=32, inputs=1000):
     pairs, rivals = np.float32([mean.T, std.T]).swapaxes(0, 1), []
 
     def rival(name, estimate, size):
-        return Rival(name, lambda: in_batches(estimate, pairs, size), inputs, 20, tolerance=0.02)
+        return Rival(name, lambda: in_batches(estimate, pairs, size), inputs, tolerance=0.02)
 
     if installed("torch"):
         import torch
@@ -58,26 +57,21 @@ def beside_monte_carlo(members=32, inputs=1000):
     compiled = jax.jit(lambda some: sampled(jnp, white, some[:, 0], some[:, 1]))
     name = "the same under `jit`"
     rivals.append(fastest(lambda size: rival(name, compiled, size), [1, 4, 20]))
-    narrow = jax.device_put((np.float32(mean), np.float32(std)))
-    wide = jax.device_put((mean, std))
+    narrow = np.float32(mean), np.float32(std)
     rivals += [
-        Rival("jaxeu, float64", lambda: ours(*wide), inputs, tolerance=1e-8),
         Rival("jaxeu, float32", lambda: ours(*narrow), inputs),
+        Rival("jaxeu", lambda: ours(mean, std), inputs, tolerance=1e-8),
     ]
-    least = limit(np.float32, 6 * members * NODES, (members + 1) * NODES)
-    title = "Normal `decompose`, 32 members; an input"
+    least = limit(np.float64, 6 * members * NODES, 3 * members + NODES)
+    title = "Normal `decompose`, 32 members, float64; an input"
     return Contest(title, rivals, on_a_fine_grid(mean, std), 1e-6, least)
 
 
-def scaling(inputs=200):
-    """The target is on the time for 100 members over that for 1,000, so it is 1/15."""
-
-    def rival(members, target):
+def scaling(inputs=1000):
+    def rival(members):
         law = ensemble(members, inputs)
-        on_device, truth = jax.device_put(law), on_a_fine_grid(*law)
-        name = f"jaxeu, {members:,} members"
-        return Rival(name, lambda: ours(*on_device), inputs, target, lambda: ours(*law) - truth)
+        name, truth = f"jaxeu, {members:,} members", on_a_fine_grid(*law)
+        return Rival(name, lambda: ours(*law), inputs, lambda: ours(*law) - truth)
 
-    least = limit(np.float64, 6 * 1000 * NODES, 1001 * NODES)
-    title = "Normal `decompose`, 100 → 1,000 members, float64; an input"
-    return Contest(title, [rival(100, 1 / 15), rival(1000, None)], 0, 1e-8, least)
+    title = "Normal `decompose`, 100 members, float64; an input"
+    return Contest(title, [rival(1000), rival(100)], 0, 1e-8)

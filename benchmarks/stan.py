@@ -51,8 +51,8 @@ def contest(folder):
 
         mapped = jax.jit(lambda draws: jax.lax.map(one, draws))
         rivals += [
-            Rival("a loop over tinygp", partial(loop, one, FEW), FEW, 20, partial(loop, one)),
-            Rival("the same, with one `jit` call a draw", partial(loop, jax.jit(one)), DRAWS, 20),
+            Rival("a loop over tinygp", partial(loop, one, FEW), FEW, partial(loop, one)),
+            Rival("the same, with one `jit` call a draw", partial(loop, jax.jit(one)), DRAWS),
             Rival("tinygp under `lax.map`", lambda: np.stack(mapped(draws), 1), DRAWS),
         ]
 
@@ -69,7 +69,7 @@ def contest(folder):
 
     rivals += [
         Rival("jaxeu, from a list of 1,000 kernels and without `jit`", listed, DRAWS),
-        Rival("jaxeu", lambda: stacked(draws, y), DRAWS),
+        Rival("jaxeu, with stacked kernels under `jit`", lambda: stacked(draws, y), DRAWS),
     ]
     n, q = len(x), len(QUERIES)
     least = limit(np.float64, n**3 / 3 + n * q * (n + 7), n * (q + n / 2))

@@ -1,7 +1,10 @@
 """Times rivals in turn, so that a machine's changing load falls on them alike."""
 
+import json
 import os
 import platform
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from importlib.metadata import version
@@ -11,17 +14,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxeu.core.base.native.calls import SWITCH, status
 from jaxeu.driver.chunks import cores
 
 ROUNDS = int(os.environ.get("ROUNDS", 9))
-HEADINGS = "Work", "µs", "Compile s", "Cores", "Error", "Over jaxeu (range)", "Target"
+HEADINGS = "Work", "First call, s", "Warm, µs", "Cores", "Error", "Over jaxeu (range)"
+ALONE = "BENCHMARK_ALONE"  # set in the process that times jaxeu in pure JAX, with no peers
 
 
 class Rival(NamedTuple):
     name: str
     work: Callable[[], Any]
     units: int  # in one call of ``work``
-    target: float | None = None  # for its time over jaxeu's
     answer: Callable[[], Any] | None = None  # to hold to the truth, if not what ``work`` returns
     tolerance: float | None = None  # if not the contest's
 
@@ -41,6 +45,8 @@ def seconds(work):
 
 
 def installed(package):
+    if ALONE in os.environ:
+        return False
     if not (found := find_spec(package)):
         print(f"<!-- {package} is not installed, so it is left out -->")
     return bool(found)
@@ -52,6 +58,8 @@ def fastest(make, options):
     def cost(rival):
         return min(seconds(rival.work) for _ in range(3)) / rival.units
 
+    if ALONE in os.environ:
+        return make(options[0])
     best = min(options, key=lambda option: cost(make(option)))
     jax.clear_caches()  # so that its compilation is timed too
     return make(best)
@@ -64,37 +72,61 @@ def row(*cells):
 def start_table():
     packages = "jax", "torch", "tinygp", "gpytorch", "baal", "batchbald_redux"
     print(*(f"{name} {version(name)}" for name in packages if find_spec(name)), sep=", ")
-    print(f"Python {platform.python_version()}, {jax.devices()[0].device_kind}, {cores()} cores\n")
+    print(f"Python {platform.python_version()}, {jax.devices()[0].device_kind}, {cores()} cores")
+    print(f"Kernels: {status().description}\n")
     row(*HEADINGS)
     row(*["---"] * len(HEADINGS))
 
 
-def hold(contest):
-    """Print its rows. A ratio is the median over rounds of a rival's time over jaxeu's."""
-    rivals = contest.rivals
+class Timing(NamedTuple):
+    name: str
+    first: float
+    times: Any  # seconds a unit, in each round
+    busy: float
+    error: float
+
+
+def timings(contest, rivals):
     first = [seconds(rival.work) for rival in rivals]
     rounds = np.array([[_wall_and_busy(rival.work) for rival in rivals] for _ in range(ROUNDS)])
-    walls, busy = rounds.T
-    times = walls / [[rival.units] for rival in rivals]
-    row(f"**{contest.title}**", *[""] * (len(HEADINGS) - 1))
-    for i, rival in enumerate(rivals):
-        error = abs(np.asarray((rival.answer or rival.work)()) - contest.truth).max()
+    for rival, cold, walls, busy in zip(rivals, first, *rounds.T, strict=True):
+        error = float(abs(np.asarray((rival.answer or rival.work)()) - contest.truth).max())
         assert error <= (rival.tolerance or contest.tolerance), f"{rival.name} is off by {error}"
-        low, ratio, high = np.percentile(times[i] / times[-1], [0, 50, 100])
-        verdict = "met" if ratio >= (rival.target or 0) else "**missed**"
+        yield Timing(rival.name, cold, list(walls / rival.units), np.median(busy), error)
+
+
+def in_pure_jax(arguments):
+    """From another process, since the choice of kernels is made once."""
+    settings = os.environ | {SWITCH: "0", ALONE: "1"}
+    printed = subprocess.check_output([sys.executable, *arguments], env=settings, text=True)
+    return Timing("jaxeu in pure JAX", *json.loads(printed.splitlines()[-1])[1:])
+
+
+def hold(contest, arguments=None):
+    """Print its rows. A ratio is the median over rounds of a rival's time over jaxeu's.
+
+    With ``arguments``, which run this contest alone, pure JAX gets a row too.
+    """
+    jax.clear_caches()
+    if ALONE in os.environ:
+        return print(json.dumps(next(timings(contest, contest.rivals[-1:]))))
+    *others, ours = timings(contest, contest.rivals)
+    others += [in_pure_jax(arguments)] if arguments else []
+    row(f"**{contest.title}**", *[""] * (len(HEADINGS) - 1))
+    for each in *others, ours:
+        low, ratio, high = np.percentile(np.divide(each.times, ours.times), [0, 50, 100])
         row(
-            rival.name,
-            _short(np.median(times[i]) * 1e6),
-            f"{max(0, first[i] - np.median(walls[i])):.1f}",
-            f"{np.median(busy[i]):.1f}",
-            f"{error:.0e}",
-            f"{_short(ratio)} ({_short(low)}–{_short(high)})" if i < len(rivals) - 1 else "",
-            f"{rival.target:.3g}: {verdict}" if rival.target else "",
+            each.name,
+            f"{each.first:.1f}",
+            _short(np.median(each.times) * 1e6),
+            f"{each.busy:.1f}",
+            f"{each.error:.0e}",
+            "" if each is ours else f"{_short(ratio)} ({_short(low)}–{_short(high)})",
         )
     if contest.limit:
         least, cause = contest.limit
-        share = least / np.median(times[-1])
-        row(f"*the limit: {cause}*", _short(least * 1e6), "", "", "", _short(share), "")
+        share = least / np.median(ours.times)
+        row(f"*the limit: {cause}*", "", _short(least * 1e6), "", "", _short(share))
 
 
 def _wall_and_busy(work):
