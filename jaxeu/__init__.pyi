@@ -3,6 +3,7 @@ from . import kernels as kernels
 from . import problems as problems
 from .auditing.audit import Audit as Audit
 from .auditing.audit import audit as audit
+from .auditing.own import AuditProblem as AuditProblem
 from .cli.progress import show_progress as show_progress
 from .core.beliefs.ensemble.model import Ensemble as Ensemble
 from .core.beliefs.finite.model import FiniteModel as FiniteModel
@@ -49,6 +50,7 @@ from .fitting.gp import fit_gp as fit_gp
 from .fitting.plateau import plateau as plateau
 from .learners.ensemble import MLP as MLP
 from .learners.ensemble import train_ensemble as train_ensemble
+from .learners.task import Estimate as Estimate
 from .learners.task import Task as Task
 from .report.diagnosis import save_diagnosis as save_diagnosis
 from .report.leaderboard import save_audit as save_audit

@@ -17,7 +17,7 @@ LAYERS = {
     "experiments": {"pydantic"},
     "driver": {"filelock", "pyarrow", "submitit", "xarray"},
     "diagnosis": {"clevercsv", "pandas", "python_calamine"},
-    "auditing": set(),
+    "auditing": {"sklearn"},
     "report": {"jinja2", "matplotlib"},
     "cli": {"platformdirs", "rich", "typer"},
 }

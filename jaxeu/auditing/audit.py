@@ -3,30 +3,28 @@
 import inspect
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from jaxeu.auditing.problems import PLACES, PROBLEMS
+from jaxeu.auditing import suites
+from jaxeu.auditing.problem import PLACES, Problem
 from jaxeu.auditing.scores import scores
-from jaxeu.auditing.trial import Trial, resolve
+from jaxeu.auditing.trial import PricedTrial, Trial, resolve
 from jaxeu.core.base import checks
 from jaxeu.core.base.progress import steps
 from jaxeu.driver.compute import environment, job_for, outcomes, resolve_precision
 from jaxeu.driver.dataset import Placed, assemble
 from jaxeu.driver.store import reason
 from jaxeu.experiments.content import content_key
-from jaxeu.experiments.parameters import nearest
 from jaxeu.learners.estimators import ESTIMATORS
 
 MAX_SEEDS = 10_000
-VARIED: dict[str, Any] = {
-    "init_scale": [0.5, 2.0],
-    "steps": [250, 2000],
-}  # for the built-in networks
+# For the built-in networks, on the basic suite.
+VARIED: dict[str, Any] = {"init_scale": [0.5, 2.0], "steps": [250, 2000]}
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,16 +47,23 @@ class Audit:
     problems: dict[str, dict[str, Any]]  # the same scores, for each problem that did not fail
     failures: dict[str, str]  # the reason, by problem
     results: xr.Dataset  # each estimate and truth, by problem, change, seed, size and query
+    regret: float | None = None  # of a label where the estimate is highest, against the best one
+    fall: float | None = None  # what that label removes of the true term, over all the queries
+    told_prior: bool = False  # whether the estimator ever asked for it
+    # The same scores for each suite, by its name and version, with the problems that were chosen.
+    suites: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints for one estimator: all but ``results``."""
-        return {each.name: getattr(self, each.name) for each in fields(self)[:-1]}
+        names = (each.name for each in fields(self))
+        return {name: getattr(self, name) for name in names if name != "results"}
 
     def __repr__(self) -> str:
         names = "error", "rank_correlation", "false_decay"
         shown = [f"{name} {self._shown(name)}" for name in names]
         failed = f"; failed on {', '.join(self.failures)}" if self.failures else ""
-        return f"{self.estimator}: {', '.join(shown)}{failed}"
+        told = " (told the prior)" * self.told_prior
+        return f"{self.estimator}{told}: {', '.join(shown)}{failed}"
 
     def _shown(self, name: str) -> str:
         return with_error(getattr(self, name), self.standard_errors[name])
@@ -74,7 +79,7 @@ class Design(NamedTuple):
     estimator: Any
     name: str
     seeds: int
-    problems: list[str]
+    problems: list[Any]  # as ``suites.find`` takes them
     settings: dict[str, Any]
     changes: list[dict[str, Any]]
 
@@ -83,7 +88,7 @@ class Design(NamedTuple):
         cls,
         estimator: Any,
         seeds: int,
-        problems: Sequence[str] | None,
+        problems: Sequence[Any],
         settings: Mapping[str, Any],
         vary: Mapping[str, Iterable[Any]] | None,
     ) -> "Design":
@@ -93,11 +98,9 @@ class Design(NamedTuple):
         name = estimator if isinstance(estimator, str) else name
         if checks.count(seeds, "seeds", 1) > MAX_SEEDS:
             raise ValueError(f"seeds is {seeds:,}, but the limit is {MAX_SEEDS:,}")
-        chosen = [*dict.fromkeys([problems] if isinstance(problems, str) else problems or PROBLEMS)]
-        for unknown in (each for each in chosen if each not in PROBLEMS):
-            raise ValueError(f"there is no problem {unknown!r}. {nearest(unknown, PROBLEMS)}")
         if vary is None:
-            vary = VARIED if function in ESTIMATORS.values() else {}
+            basic = all(suites.find(each).suite == "basic" for each in problems)
+            vary = VARIED if basic and function in ESTIMATORS.values() else {}
         changes: list[dict[str, Any]] = [{}]
         for setting, values in vary.items():
             if isinstance(values, str) or not isinstance(values, Iterable):
@@ -112,44 +115,72 @@ class Design(NamedTuple):
                 f"{name} cannot be called as estimator(key, task, **settings): {error}. "
                 f"It takes {inspect.signature(function)}"
             ) from None
-        return cls(estimator, name, int(seeds), chosen, dict(settings), changes)
+        return cls(estimator, name, int(seeds), list(problems), dict(settings), changes)
 
-    def scored(self, parts: Sequence[Placed], failed: Mapping[tuple[int, ...], str]) -> Audit:
+    def scored(
+        self,
+        parts: Sequence[Placed],
+        failed: Mapping[tuple[int, ...], str],
+        kind: type[Trial] = PricedTrial,
+    ) -> Audit:
         """``failed`` has a reason for each place that lacks any of its seeds."""
-        labels = [", ".join(f"{k}={v}" for k, v in each.items()) or "none" for each in self.changes]
-        # The text of a long array is abbreviated, so two changes may read alike.
-        labels = [f"{a} ({i})" if labels.count(a) > 1 else a for i, a in enumerate(labels)]
-        axes = {"problem": self.problems, "change": labels}
-        parts = [part for part in parts if part[0] not in failed]
-        results = assemble(parts, Trial.outputs, axes, np.arange(self.seeds), environment())
-        results = results.reindex(size=range(3), query=range(len(PLACES)))
-        results.coords["place"] = "query", PLACES
+        problems = [suites.find(each) for each in self.problems]
+        results = self._results([part for part in parts if part[0] not in failed], problems, kind)
         failures: dict[str, str] = {}
         for (problem, change), why in sorted(failed.items()):
-            failures.setdefault(
-                self.problems[problem], f"with {labels[change]}: " * (change > 0) + why
-            )
+            cause = f"with {results.change.values[change]}: " * (change > 0) + why
+            failures.setdefault(problems[problem].name, cause)
         varied: dict[str, list[int]] = {}
         for place, change_made in enumerate(self.changes):
             for setting in change_made:
                 varied.setdefault(setting, []).append(place)
-        whole = [name for i, name in enumerate(self.problems) if (i, 0) not in failed]
+        whole = [each.name for i, each in enumerate(problems) if (i, 0) not in failed]
+
+        def over(names: list[str]) -> dict[str, Any]:
+            return scores(results.sel(problem=[n for n in names if n in whole] or names), varied)
+
+        groups: dict[str, list[str]] = {}
+        for each in problems:
+            groups.setdefault(suites.TITLES[each.suite], []).append(each.name)
         return Audit(
             estimator=self.name,
             seeds=self.seeds,
             settings=self.settings,
-            **scores(results.sel(problem=whole or self.problems), varied),
-            problems={name: scores(results.sel(problem=[name]), varied) for name in whole},
+            **over([each.name for each in problems]),
+            problems={name: over([name]) for name in whole},
             failures=failures,
             results=results,
+            told_prior=bool((results.told_prior > 0).any()),
+            suites={title: over(names) | {"problems": names} for title, names in groups.items()},
         )
+
+    def _results(
+        self, parts: Sequence[Placed], problems: list[Problem], kind: type[Trial]
+    ) -> xr.Dataset:
+        labels = [", ".join(f"{k}={v}" for k, v in each.items()) or "none" for each in self.changes]
+        # The text of a long array is abbreviated, so two changes may read alike.
+        labels = [f"{a} ({i})" if labels.count(a) > 1 else a for i, a in enumerate(labels)]
+        axes = {"problem": [each.name for each in problems], "change": labels}
+        results = assemble(parts, kind.outputs, axes, np.arange(self.seeds), environment())
+        if not parts:
+            results = results.reindex(size=range(3), query=range(len(PLACES)))
+        if kind is Trial:
+            results["worth"], results["told_prior"] = np.nan * results.truth, 0 * results.n
+            results["told_prior"] += self.name == "posterior"
+            results["capped"] = 1 * (results.members > 0)
+        results.coords["latent"] = "problem", [each.latent for each in problems]
+        if any(each.suite != "own" for each in problems):
+            queries = results.sizes["query"]
+            results.coords["place"] = "query", [*PLACES, *[""] * queries][:queries]
+        return results
 
 
 def audit(
     estimator: Callable[..., Any] | str,
     seeds: int = 10,
     *,
-    problems: Sequence[str] | None = None,
+    suite: str = "basic",
+    problems: Sequence[str | Problem] | None = None,
     settings: Mapping[str, Any] | None = None,
     vary: Mapping[str, Iterable[Any]] | None = None,
 ) -> Audit:
@@ -157,10 +188,11 @@ def audit(
 
     Args:
         estimator: a function of ``(key, task)``, ``"module:function"`` or a built-in name. It
-            returns nats for each of ``task.queries``, or a law with members on axis 0. With the
-            attribute ``compiled = True``, it is compiled and vectorised over seeds.
+            returns nats for each of ``task.queries``, a law with members on axis 0, or an
+            ``Estimate``. With the attribute ``compiled = True``, it is compiled.
         seeds: how many data sets to draw for each problem.
-        problems: their names; by default all.
+        suite: ``"basic"``; ``"labels"``, where the labels decide the truth; or ``"all"``.
+        problems: in its place, any ``AuditProblem``s and names of problems or of suites.
         settings: keyword arguments for the estimator.
         vary: other values to try, for each setting that should not move the estimate.
 
@@ -169,10 +201,10 @@ def audit(
     >>> audit("constant", seeds=2, problems=["two_region"])
     constant: error 0.255 ± 0.000, rank_correlation -, false_decay 0.000 ± 0.000
     """
-    design = Design.of(estimator, seeds, problems, settings or {}, vary)
+    design = Design.of(estimator, seeds, suites.chosen(suite, problems), settings or {}, vary)
     places = list(product(range(len(design.problems)), range(len(design.changes))))
     trials = (
-        Trial(estimator=estimator, settings=design.settings, problem=problem, change=change)
+        PricedTrial(estimator=estimator, settings=design.settings, problem=problem, change=change)
         for problem, change in product(design.problems, design.changes)
     )
     jobs = [job_for(trial, range(design.seeds)) for trial in trials]

@@ -20,24 +20,23 @@ LEAST_CHANCE = 1e-12  # of a class, so that one zero does not make a whole mean 
 
 def _strata(
     law: Mixture, count: int, offset: Array | float
-) -> tuple[BuiltIn, Float[Array, "count 1"]]:
-    """Evenly spread draws: each one's component, and a unit normal deviate within it."""
+) -> tuple[Array, BuiltIn, Float[Array, "count 1"]]:
+    """Evenly spread draws: each one's component, its law, and a unit normal deviate within it."""
     ends = jnp.cumsum(law.weights)
     places = (jnp.arange(count) + offset) / count * ends[-1]
     which = jnp.searchsorted(ends, places)
     above = jnp.clip((ends[which] - places) / law.weights[which], 1e-6, 1 - 1e-6)
-    return jax.tree.map(lambda leaf: leaf[which], law.components), ndtri(above)[:, None]
+    return which, jax.tree.map(lambda leaf: leaf[which], law.components), ndtri(above)[:, None]
 
 
-@partial(jax.jit, static_argnums=(2, 3))
-def posterior_members(key: Array, exact: Mixture, members: int, noise: float | None) -> Law:
+@partial(jax.jit, static_argnums=3)
+def posterior_members(key: Array, exact: Mixture, latent_std: Array, members: int) -> Law:
     """Stratified draws of the latent, each as its law at the queries."""
-    chosen, deviate = _strata(exact, members, jax.random.uniform(key, (), float, 0.01, 0.99))
-    if noise is None or isinstance(chosen, Categorical):
+    which, chosen, deviate = _strata(exact, members, jax.random.uniform(key, (), float, 0.01, 0.99))
+    if isinstance(chosen, Categorical):
         return chosen
-    return Normal(
-        chosen.mean + jnp.sqrt(jnp.maximum(chosen.std**2 - noise, 0)) * deviate, noise**0.5
-    )
+    std = latent_std[which]
+    return Normal(chosen.mean + std * deviate, jnp.sqrt(chosen.std**2 - std**2))
 
 
 @jax.jit
@@ -52,7 +51,7 @@ def predictive_scores(law: Mixture, exact: Mixture) -> dict[str, Float[Array, " 
         gap = jnp.take_along_axis(stated - true, stated.argmax(1, keepdims=True), 1)[:, 0]
         loss = -(true * jnp.log(jnp.maximum(stated, LEAST_CHANCE))).sum(1)
         return {"log_loss": loss, "calibration": abs(gap)}
-    chosen, deviate = _strata(exact, LABELS, 0.5)
+    _, chosen, deviate = _strata(exact, LABELS, 0.5)
     assert isinstance(chosen, Normal)
 
     def score(label: Array) -> tuple[Array, Array]:

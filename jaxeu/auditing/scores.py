@@ -17,25 +17,30 @@ Varied = Mapping[str, Sequence[int]]  # each setting's places along ``change``; 
 def scores(trials: xr.Dataset, varied: Varied) -> dict[str, Any]:
     """Over the problems in ``trials``, each of which has its unchanged trial."""
     base = trials.isel(change=0)
-    everything = "problem", *CELLS
-    falls = base.isel(size=0) - base.isel(size=-1)
-    steady = (abs(falls.truth) < STEADY) & (base.truth.isel(size=0) > PRESENT)
+    largest = base.where(base.n == base.n.max("size")).max("size")
+    falls = base.isel(size=0) - largest
+    steady = (abs(falls.truth) < STEADY) & (base.truth.isel(size=0) > PRESENT) & (falls.n < 0)
     lawful = base.where(base.members > 0)
-    cap = np.log(lawful.members)
+    cap = np.log(base.members.where(base.capped > 0))
+    # Estimates that tie are picked alike, so a constant one picks at random.
+    estimate = base.estimate.round(12)
+    fall = base.worth.where(estimate == estimate.max("query")).mean("query")
     by_seed = {
-        "error": abs(base.estimate - base.truth).mean(everything),
+        "error": errors(trials),
         "rank_correlation": _rank_correlation(base),
         "false_decay": falls.estimate.where(steady).mean(["problem", "query"]),
-        "log_loss": lawful.log_loss.mean(everything),
-        "excess_log_loss": (lawful.log_loss - lawful.best_log_loss).mean(everything),
-        "calibration": lawful.calibration.mean(everything),
-        "error_from_cap": (lawful.truth - cap).clip(0).mean(everything),
+        "log_loss": _mean(lawful.log_loss),
+        "excess_log_loss": _mean(lawful.log_loss - lawful.best_log_loss),
+        "calibration": _mean(lawful.calibration),
+        "error_from_cap": _mean((base.truth - cap).clip(0)),
+        "fall": _mean(fall),
+        "regret": _mean(base.worth.max("query") - fall),
     }
     movements = {}
     for name, places in varied.items():
         estimates = trials.estimate.isel(change=[0, *places])
         spans = estimates.max("change", skipna=False) - estimates.min("change", skipna=False)
-        movements[name] = _summary(spans.mean(everything, skipna=False))
+        movements[name] = _summary(_mean(spans).where(spans.count() == base.truth.count()))
     summaries = {name: _summary(each) for name, each in by_seed.items()}
     return {
         **{name: mean for name, (mean, _) in summaries.items()},
@@ -46,6 +51,16 @@ def scores(trials: xr.Dataset, varied: Varied) -> dict[str, Any]:
     }
 
 
+def errors(trials: xr.Dataset) -> xr.DataArray:
+    """For each seed."""
+    return _mean(abs(trials.estimate - trials.truth).isel(change=0))
+
+
+def _mean(values: xr.DataArray) -> xr.DataArray:
+    """Problems count alike, however many sizes and queries each has."""
+    return values.mean([each for each in CELLS if each in values.dims]).mean("problem")
+
+
 def _rank_correlation(base: xr.Dataset) -> xr.DataArray:
     """Spearman's, within each problem; pooling would reward knowing which problem it is.
 
@@ -54,7 +69,7 @@ def _rank_correlation(base: xr.Dataset) -> xr.DataArray:
 
     def centred_ranks(values: xr.DataArray) -> xr.DataArray:
         cells = values.stack(cell=CELLS)
-        ranks = cells.copy(data=rankdata(cells, axis=-1))
+        ranks = cells.copy(data=rankdata(cells, axis=-1, nan_policy="omit"))
         return ranks - ranks.mean("cell")
 
     # Truths that differ by less than a thousandth of a nat are ties, as are rounding errors.

@@ -1,30 +1,38 @@
 """One estimator on one problem, as an experiment for the driver."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
+from pydantic import Field
 
-from jaxeu.auditing import exact, problems
-from jaxeu.auditing.problems import NOISE_VARIANCE, PLACES, PROBLEMS
+from jaxeu.auditing import exact, suites
+from jaxeu.auditing.problem import Answer, PriorSampler, as_mixture, case_of
+from jaxeu.auditing.tuned import tuned
 from jaxeu.core.base import checks
+from jaxeu.core.measures.bernoulli import Bernoulli
 from jaxeu.core.measures.decomposition import Uncertainty, decompose
-from jaxeu.core.measures.laws import BuiltIn, Categorical, Law, Normal
+from jaxeu.core.measures.laws import BuiltIn, Categorical
 from jaxeu.core.measures.mixture import Mixture
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.parameters import nearest
 from jaxeu.experiments.registry import imported
 from jaxeu.learners.estimators import ESTIMATORS
-from jaxeu.learners.task import Task
+from jaxeu.learners.gaussian import fitted_gp, label_blind, linearised
+from jaxeu.learners.prior_fitted import prior_fitted
+from jaxeu.learners.task import Estimate, Offer, Task
 
 
-def posterior(key: PRNGKeyArray, predictive: Mixture, members: int = 256) -> Law:
-    """The control that is shown the answer, in place of a task."""
-    noise = NOISE_VARIANCE if isinstance(predictive.components, Normal) else None
-    return exact.posterior_members(key, predictive, checks.count(members, "members", 1), noise)
+def posterior(key: PRNGKeyArray, answer: Answer, members: int = 256) -> Any:
+    """The control that is shown the answer, in place of a task, and draws the latent from it."""
+    if answer.latent_std is None:
+        return Estimate(answer.predictive, answer.epistemic)
+    count = checks.count(members, "members", 1)
+    return exact.posterior_members(key, answer.predictive, answer.latent_std, count)
 
 
 def constant(key: PRNGKeyArray, task: Task, nats: float = 0.5) -> np.ndarray:
@@ -32,10 +40,8 @@ def constant(key: PRNGKeyArray, task: Task, nats: float = 0.5) -> np.ndarray:
     return np.full(len(task.queries), nats)
 
 
-BUILT_IN: dict[str, Callable[..., Any]] = ESTIMATORS | {
-    "posterior": posterior,
-    "constant": constant,
-}
+OTHERS = posterior, constant, label_blind, fitted_gp, linearised, prior_fitted
+BUILT_IN: dict[str, Any] = ESTIMATORS | {each.__name__: each for each in OTHERS}
 
 
 def resolve(estimator: Any) -> Callable[..., Any]:
@@ -54,50 +60,67 @@ def resolve(estimator: Any) -> Callable[..., Any]:
 
 
 class Trial(Experiment):
-    """An estimate of the epistemic term beside the truth, at three sizes of data set."""
+    """An estimate of the epistemic term beside the truth, at three sizes of data set.
+
+    Its outputs are those of the first release, whose stores it extends. New ones hold the next.
+    """
 
     revision = 1
-    static = frozenset({"estimator", "settings", "change"})
+    static = frozenset({"estimator", "problem", "settings", "change"})
     outputs: ClassVar = dict.fromkeys(
         ["estimate", "truth", "log_loss", "best_log_loss", "calibration"], ("size", "query")
     ) | {"n": ("size",), "members": ("size",)}
 
     estimator: Any
-    problem: str
+    problem: Any
     settings: dict[str, Any]
     change: dict[str, Any]  # to the settings
 
     @property
     def compiled(self) -> bool:  # type: ignore[override]
+        """Other suites' truths are too large to find side by side, or may not be JAX's."""
+        return self._traceable and suites.find(self.problem).suite == "basic"
+
+    @property
+    def _traceable(self) -> bool:
         return getattr(resolve(self.estimator), "compiled", False) is True
 
     def footprint(self) -> int:
         return 2**16
 
     def __named_modules__(self) -> list[str]:
-        module, own, _ = self.estimator.partition(":")
-        return [module] if own else []
+        return [each.partition(":")[0] for each in (self.estimator, self.problem) if ":" in each]
 
     def simulate(self, key: PRNGKeyArray) -> dict[str, Any]:
-        problem, estimator = PROBLEMS[self.problem], resolve(self.estimator)
+        problem = suites.find(self.problem)
         for_case, for_estimator, for_seed = jax.random.split(key, 3)
-        case, seed = problems.draw(for_case, self.problem), jax.random.bits(for_seed, (), "uint32")
-        seed, noise = seed >> 1, None if problem.classes else NOISE_VARIANCE
+        case, seed = case_of(for_case, problem), jax.random.bits(for_seed, (), "uint32") >> 1
         case = case if self.compiled else jax.device_get(case)
         results = []
-        for index, size in enumerate(problem.sizes):
-            predictive = jax.tree.map(lambda leaf, index=index: leaf[index], case.predictive)
+        for size, answer in zip(problem.sizes, case.answers, strict=True):
             # Copies, so that an estimator which scales its inputs in place spoils nothing.
             arrays = case.x[:size].copy(), case.y[:size].copy(), case.queries.copy()
-            task = Task(*arrays, problem.classes, noise, seed if self.compiled else int(seed))
-            shown = predictive if estimator is posterior else task
-            answer = estimator(for_estimator, shown, **self.settings | self.change)
-            best = exact.predictive_scores(predictive, predictive)["log_loss"]
-            results.append(_read(answer, predictive) | {"best_log_loss": best, "n": size})
+            found = self._scorer(for_estimator, arrays, seed, answer)
+            best = exact.predictive_scores(answer.predictive, answer.predictive)["log_loss"]
+            known = {"truth": answer.epistemic, "worth": answer.worth, "best_log_loss": best}
+            results.append(found | known | {"n": size})
         stack = jnp.array if self.compiled else np.array
-        return {name: stack([r[name] for r in results]) for name in results[0]} | {
-            "truth": case.truth
-        }
+        return {name: stack([each[name] for each in results]) for name in self.outputs}
+
+    @cached_property
+    def _scorer(self) -> Callable[..., dict[str, Any]]:
+        problem, estimator = suites.find(self.problem), resolve(self.estimator)
+        name = next((name for name, each in BUILT_IN.items() if each is estimator), "")
+        settings = tuned(name, problem.suite) | self.settings | self.change
+
+        def score(key: Array, arrays: tuple[Any, Any, Any], seed: Any, answer: Answer) -> Any:
+            offer = Offer(PriorSampler(problem), taken=estimator is posterior)
+            seed = seed if self._traceable else int(seed)
+            task = Task(*arrays, problem.classes, problem.noise_variance, seed, offer)
+            given = estimator(key, answer if estimator is posterior else task, **settings)
+            return _read(given, answer.predictive) | {"told_prior": 1 * offer.taken}
+
+        return jax.jit(score) if self._traceable and not self.compiled else score
 
     def summarise(self, means: dict[str, Any]) -> dict[str, Any]:
         if not all(np.isfinite(each).all() for each in means.values()):
@@ -105,29 +128,54 @@ class Trial(Experiment):
         return means
 
 
+class PricedTrial(Trial):
+    """An estimate of the epistemic term beside the truth, and the worth of each query's label."""
+
+    outputs: ClassVar = Trial.outputs | {
+        "worth": ("size", "query"),
+        "told_prior": ("size",),
+        "capped": ("size",),  # whether the estimate is its members' disagreement
+    }
+
+    contents: dict[str, str] = Field(default_factory=dict)  # of users' problems, as digests
+
+
 def _read(answer: Any, predictive: Mixture) -> dict[str, Any]:
     """An estimator's answer, checked. Without a law there are no members, and no other scores."""
-    true = predictive.components
-    if not isinstance(answer, BuiltIn | Mixture):
-        if answer is None:
-            raise ValueError("the estimator returned None; return nats, or a law of members")
-        answer = answer.epistemic if isinstance(answer, Uncertainty) else answer
-        nats = checks.array(answer, "the estimator's answer") * 1.0
-        if nats.shape != PLACES.shape:
-            raise ValueError(
-                f"the estimator returned shape {nats.shape}; return {PLACES.shape}, one number "
-                "for each query, or members in a jaxeu.Normal or jaxeu.Categorical"
-            )
-        nothing = np.zeros(len(PLACES))
-        return {"estimate": nats, "members": 0, "log_loss": nothing, "calibration": nothing}
-    law = answer.components if isinstance(answer, Mixture) else answer
+    queries = predictive.components.batch_shape[1]
+    if isinstance(answer, Estimate):
+        mixture = as_mixture(answer.law, len(getattr(answer.law, "batch_shape", ())) > 1)
+        scores = _law_scores(mixture, predictive)
+        return scores | {"estimate": _nats(answer.epistemic, queries), "capped": 0}
+    if isinstance(answer, BuiltIn | Bernoulli | Mixture):
+        mixture = as_mixture(answer, members=True)
+        scores = _law_scores(mixture, predictive)
+        return scores | {"estimate": decompose(mixture).epistemic, "capped": 1}
+    nothing = dict.fromkeys(["log_loss", "calibration"], np.zeros(queries))
+    return nothing | {"estimate": _nats(answer, queries), "members": 0, "capped": 0}
+
+
+def _nats(answer: Any, queries: int) -> Any:
+    if answer is None:
+        raise ValueError("the estimator returned None; return nats, or a law of members")
+    answer = answer.epistemic if isinstance(answer, Uncertainty) else answer
+    nats = checks.array(answer, "the estimator's answer") * 1.0
+    if nats.shape != (queries,):
+        raise ValueError(
+            f"the estimator returned shape {nats.shape}; return {(queries,)}, one number "
+            "for each query, or members in a jaxeu.Normal or jaxeu.Categorical"
+        )
+    return nats
+
+
+def _law_scores(mixture: Mixture, predictive: Mixture) -> dict[str, Any]:
+    law, true = mixture.components, predictive.components
     given, wanted = (jax.tree.leaves(each)[0].shape for each in (law, true))
     if type(law) is not type(true) or given[1:] != wanted[1:]:
         axes = "members, queries" + ", classes" * isinstance(true, Categorical)
         raise ValueError(
             f"the estimator returned a {type(law).__name__} of shape {given}; return a "
-            f"{type(true).__name__} of shape [{axes}], ending in {wanted[1:]}"
+            f"{type(true).__name__} of shape [{axes}], ending in {wanted[1:]}. A law without "
+            "members goes in jaxeu.Estimate(law, epistemic)"
         )
-    mixture = answer if isinstance(answer, Mixture) else Mixture(law)
-    scores = exact.predictive_scores(mixture, predictive)
-    return scores | {"estimate": decompose(mixture).epistemic, "members": given[0]}
+    return exact.predictive_scores(mixture, predictive) | {"members": given[0]}

@@ -11,30 +11,40 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from jaxeu.auditing import stored
+from jaxeu.auditing import stored, suites
 from jaxeu.auditing.audit import Design
 from jaxeu.auditing.trial import BUILT_IN, resolve
 from jaxeu.cli.console import errors, output, print_table, progress_bars
-from jaxeu.cli.sweep import read_shard
+from jaxeu.cli.sweep import queue, read_shard
+from jaxeu.driver import slurm, sweep_file
+from jaxeu.driver.store import Store
 from jaxeu.driver.survey import survey
 from jaxeu.driver.sweep import fill
 from jaxeu.report import leaderboard
+from jaxeu.report.boards import boards
 
 
 def audit(
     names: list[str],
     out: Path,
     seeds: int,
+    suite: str,
     problems: list[str],
     settings: list[str],
     vary: list[str],
     shard: str | None,
+    on_slurm: bool,
+    cluster: Path | None,
     as_json: bool,
 ) -> bool:
     """Whether no estimator failed."""
     index, count = read_shard(shard or "0/1")
+    if shard and on_slurm:
+        raise ValueError("--slurm makes its own shards; drop --shard, and set shards in [slurm]")
+    if cluster and not on_slurm:
+        raise ValueError("--cluster only says what jobs ask for; add --slurm to queue them")
     sys.path.insert(0, str(Path.cwd()))
-    chosen = [name.strip() for each in problems for name in each.split(",")]
+    named = [name.strip() for each in problems for name in each.split(",")]
     fixed = {name: _value(text) for name, text in _pairs(settings, "--set", "VALUE")}
     varied: dict[str, list[Any]] = {}
     for name, text in _pairs(vary, "--vary", "A,B"):
@@ -43,8 +53,13 @@ def audit(
             values if isinstance(values, list) else map(_value, text.split(","))
         )
     failures, audits = [], []
-    with _printing_to_stderr(), progress_bars() as bars:
+    with _printing_to_stderr():
+        chosen = suites.chosen(suite, named)
         designs = _designs([*dict.fromkeys(names or BUILT_IN)], seeds, chosen, fixed, varied)
+    if on_slurm and _queued(designs, out, cluster):
+        output.print("When they are done, the same command gives the scores.")
+        return True
+    with _printing_to_stderr(), progress_bars() as bars:
         for design in designs:
             store, manifest = stored.prepare(design, out, [Path.cwd()])
             state = survey(store, manifest, manifest.units()[index::count])
@@ -65,12 +80,27 @@ def audit(
         if as_json:
             output.print(json.dumps([each.to_dict() for each in audits], indent=2))
         else:
-            print_table(*leaderboard.table(audits, brief=True))
+            for board in boards(audits):
+                output.print(board.title)
+                print_table(*board.table(brief=True))
         leaderboard.save_audit(audits, out)
         (errors if as_json else output).print(f"\nSee {out / 'report.html'}")
     for failure in failures:
         errors.print(f"error: {failure}")
     return not failures
+
+
+def _queued(designs: list[Design], out: Path, cluster: Path | None) -> bool:
+    """Whether any work was missing. Each estimator has its own store, and so its own jobs."""
+    asked = sweep_file.read_slurm(cluster) if cluster else sweep_file.Slurm()
+    slurm.check_available(Store(out))
+    missing = False
+    for design in designs:
+        store, wanted = stored.prepare(design, out, [Path.cwd()], here=False)
+        if survey(store, wanted, wanted.units()).missing:
+            missing, whole = True, store.manifest()
+            queue(store, whole, survey(store, whole, whole.units()), [Path.cwd()], asked)
+    return missing
 
 
 @contextmanager

@@ -21,6 +21,7 @@ class Precision(StrEnum):
 Shard = Annotated[
     str | None, typer.Option(metavar="I/N", help="Run one of N shares; I counts from 0.")
 ]
+OnSlurm = Annotated[bool, typer.Option("--slurm", help="Queue jobs on Slurm, and return.")]
 
 
 @contextmanager
@@ -82,9 +83,7 @@ def sweep(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The store to make, resume or extend.")],
     seeds: Annotated[int | None, typer.Option(metavar="N", help="In place of the file's.")] = None,
     shard: Shard = None,
-    slurm: Annotated[
-        bool, typer.Option("--slurm", help="Queue jobs on Slurm, and return.")
-    ] = False,
+    slurm: OnSlurm = False,
     dry_run: Annotated[
         bool,
         typer.Option("--dry-run", help="Show the units, estimate time and disk, write nothing."),
@@ -283,13 +282,19 @@ def audit(
         "audit"
     ),
     seeds: Annotated[int, typer.Option(metavar="N", help="Data sets for each problem.")] = 10,
+    suite: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME", help="basic; labels, where the labels decide the truth; or all."
+        ),
+    ] = "basic",
     problems: Annotated[
         list[str] | None,
         typer.Option(
             metavar="A,B",
-            help="Of two_region, overlap, hypotheses (classes); amplitude, output_scale, "
-            "lengthscale, gp_4d, linear (regression).",
-            show_default="all",
+            help="In place of a suite: yours as MODULE:NAME, whole suites, or any of two_region, "
+            "overlap, hypotheses, amplitude, output_scale, lengthscale, gp_4d, linear (basic); "
+            "scale, noise, relevance, change_point, uneven, classes, digits, large, wide (labels).",
         ),
     ] = None,
     settings: Annotated[
@@ -301,10 +306,15 @@ def audit(
         typer.Option(
             metavar="NAME=A,B",
             help="Other values of a setting that should not matter; may be repeated.",
-            show_default="init_scale and steps, for the built-in ones",
+            show_default="init_scale and steps, for the networks on the basic suite",
         ),
     ] = None,
     shard: Shard = None,
+    slurm: OnSlurm = False,
+    cluster: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A TOML file whose slurm table says what jobs ask for."),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not the table.")] = False,
 ) -> None:
     """Score estimators of the epistemic term against the exact truth. Exits 1 if one fails."""
@@ -312,5 +322,7 @@ def audit(
 
     with _computing():
         lists = problems or [], settings or [], vary or []
-        succeeded = audit(estimators or [], out, seeds, *lists, shard, as_json)
+        succeeded = audit(
+            estimators or [], out, seeds, suite, *lists, shard, slurm, cluster, as_json
+        )
     raise typer.Exit(0 if succeeded else 1)

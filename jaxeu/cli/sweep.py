@@ -51,13 +51,19 @@ def sweep(
     if not on_slurm or not state.missing:
         return not finish(store, manifest, state, manifest.definition.experiment).failed
 
-    work = partial(_in_job, out.resolve(), folders, settings.slurm)
-    jobs = slurm.submit(store, manifest, state.missing, settings.slurm, work)
+    queue(store, manifest, state, folders, settings.slurm)
+    return True
+
+
+def queue(
+    store: Store, manifest: Manifest, state: Survey, folders: list[Path], asked: sweep_file.Slurm
+) -> None:
+    work = partial(_in_job, store.folder.resolve(), folders, asked)
+    jobs = slurm.submit(store, manifest, state.missing, asked, work)
     listing(f"Slurm jobs queued, for {_units(state)}", shortened(jobs))
     if not jobs:
         output.print("Every missing unit already has a job in the queue.")
     output.print(f"Follow it with jaxeu status. Logs: {store.logs}")
-    return True
 
 
 def finish(

@@ -76,14 +76,25 @@ class SweepFile(_Table):
         return axes
 
 
-def read(path: Path, seeds: int | None = None) -> SweepFile:
-    """``seeds`` takes the place of the file's own."""
+def _tables(path: Path) -> dict[str, Any]:
     try:
-        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"{path} is not valid TOML: {error}; correct that line") from None
+
+
+def read_slurm(path: Path) -> Slurm:
+    """The file's ``[slurm]`` table alone."""
+    if not isinstance(table := _tables(path).get("slurm"), dict):
+        raise ValueError(f"{path} has no [slurm] table; put its keys under that line")
+    return validated(Slurm, table, "[slurm] key")
+
+
+def read(path: Path, seeds: int | None = None) -> SweepFile:
+    """``seeds`` takes the place of the file's own."""
+    tables = _tables(path)
     if seeds is not None:
         tables["seeds"] = seeds
     if isinstance(tables.get("slurm"), dict):

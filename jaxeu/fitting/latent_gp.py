@@ -59,12 +59,14 @@ def fit_latent(
     name: str,
     centre: Any,
     scale: Any,
+    classes: int | None = None,
 ) -> GLM:
     """The model, yet to be conditioned, whose kernel is at the mode of its posterior."""
-    classes = max(2, int(y.max()) + 1) if name == "categorical" else None
+    counted = name == "categorical" and classes is None
+    classes = max(2, int(y.max()) + 1) if counted else classes
     likelihood = likelihood_of(name, classes, None)
     y = np.asarray(likelihood.labels(y, np.float64))
-    if classes and y.min() > 0:
+    if counted and y.min() > 0:
         raise ValueError(f"y's least class is {y.min():g}; number the classes from 0")
     offset = float(np.log(y.mean())) if name == "poisson" else 0.0
 

@@ -1,6 +1,6 @@
 """The network that every built-in estimator trains, so that only their methods differ.
 
-It has one hidden layer of ReLUs, in float32. Each layer divides by the root of its inputs, so the
+It has one hidden layer, in float32. Each layer divides by the root of its inputs, so the
 prior on every weight is N(0, 1). A layer's last column is its bias.
 """
 
@@ -26,6 +26,15 @@ RATE = 0.05
 PADDED_ROWS = 256  # so that one compilation serves every size
 
 
+def _cosine(sums: Float[Array, "hidden batch"]) -> Array:
+    """Random Fourier features (Rahimi and Recht, 2007), whose prior is stationary."""
+    phases = np.linspace(0, np.pi, len(sums), endpoint=False, dtype="float32")
+    return 2**0.5 * jnp.cos(sums + phases[:, None])
+
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"relu": jax.nn.relu, "cosine": _cosine}
+
+
 class Weights(NamedTuple):
     hidden: Float[Array, "hidden inputs+1"]
     output: Float[Array, "outputs hidden+1"]
@@ -40,13 +49,17 @@ class Data:
     queries: Float[Array, "q d"]
     noise_variance: Any
     classes: int | None = field(metadata={"static": True})
+    activation: str = field(default="relu", metadata={"static": True})
+    rate: Any = RATE
+    strength: Any = 1.0  # of the method's own regulariser
 
     @classmethod
     def of(cls, task: Task) -> "Data":
         spare = 0, -len(task.y) % PADDED_ROWS
-        x, y, queries = (jnp.asarray(a, jnp.float32) for a in (task.x, task.y, task.queries))
-        padded = jnp.pad(x, (spare, (0, 0))), jnp.pad(y, spare)
-        return cls(*padded, jnp.float32(len(y)), queries, task.noise_variance, task.classes)
+        x, y, queries = (np.asarray(a, np.float32) for a in (task.x, task.y, task.queries))
+        arrays = np.pad(x, (spare, (0, 0))), np.pad(y, spare), np.float32(len(y)), queries
+        padded_x, padded_y, rows, places = jax.device_put(arrays)
+        return cls(padded_x, padded_y, rows, places, task.noise_variance, task.classes)
 
     def draw_weights(self, key: PRNGKeyArray, scale: Any, outputs: int | None = None) -> Weights:
         shapes = (HIDDEN, self.x.shape[1] + 1), (outputs or self.classes or 1, HIDDEN + 1)
@@ -54,6 +67,9 @@ class Data:
         return Weights(
             *(jnp.float32(scale) * jax.random.normal(*each, "float32") for each in pairs)
         )
+
+    def forward(self, weights: Weights, x: Array, mask: Any = 1) -> Float[Array, "outputs batch"]:
+        return forward(self.activation, weights, x, mask)
 
     def misfit(self, outputs: Float[Array, "outputs batch"], y: Array) -> Float[Array, " batch"]:
         """The negative log likelihood, less a constant."""
@@ -74,12 +90,13 @@ def _with_bias(units: Array) -> Array:
     return jnp.pad(units * len(units) ** -0.5, ((0, 1), (0, 0)), constant_values=1)
 
 
-def features(weights: Weights, x: Array, mask: Any = 1) -> Float[Array, "hidden+1 batch"]:
-    return _with_bias(mask * jax.nn.relu(einsum("hi,ib->hb", weights.hidden, _with_bias(x.T))))
+def features(activation: str, weights: Weights, x: Array, mask: Any = 1) -> Array:
+    sums = einsum("hi,ib->hb", weights.hidden, _with_bias(x.T))
+    return _with_bias(mask * ACTIVATIONS[activation](sums))
 
 
-def forward(weights: Weights, x: Array, mask: Any = 1) -> Float[Array, "outputs batch"]:
-    return einsum("oh,hb->ob", weights.output, features(weights, x, mask))
+def forward(activation: str, weights: Weights, x: Array, mask: Any = 1) -> Array:
+    return einsum("oh,hb->ob", weights.output, features(activation, weights, x, mask))
 
 
 def distance(weights: Weights, anchor: Weights | None = None) -> Array:
@@ -102,7 +119,7 @@ def iterates(
     key: PRNGKeyArray, data: Data, loss: Loss, start: Weights, checkpoints: Any, rate: Any
 ) -> Weights:
     """Adam, over batches from a shuffled deck that holds each row equally often."""
-    deck = jax.random.permutation(key, DECK) % data.rows.astype(int)
+    deck = jax.random.permutation(key, max(DECK, len(data.y))) % data.rows.astype(int)
 
     def batch_loss(weights: Weights, _: None, step: Array) -> tuple[Array, None]:
         rows = in_turn(deck, step)
@@ -115,7 +132,7 @@ def train(key: PRNGKeyArray, data: Data, loss: Loss, start: Weights, steps: Any)
     """The last iterate, as the rate falls evenly to zero."""
 
     def rate(step: Array) -> Array:
-        return jnp.float32(RATE * (1 - step / steps))
+        return jnp.float32(data.rate * (1 - step / steps))
 
     return Weights(
         *(a[0] for a in iterates(key, data, loss, start, steps + np.zeros(1, int), rate))

@@ -1,4 +1,4 @@
-"""Audits side by side: a table, plots against the truth, and a page that holds them."""
+"""Audits side by side: their tables, plots against the truth, and a page that holds them."""
 
 import json
 import math
@@ -7,10 +7,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from jaxeu.auditing.audit import Audit, with_error
-from jaxeu.auditing.problems import PROBLEMS
+from jaxeu.auditing.audit import Audit
+from jaxeu.report.boards import boards, problem_table
 from jaxeu.report.drawing import add_legend, curve, panels, plain_text
 from jaxeu.report.html import embedded, render
 
@@ -19,77 +20,73 @@ SHOWN_SEEDS = 20  # in a scatter plot
 
 
 def save_audit(audits: Audit | Sequence[Audit], out: str | PathLike[str]) -> None:
-    """Write report.html and audit.json in the folder ``out``, for one audit or several."""
+    """Write report.html, audit.json and ranks.json in the folder ``out``, for one audit or
+    several. The last holds every paired difference."""
     audits = [audits] if isinstance(audits, Audit) else audits
     Path(out).mkdir(parents=True, exist_ok=True)
     numbers = json.dumps([each.to_dict() for each in audits], indent=2, default=repr)
     Path(out, "audit.json").write_text(numbers + "\n", encoding="utf-8")
+    ranked = boards(audits)
+    ranks = json.dumps([each.to_dict() for each in ranked], indent=2)
+    Path(out, "ranks.json").write_text(ranks + "\n", encoding="utf-8")
     scored = [each for each in audits if each.problems]
     with plain_text():
         images = {
             draw.__name__: embedded(draw(scored))
             for draw in (against_truth, against_size, against_log_loss)
-            if scored and (draw is not against_log_loss or any(each.cap for each in scored))
+            if scored and (draw is not against_log_loss or any(map(_predicts, scored)))
         }
     page = render(
         "audit",
         "Estimates of the epistemic term, against the truth",
         audits=audits,
-        overall=table(audits),
-        problems={name: (PROBLEMS[name].latent, table(audits, name)) for name in _problems(audits)},
+        boards=ranked,
+        problems={
+            name: (latent, problem_table(audits, name))
+            for name, latent in _problems(audits).items()
+        },
         images=images,
     )
     Path(out, "report.html").write_text(page, encoding="utf-8")
 
 
-def table(
-    audits: Sequence[Audit], problem: str | None = None, brief: bool = False
-) -> tuple[list[str], list[list[str]]]:
-    """Headings and rows, by rising error. An estimator with problems missing comes last."""
-    names = ["error", "rank_correlation", "false_decay", "log_loss", "calibration"]
-    names += [] if brief else ["excess_log_loss", "error_from_cap"]
-    settings = [*dict.fromkeys(setting for each in audits for setting in each.movement)]
-    ranked = []
-    for each in audits:
-        if problem and problem not in each.problems:
-            continue
-        scores = each.problems[problem] if problem else each.to_dict()
-        errors, lacking = scores["standard_errors"], each.failures.keys() - each.problems.keys()
-        cells = [with_error(scores[name], errors[name]) for name in names]
-        cells += [
-            with_error(scores["movement"].get(s), errors["movement"].get(s)) for s in settings
-        ]
-        partial = bool(lacking and not problem)
-        note = f" ({len(each.problems)} of {len(each.problems) + len(lacking)} problems)" * partial
-        row = [each.estimator + note, *cells, with_error(scores["cap"], None)]
-        ranked.append(((partial, math.inf if scores["error"] is None else scores["error"]), row))
-    headings = ["estimator", *names, *(f"moves with {each}" for each in settings), "cap"]
-    return headings, [row for _, row in sorted(ranked)]
+def _problems(audits: Sequence[Audit]) -> dict[str, str]:
+    """Each one's latent."""
+    return {
+        name: str(each.results.latent.sel(problem=name).item())
+        for each in audits
+        for name in each.problems
+    }
 
 
-def _problems(audits: Sequence[Audit]) -> list[str]:
-    return [name for name in PROBLEMS if any(name in each.problems for each in audits)]
+def _colour(place: int) -> Any:
+    return colormaps["tab20"](2 * place % 20 + place // 10 % 2)
 
 
-def _colour(problem: str) -> str:
-    return f"C{list(PROBLEMS).index(problem)}"
+def _predicts(audit: Audit) -> bool:
+    return audit.log_loss is not None
 
 
 def _unchanged(audit: Audit, problem: str) -> Any:
-    return audit.results.sel(problem=problem).isel(change=0)
+    run = audit.results.sel(problem=problem).isel(change=0)
+    known = run.truth.notnull()
+    return run.isel(size=known.any(["seed", "query"]), query=known.any(["seed", "size"]))
 
 
 def against_truth(audits: Sequence[Audit]) -> Figure:
     columns = min(len(audits), 4)
     figure, each = panels(columns, "Estimate against truth", math.ceil(len(audits) / columns))
     figure.set_figwidth(max(6.4, 3.4 * columns))
+    colours = {name: _colour(place) for place, name in enumerate(_problems(audits))}
     for spare in each[len(audits) :]:
         spare.remove()
     for axes, audit in zip(each, audits, strict=False):
         axes.axline((0, 0), slope=1, color="k", linewidth=0.7)
         for problem in audit.problems:
             run = _unchanged(audit, problem).isel(seed=slice(SHOWN_SEEDS))
-            axes.scatter(run.truth, run.estimate, 5, _colour(problem), alpha=0.6, label=problem)
+            axes.scatter(
+                run.truth, run.estimate, 5, color=colours[problem], alpha=0.6, label=problem
+            )
         if audit.cap and audit.cap < axes.dataLim.xmax:
             axes.axhline(audit.cap, color="k", linestyle=":", label="cap, log M")
         axes.update_datalim([(axes.dataLim.xmax,) * 2])
@@ -106,15 +103,23 @@ def against_size(audits: Sequence[Audit]) -> Figure:
         row = each[3 * number :][:3]
         for axes in row[1:]:
             axes.sharey(row[0])
-        sizes = PROBLEMS[problem].sizes
         runs = {i: _unchanged(a, problem) for i, a in enumerate(audits) if problem in a.problems}
-        for axes, (place, words) in zip(row, PLACES.items(), strict=True):
-            means = {i: run.sel(query=run.place == place).mean("query") for i, run in runs.items()}
+        first = next(iter(runs.values()))
+        sizes = first.n.isel(seed=0).values.astype(int)
+        own = any(problem in a.suites.get("own", {}).get("problems", ()) for a in audits)
+        places = {"": "all queries"} if own else PLACES
+        for spare in row[len(places) :]:
+            spare.set_visible(False)
+        for axes, (place, words) in zip(row, places.items(), strict=False):
+            means = {
+                i: (run if own else run.sel(query=run.place == place)).mean("query")
+                for i, run in runs.items()
+            }
             for i, run in means.items():
-                curve(axes, sizes, run.estimate, color=f"C{i}", label=audits[i].estimator[-36:])
+                curve(axes, sizes, run.estimate, color=_colour(i), label=audits[i].estimator[-36:])
             truth = next(iter(means.values())).truth.mean("seed")
             axes.plot(sizes, truth, "k--", linewidth=2, zorder=9, label="truth")
-            axes.set(xscale="log", title=f"{problem}, {words}")
+            axes.set(xscale="log", title=f"{problem[-36:]}, {words}")
             axes.set_xticks(sizes, map(str, sizes))
             axes.minorticks_off()
         row[0].set_ylabel("nats")
@@ -128,11 +133,11 @@ def against_log_loss(audits: Sequence[Audit]) -> Figure:
     figure, each = panels(2, "Predicting well does not make the epistemic term right")
     for i, audit in enumerate(audits):
         for problem, scores in audit.problems.items():
-            if scores["cap"] is None:
+            if scores["log_loss"] is None:
                 continue
             share = scores["error"] / float(_unchanged(audit, problem).truth.mean())
             for axes, name in zip(each, ["excess_log_loss", "calibration"], strict=True):
-                axes.scatter(scores[name], share, 18, f"C{i}", label=audit.estimator[-36:])
+                axes.scatter(scores[name], share, 18, color=_colour(i), label=audit.estimator[-36:])
     each[0].set_xscale("symlog", linthresh=0.01)
     each[0].xaxis.set_major_formatter("{x:g}")
     each[0].set(

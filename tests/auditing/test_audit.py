@@ -1,5 +1,7 @@
 import json
 import math
+import pickle
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +11,7 @@ from scipy import stats
 from toys import shrinking
 
 import jaxeu as eu
-from jaxeu.auditing import problems
-from jaxeu.auditing.problems import PROBLEMS
+from jaxeu.auditing.suites import SUITES
 
 BIT = math.log(2) - stats.bernoulli(0.1).entropy()
 
@@ -57,7 +58,8 @@ def test_a_task_holds_its_own_arrays_and_no_truth():
 
     eu.audit(vandal, 1, problems=["two_region"])
     (small, task), _, (large, _) = tasks
-    assert set(vars(task)) == {"x", "y", "queries", "classes", "noise_variance", "seed"}
+    assert set(vars(task)) == {"x", "y", "queries", "classes", "noise_variance", "seed", "_offer"}
+    assert pickle.loads(pickle.dumps(task)).seed == task.seed
     assert (task.classes, task.noise_variance, task.y.dtype.kind) == (2, None, "i")
     assert (small < 0).all()
     np.testing.assert_array_equal(small, large[:16])
@@ -112,7 +114,7 @@ def test_a_normal_laws_scores_have_closed_forms():
 @pytest.mark.slow
 def test_the_controls_reach_the_ceiling_and_fail():
     best, flat = eu.audit("posterior", 3), eu.audit("constant", 3)
-    assert list(best.problems) == list(PROBLEMS)
+    assert list(best.problems) == [each.name for each in SUITES["basic"]]
     for name, scores in best.problems.items():
         assert scores["error"] < 0.02 < 0.2 < flat.problems[name]["error"]
         assert scores["rank_correlation"] > 0.85
@@ -120,21 +122,54 @@ def test_the_controls_reach_the_ceiling_and_fail():
     assert flat.rank_correlation is None
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", PROBLEMS)
-def test_labels_come_from_the_prior_that_gives_the_truth(name):
-    """Then the log loss of a held-back label falls, in the mean, as the entropy says."""
+def test_a_gp_reports_both_its_law_and_its_term():
+    def both(key, task):
+        precision = task.x.T @ task.x / task.noise_variance + 32 * np.eye(32)
+        solved = np.linalg.solve(precision, task.queries.T).T
+        std = np.sqrt((task.queries * solved).sum(1) + task.noise_variance)
+        law = eu.Normal(solved @ task.x.T @ task.y / task.noise_variance, std)
+        return eu.Estimate(law, ridge(key, task))
 
-    def last_row(model, x, y, queries, sizes):
-        belief = model.condition(x[:-1], y[:-1])
-        return eu.surprisal(belief.predict(x[-1:]), y[-1]) - belief.uncertainty(x[-1:]).total, None
+    found = eu.audit(both, 2, problems="linear")
+    assert (found.error, found.excess_log_loss) == pytest.approx((0, 0), abs=1e-9)
+    assert found.cap is found.error_from_cap is None
 
-    with pytest.MonkeyPatch.context() as patch, jax.enable_x64(True):
-        patch.setattr(problems, "_answers", last_row)
-        keys = jax.random.split(jax.random.key(0), 2000)
-        gaps = jax.jit(jax.vmap(lambda key: PROBLEMS[name].draw(key, (8,)).truth))(keys)
-    gaps = np.asarray(gaps)
-    assert abs(np.mean(gaps)) <= 4 * stats.sem(gaps, None) + 1e-12
+
+def test_regret_is_what_the_picked_label_fails_to_remove():
+    """Against the linear problem's posterior, found again after each label."""
+    falls = []
+
+    def first_query(key, task):
+        def after(query):
+            return ridge(key, replace(task, x=np.vstack([task.x, query]))).mean()
+
+        falls.append([ridge(key, task).mean() - after(query) for query in task.queries])
+        return np.eye(12)[0]
+
+    found, falls = eu.audit(first_query, 2, problems="linear"), np.array(falls)
+    assert found.fall == pytest.approx(falls[:, 0].mean())
+    assert found.regret == pytest.approx((falls.max(1) - falls[:, 0]).mean())
+    assert eu.audit("constant", 2, problems="linear").fall == pytest.approx(falls.mean())
+
+
+def test_asking_for_the_prior_changes_the_track(tmp_path):
+    sets = []
+
+    def told(key, task):
+        sets.append((task, task.sample_prior(key), task.sample_prior(key, rows=5, repeats=2)))
+        return ridge(key, task)
+
+    audits = [eu.audit(each, 2, problems="linear") for each in (told, ridge, "constant")]
+    assert [each.told_prior for each in audits] == [True, False, False]
+    task, (x, y), repeated = sets[-1]
+    assert (x.shape, y.shape, repeated.x.shape) == ((24, 32), (24,), (29, 32))
+    assert not np.isin(y, task.y).any()
+    np.testing.assert_array_equal(repeated.x[5::2], repeated.x[6::2])
+    assert hash(task.sample_prior) == hash(sets[0][0].sample_prior)
+    eu.save_audit(audits, tmp_path)
+    alone, given = json.loads((tmp_path / "ranks.json").read_text())
+    assert (alone["estimators"], given["estimators"]) == (["ridge", "constant"], ["told"])
+    assert alone["differences"][0]["mean"] == pytest.approx(audits[2].error)
 
 
 @pytest.mark.parametrize(
@@ -176,6 +211,8 @@ def test_failing_everywhere_still_gives_a_report(tmp_path):
         ({"settings": {"powr": 1}}, "powr"),
         ({"vary": {"power": 2}}, "give a list"),
         ({"seeds": 0}, "seeds"),
+        ({"suite": "label"}, "Did you mean 'labels'"),
+        ({"problems": ["toys:shrinking"]}, "not a jaxeu.AuditProblem"),
     ],
 )
 def test_bad_arguments(arguments, cause):

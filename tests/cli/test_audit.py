@@ -3,7 +3,7 @@ import shutil
 import sys
 
 import pytest
-from commands import jaxeu, unit_files
+from commands import TESTS, jaxeu, unit_files
 
 import jaxeu as eu
 
@@ -54,9 +54,40 @@ def test_a_failure_is_named_and_the_rest_go_on(tmp_path):
     result = audit(tmp_path, "--seeds", 2, names=names, problems="two_region,linear")
     assert result.exit_code == 1
     assert "toys:regression_only failed on two_region: TypeError" in result.stderr
-    _, first, second, *_ = result.stdout.splitlines()
-    assert first.startswith("posterior")
-    assert "(1 of 2 problems)" in second
+    alone, _, ours, told, _, control, *_ = result.stdout.splitlines()
+    assert alone == "Suite basic v1 (2 of its 8 problems), from the data alone"
+    assert "(1 of 2 problems)" in ours
+    assert told.endswith("told the prior")
+    assert control.startswith("posterior")
+
+
+def test_a_store_of_the_first_release_extends(tmp_path):
+    shutil.copytree(TESTS / "stores" / "format-1-audit", tmp_path / "runs")
+    (store,) = (tmp_path / "runs").iterdir()
+    before = unit_files(store)
+    result = audit(tmp_path, "--seeds", 12, "--json", names=["constant"], problems="linear")
+    (found,), fresh = json.loads(result.stdout), eu.audit("constant", 12, problems="linear")
+    assert [*(tmp_path / "runs").iterdir()] == [store]
+    assert before.items() < unit_files(store).items()
+    assert (found["error"], found["regret"]) == (pytest.approx(fresh.error, 1e-9), None)
+
+
+def test_your_own_problem_starts_afresh_when_its_pool_changes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "pooled.py").write_text(
+        "import numpy as np, jaxeu as eu\n"
+        "model = eu.FiniteModel([[[0.9, 0.1], [0.5, 0.5]], [[0.1, 0.9], [0.5, 0.5]]])\n"
+        "problem = eu.AuditProblem('<b>$x', model, np.loadtxt('pool', int), [0, 1], [30])\n"
+    )
+    errors = []
+    for pool in "0 0", "1 1":
+        (tmp_path / "pool").write_text(pool)
+        sys.modules.pop("pooled", None)
+        flags = "--json", "--set", "nats=0", "--seeds", 2
+        result = audit("out", *flags, names=["constant"], problems="pooled:problem")
+        errors.append(json.loads(result.stdout)[0]["error"])
+    assert errors == pytest.approx([0, 0.368064 / 2], abs=1e-4)
+    assert "&lt;b&gt;$x" in (tmp_path / "out" / "report.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -65,6 +96,8 @@ def test_a_failure_is_named_and_the_rest_go_on(tmp_path):
         (["--set", "power"], "give NAME=VALUE"),
         (["--set", "powr=1"], "powr"),
         (["--shard", "2/2"], "give I/N"),
+        (["--slurm", "--shard", "0/2"], "drop --shard"),
+        (["--cluster", "cluster.toml"], "add --slurm"),
         (["nowhere:f"], "cannot be imported"),
         (["toys:shrinkin"], "Did you mean 'shrinking'"),
     ],

@@ -56,6 +56,19 @@ def test_a_cancelled_job_is_made_good_by_the_same_command(tmp_path):
 
 
 @needs_slurm
+def test_an_audit_is_queued_and_then_scored(tmp_path):
+    settings = f"[slurm]\nshards = 2\nmemory = '2G'\nsetup = ['export PYTHONPATH={TESTS}']"
+    (tmp_path / "cluster.toml").write_text(settings)
+    command = "audit", "toys:shrinking", "--problems", "overlap", "--seeds", 20, "--out", tmp_path
+    command += "--slurm", "--cluster", tmp_path / "cluster.toml"
+    assert len(re.findall(r"^  [\d_]+$", jaxeu(*command).stdout, re.M)) == 2
+    (store,) = (tmp_path / "runs").iterdir()
+    wait_for(lambda: len(unit_files(store)) == 2)
+    error = eu.audit("toys:shrinking", 20, problems="overlap").error
+    assert f"{error:.3f}" in jaxeu(*command).stdout
+
+
+@needs_slurm
 def test_a_job_has_a_process_for_each_gpu_and_requeues_when_warned(tmp_path):
     _, (job,) = queue(tmp_path, "gpus = 2\nmemory = '4G'")
     logs = [tmp_path / "out/logs" / f"{job}_{rank}_log.out" for rank in range(2)]

@@ -169,6 +169,15 @@ def weighted_values(belief: Any, candidates: Any, targets: Any, importance: Any)
     return jnp.ravel(totals)[: len(candidates)], jnp.max(best, 0)
 
 
+def sample_labels(key: PRNGKeyArray, belief: Belief, x: Any) -> Array:
+    """One draw of all their labels, as plain Python."""
+    labels = []
+    for row, level in zip(np.asarray(x), np.asarray(_levels(key, len(x))), strict=True):
+        labels.append(_label_at(belief, row, level)[0])
+        belief = belief.condition(row[None], np.asarray(labels[-1]))
+    return jnp.asarray(np.concatenate(labels))
+
+
 def _rows(value: Any, name: str) -> Any:
     rows = checks.array(value, name)
     return rows if rows.ndim else rows[None]
@@ -178,14 +187,19 @@ def _levels(key: PRNGKeyArray, count: int) -> Array:
     return jax.random.uniform(key, (count,), minval=jnp.finfo(float).eps)
 
 
-def _observe(belief: Any, x: Any, level: Any, traceable: bool) -> tuple[Any, Any]:
-    """After the label at that quantile of the prediction at ``x``; and that label's log chance."""
+def _label_at(belief: Any, x: Any, level: Any) -> tuple[Array, Array]:
+    """The label at that quantile of the prediction at ``x``, and its log chance."""
     law = belief.predict(x[None])
     members = law.components if isinstance(law, Mixture) else law
     weights, outcomes = law.weights if isinstance(law, Mixture) else None, None
     if not isinstance(members, BuiltIn):
         members, outcomes, _ = Table.of(members)
-    y, log_prob = _label(members, weights, outcomes, level)
+    return _label(members, weights, outcomes, level)
+
+
+def _observe(belief: Any, x: Any, level: Any, traceable: bool) -> tuple[Any, Any]:
+    """After ``_label_at``'s label; and that label's log chance."""
+    y, log_prob = _label_at(belief, x, level)
     if traceable:
         return belief.condition(x[None], y), log_prob
     return belief.condition(np.asarray(x)[None], np.asarray(y)), 0.0

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 from oracles import approx
+from scipy import optimize
 
 import jaxeu as eu
 
@@ -126,3 +127,28 @@ def test_wrong_sizes_are_named():
     belief = eu.linearise(Net().apply, Net().init(KEY, X), X, Y, "normal", **FIXED)
     with pytest.raises(ValueError, match=r"inputs of shape \[n, 1\]"):
         belief.predict(np.ones((3, 2)))
+
+
+def test_the_evidence_settles_when_the_rows_say_little(x64):
+    x, trained = np.random.default_rng(0).normal(size=(20, 3)), np.array([0.3, 0.2, 0.1])
+    options = {"over": "all", "prior_variance": "evidence", "noise_variance": 1e5}
+    belief = eu.linearise(lambda w, x: x @ w, trained, x, x @ trained + 0.01, "normal", **options)
+    curvatures = np.linalg.eigvalsh(x.T @ x) / 1e5
+
+    def loss(variance):
+        return trained @ trained / variance + np.log1p(variance * curvatures).sum()
+
+    best = optimize.minimize_scalar(loss, bounds=(1, 100)).x
+    assert belief.prior_variance == pytest.approx(best, 0.02)
+
+
+def test_units_that_weight_decay_has_killed_do_not_spoil_the_evidence(x64):
+    x = np.random.default_rng(0).normal(size=(8, 40))
+    options = {"over": "all", "prior_variance": "evidence", "noise_variance": 0.5}
+
+    def chosen(dead):
+        rows, trained = x * np.where(np.arange(40) < 20, 1, dead), 1.0 * (np.arange(40) < 20)
+        belief = eu.linearise(lambda w, x: x @ w, trained, rows, x[:, 0], "normal", **options)
+        return belief.prior_variance
+
+    assert chosen(1e-15) == pytest.approx(chosen(0), 0.02)

@@ -66,6 +66,8 @@ def fit(
     normal = isinstance(likelihood, NormalLikelihood)
     choose_prior, choose_noise = prior.variance is None, normal and likelihood.noise is None
     variance, wide, noise = _guesses(rows, start, normal)
+    if trained:  # The evidence then has one peak; and dead units would make ``wide`` vast.
+        wide = jnp.maximum(variance, (start * start).mean())
     first = State(
         start,
         rows.design.unexplained,
@@ -111,6 +113,8 @@ def fit(
             best = einsum("w,w->", mean, mean) / jnp.maximum(found.determined, 1e-9)
             # With no signal in sight the evidence would take it to zero, and all doubt with it.
             best = jnp.maximum(best, variance / (1 + found.determined))
+            if trained:  # the whole update would then swing about its goal without end
+                best = jnp.sqrt(best * state.variance)
             new = new._replace(variance=_towards(best, state.variance, wide))
         if choose_noise:
             freedom = jnp.maximum(rows.counts.sum() - found.determined, 1e-9)

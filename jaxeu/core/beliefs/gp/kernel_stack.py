@@ -59,6 +59,18 @@ class KernelStack(Pytree):
     def diagonal(self, a: Float[Array, "n d"]) -> Float[Array, "components n"]:
         return self._each(lambda kernel: jax.vmap(lambda u: _evaluate(kernel, u, u))(a))
 
+    def gram_of(self, component: Array, x: Float[Array, "n d"]) -> Float[Array, "n n"]:
+        """One kernel's alone, at a traced place in the list."""
+        gram = jnp.zeros((len(x), len(x)), x.dtype)
+        for family, own in zip(self.families, self.places, strict=True):
+            here = jnp.array(own) == component
+            one = jax.tree.map(
+                lambda leaf, here=here: jnp.asarray(leaf)[here.argmax(), None], family
+            )
+            alone = unchecked(KernelStack, families=(one,), places=((0,),))
+            gram = jnp.where(here.any(), alone.cross(x, x)[0], gram)
+        return gram
+
     def in_turn(self, function: Callable[["KernelStack", Any], Any], arguments: Any) -> Any:
         """``function`` of one kernel and its row of ``arguments`` at a time, to spare memory."""
 

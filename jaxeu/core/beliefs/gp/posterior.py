@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 
 from jaxeu.core.base import block_size, checks
 from jaxeu.core.base.batching import in_slices
-from jaxeu.core.base.cholesky import eigh
+from jaxeu.core.base.cholesky import eigh, whiten
 from jaxeu.core.base.numerics import einsum, fold, root
 from jaxeu.core.base.pytree import Pytree, replaced, unchecked
 from jaxeu.core.beliefs.gp.exact import Exact
@@ -217,6 +217,28 @@ class Posterior(Pytree):
         most = block_size.entries(PAIRS) // (len(weights) * max(len(targets), self.rank, 1))
         gain, worth, amplified = in_slices(block, candidates, most)
         return with_redundancy(gain, worth), amplified[:, None]
+
+    def without_last(self, count: Array) -> "Posterior":
+        """With an exact solver's last rows masked. Its log evidence stays that of them all."""
+        solver = self.solver
+        assert isinstance(solver, Exact)
+        keep = (jnp.arange(self.rank) < self.rank - count).astype(solver.inverse.dtype)
+        whitened = Whitened(*(each * keep for each in solver.whitened))
+        inverse = solver.inverse * keep[:, None]
+        return replaced(self, solver=solver._replace(inverse=inverse, whitened=whitened))
+
+    @jax.jit
+    def sample_labels(self, key: Array, x: Array) -> Float[Array, " n"]:
+        """One draw of them all, from one component."""
+        for_component, for_labels = jax.random.split(key)
+        sites = self.sites(x)
+        which = jax.random.choice(for_component, self.components, p=self.weights)
+        noise = jnp.broadcast_to(self.prior.noise_at(sites.x), sites.mean.shape)[which]
+        gram = self.prior.kernels.gram_of(which, sites.x) + jnp.diag(noise)
+        if self.rank:
+            gram -= einsum("na,nb->ab", sites.cross[which], sites.cross[which])
+        white = jax.random.normal(for_labels, (len(x),), x.dtype)
+        return sites.mean[which] + einsum("ij,j->i", whiten(gram, gram[:, :0])[0], white)
 
     @partial(jax.jit, static_argnums=3)
     def sample_functions(self, key: Array, queries: Array, count: int) -> tuple[Array, Array]:

@@ -1,0 +1,140 @@
+"""``AuditProblem``: a user's exact belief as a problem, with the checks on its arguments."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxeu.auditing.problem import MAX_ROWS, Drawn, Problem, as_mixture, from_model
+from jaxeu.core.base import checks, precision
+from jaxeu.core.base.checks import Numbers
+from jaxeu.core.beliefs.gp.exact import check_rows
+from jaxeu.core.beliefs.gp.mixture import GPMixture, posterior_of
+from jaxeu.core.beliefs.protocol import Belief
+from jaxeu.core.measures.laws import Categorical
+
+MAX_QUERIES = 256  # each is priced for all the others
+
+
+class AuditProblem(Problem):
+    """A problem for ``audit``, whose labels are drawn from ``model`` and whose truth is its term.
+
+    Args:
+        name: what the scores call it.
+        model: any ``Belief`` about real labels or classes. The truth is as exact as it is.
+        inputs: a pool to draw rows from, with replacement; or a function of ``(key, rows)``.
+        queries: where to estimate the term; or a function of a key.
+        sizes: rising numbers of rows. The data sets are nested.
+        features: a function from the model's inputs to the ``[n, d]`` that an estimator sees, as
+            for a ``FiniteModel``, whose inputs are indices.
+        noise_variance: what an estimator is told of real labels. By default it is told that of a
+            ``GPMixture`` with one noise variance, and otherwise nothing.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        model: Belief,
+        inputs: Numbers | Callable[[PRNGKeyArray, int], Any],
+        queries: Numbers | Callable[[PRNGKeyArray], Any],
+        sizes: Sequence[int],
+        *,
+        features: Callable[[Any], Any] | None = None,
+        noise_variance: float | None = None,
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise ValueError(f"name must be a text, and comes first, but is {name!r:.60}")
+        if not isinstance(model, Belief):
+            raise ValueError(
+                "model must be a GPMixture, a FiniteModel or another jaxeu.Belief, but is "
+                f"{model!r:.60}"
+            )
+        counts = checks.counts(sizes, "sizes")
+        if not counts or any(a >= b for a, b in pairwise((0, *counts, MAX_ROWS + 1))):
+            raise ValueError(f"sizes must rise from 1 to at most {MAX_ROWS:,}, but is {counts}")
+        if isinstance(model, GPMixture) and posterior_of(model).prior.inducing is None:
+            check_rows(posterior_of(model).components, posterior_of(model).rank + counts[-1])
+        pool = inputs if callable(inputs) else partial(_from_pool, _rows(inputs, "inputs"))
+        places = queries if callable(queries) else partial(_fixed, _rows(queries, "queries"))
+        draw = partial(_draw, model, pool, places, features)
+        with precision.float64():
+            law = _prediction(draw(jax.random.key(0), 2))
+        classes = law.probs.shape[-1] if isinstance(law, Categorical) else None
+        if noise_variance is not None:
+            noise_variance = float(checks.positive(noise_variance, "noise_variance"))
+        noise = None if classes else noise_variance or _only_noise(model)
+        latent = f"the {model.latent}" if isinstance(model, GPMixture) else "its model's"
+        super().__init__(name, draw, counts, latent, classes, noise)
+
+
+def _rows(value: Numbers, name: str) -> np.ndarray:
+    rows = checks.some(np.atleast_1d(checks.array(value, name)), name)
+    checks.finite(rows, name)
+    return rows.copy()
+
+
+def _from_pool(pool: np.ndarray, key: PRNGKeyArray, rows: int) -> Array:
+    return jnp.asarray(pool)[jax.random.randint(key, (rows,), 0, len(pool))]
+
+
+def _fixed(queries: np.ndarray, key: PRNGKeyArray) -> np.ndarray:
+    return queries
+
+
+def _draw(model: Any, inputs: Any, queries: Any, features: Any, key: Array, rows: int) -> Drawn:
+    def checked(key: PRNGKeyArray, rows: int) -> Array:
+        x = jnp.asarray(inputs(key, rows))
+        if x.shape[:1] != (rows,):
+            raise ValueError(f"inputs(key, {rows}) must give {rows} rows, but gave shape {x.shape}")
+        return x
+
+    drawn = from_model(
+        model, checked, lambda key: jnp.atleast_1d(jnp.asarray(queries(key))), key, rows
+    )
+    if features is None:
+        return drawn
+    return drawn._replace(
+        shown=(jnp.asarray(features(drawn.x)), jnp.asarray(features(drawn.queries)))
+    )
+
+
+def _prediction(drawn: Drawn) -> Any:
+    """The members' laws at the queries. A model refuses wrong inputs here, where it can say why."""
+    x, queries = drawn.features()
+    if (len(x), len(queries)) != (len(drawn.x), len(drawn.queries)):
+        raise ValueError(f"features must give a row for each input, but gave shape {x.shape}")
+    if x.shape[1] != queries.shape[1]:
+        raise ValueError(
+            f"the inputs have {x.shape[1]} columns, and the queries {queries.shape[1]}; "
+            "give both the same"
+        )
+    if not 2 <= len(queries) <= MAX_QUERIES:
+        raise ValueError(f"there are {len(queries):,} queries; give from 2 to {MAX_QUERIES}")
+    belief = drawn.model.condition(np.asarray(drawn.x), np.asarray(drawn.y))
+    return as_mixture(belief.predict(np.asarray(drawn.queries)), members=False).components
+
+
+def _only_noise(model: Belief) -> float | None:
+    if not isinstance(model, GPMixture):
+        return None
+    prior = posterior_of(model).prior
+    even = prior.local_noise is None and np.ptp(prior.noise) == 0
+    return float(np.max(prior.noise)) if even else None
+
+
+def contents(problem: Problem) -> str:
+    """A digest of its numbers, so that a store notices when the file behind a pool changes."""
+    assert isinstance(problem.draw, partial)
+    given = [getattr(each, "args", each) for each in problem.draw.args], problem.sizes
+    leaves = (
+        a
+        for a in jax.tree.leaves(given)
+        if isinstance(a, jax.Array | np.ndarray | np.number | float | int)
+    )
+    return hashlib.sha256(b"".join(np.float32(a).tobytes() for a in leaves)).hexdigest()[:16]

@@ -1,0 +1,126 @@
+"""Estimators whose beliefs are Gaussian, and come from the core: two GPs and a linearised network.
+
+``audit`` scores them, beside those in ``estimators``.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxeu.core.base import checks
+from jaxeu.core.base.buckets import resized
+from jaxeu.core.beliefs.glm.network import linearise
+from jaxeu.core.beliefs.gp.kernels import Matern52, SquaredExponential
+from jaxeu.core.beliefs.gp.mixture import GPMixture
+from jaxeu.core.measures.laws import Normal
+from jaxeu.fitting.latent_gp import fit_latent
+from jaxeu.fitting.layout import Layout
+from jaxeu.fitting.regression import Labels, Regression
+from jaxeu.fitting.table_kernel import kernel_of
+from jaxeu.learners import shallow
+from jaxeu.learners.estimators import data_for, posterior_mode
+from jaxeu.learners.task import Estimate, Task
+from jaxeu.learners.units import Units
+
+FIT_ROWS = 256  # that choose a kernel
+EXACT_ROWS = 2048  # that a GP is conditioned on
+JACOBIAN_ROWS = 1024
+
+
+@jax.jit
+def _conditioned(kernel: Any, noise: Any, x: Array, y: Array, mask: Array, queries: Array) -> Any:
+    belief = GPMixture([kernel], noise, latent="function").condition(x, y, mask)
+    return belief.predict(queries).components, belief.uncertainty(queries).epistemic
+
+
+def _gp(kernel: Any, noise: float, task: Task) -> tuple[Normal, Array]:
+    rows = task.x[:EXACT_ROWS], task.y[:EXACT_ROWS], np.ones(len(task.y))[:EXACT_ROWS]
+    size = len(rows[0]) + -len(rows[0]) % shallow.PADDED_ROWS
+    return _conditioned(kernel, noise, *(resized(each, size) for each in rows), task.queries)
+
+
+def label_blind(
+    key: PRNGKeyArray,
+    task: Task,
+    lengthscale: float = 1.0,
+    signal_to_noise: float = 25.0,
+    class_share: float = 0.25,
+) -> Array:
+    """The control that never reads a label: the term of one fixed GP.
+
+    ``lengthscale`` is in units of the inputs' whole spread. Classes get ``class_share`` of it all.
+    """
+    unlabelled = replace(task, y=np.zeros(len(task.x)))
+    standard = Units.of(unlabelled, task.x.shape[1] ** -0.5, None).task(unlabelled)
+    _, epistemic = _gp(SquaredExponential(lengthscale, signal_to_noise), 1.0, standard)
+    return epistemic * (class_share if task.classes else 1)
+
+
+def fitted_gp(
+    key: PRNGKeyArray, task: Task, usual_noise: float = 0.03, inflation: float = 1.0
+) -> Estimate:
+    """One Matérn GP with a lengthscale for each input, at the mode of its settings' posterior.
+
+    ``usual_noise`` is the share of the labels' variance that an unknown noise is expected to be,
+    and ``inflation`` multiplies the fitted variance. Classes get ``fit_gp``'s variational GP.
+    """
+    units, layout = Units.of(task, 1, 1), Layout((False,) * task.x.shape[1])
+    task = units.task(task)
+    x, y = task.x[:FIT_ROWS], task.y[:FIT_ROWS]
+    if task.classes:
+        rng, width = np.random.default_rng(task.seed), len(x.T)
+        as_given = np.zeros(width), np.ones(width)
+        model = fit_latent(rng, layout, x, y, "categorical", *as_given, task.classes)
+        return _from_belief(model.condition(task.x, task.y), task, units)
+    known = task.noise_variance or 0.0
+    rows = np.c_[x, np.tile([0, not known, known, 0], (len(x), 1))]
+    fit = Regression.of(Labels(layout, rows, y, 0.0, 1.0, usual_noise))
+    found = kernel_of(layout, 0.0, fit.mode.settings[:-1])
+    kernel = Matern52(found.lengthscale, found.variance * inflation)  # which holds no array of gaps
+    law, epistemic = _gp(kernel, known or float(fit.noise), task)
+    return Estimate(units.law(law), epistemic)
+
+
+@cache
+def _network(activation: str) -> Callable[[shallow.Weights, Array], Array]:
+    """One function for each, so that ``linearise`` compiles once."""
+    return lambda weights, x: shallow.forward(activation, weights, x).T
+
+
+def linearised(
+    key: PRNGKeyArray,
+    task: Task,
+    steps: int = 1000,
+    rate: float = shallow.RATE,
+    prior_variance: float | str = "evidence",
+    input_scale: float | None = None,
+    output_scale: float | None = None,
+    activation: str = "relu",
+) -> Estimate:
+    """Immer, Korzepa and Bauer (2021): one trained network, by ``linearise`` in all its weights."""
+    units = Units.of(task, input_scale, output_scale)
+    task, steps = units.task(task), checks.count(steps, "steps", 1)
+    data = data_for(key, task, steps, rate, activation)
+    belief = linearise(
+        _network(activation),
+        posterior_mode(key, data, steps),
+        np.float32(task.x[:JACOBIAN_ROWS]),
+        task.y[:JACOBIAN_ROWS],
+        "categorical" if task.classes else "normal",
+        over="all",
+        prior_variance=prior_variance,
+        noise_variance=data.noise_variance,
+    )
+    return _from_belief(belief, task, units)
+
+
+def _from_belief(belief: Any, task: Task, units: Units) -> Estimate:
+    queries = jnp.asarray(task.queries)
+    law = units.law(belief.predict(queries).components)
+    return Estimate(law, belief.uncertainty(queries).epistemic)
