@@ -50,13 +50,11 @@ ON_LABELS: dict[str, dict[str, Any]] = {
     },
     "linearised": {"activation": "cosine", "input_scale": 0.5, "output_scale": 0.7, "rate": 0.015},
 }
-ON_BASIC: dict[str, dict[str, Any]] = {
+# The basic suite's numbers are fixed, so those that it began with keep their defaults there.
+ON_BASIC: dict[str, dict[str, Any]] = {name: {} for name in (*ESTIMATORS, "constant")} | {
     "label_blind": {"lengthscale": 1.6, "signal_to_noise": 38.0, "class_share": 0.12}
 }
 
 
 def tuned(estimator: str, suite: str) -> dict[str, Any]:
-    """On the basic suite the six networks keep their defaults, since its numbers are fixed."""
-    if suite == "basic" and (estimator in ESTIMATORS or estimator in ON_BASIC):
-        return ON_BASIC.get(estimator, {})
-    return ON_LABELS.get(estimator, {})
+    return (ON_LABELS | ON_BASIC if suite == "basic" else ON_LABELS).get(estimator, {})

@@ -17,6 +17,7 @@ from jaxeu.auditing.trial import BUILT_IN, resolve
 from jaxeu.cli.console import errors, output, print_table, progress_bars
 from jaxeu.cli.sweep import queue, read_shard
 from jaxeu.driver import slurm, sweep_file
+from jaxeu.driver.program import forget_compilations
 from jaxeu.driver.store import Store
 from jaxeu.driver.survey import survey
 from jaxeu.driver.sweep import fill
@@ -66,6 +67,7 @@ def audit(
             total = sum(len(unit.seeds) for unit in state.missing)
             bar = bars.add_task(design.name, total=total, visible=total > 0)
             state = fill(store, manifest, state, partial(bars.advance, bar))
+            forget_compilations()
             if count > 1:
                 failures += [f"{design.name} failed on {unit}: {why}" for unit, why in state.failed]
                 continue

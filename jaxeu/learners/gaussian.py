@@ -5,16 +5,17 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.buckets import resized
+from jaxeu.core.base.numerics import einsum
 from jaxeu.core.beliefs.glm.network import linearise
 from jaxeu.core.beliefs.gp.kernels import Matern52, SquaredExponential
 from jaxeu.core.beliefs.gp.mixture import GPMixture
@@ -31,6 +32,7 @@ from jaxeu.learners.units import Units
 FIT_ROWS = 256  # that choose a kernel
 EXACT_ROWS = 2048  # that a GP is conditioned on
 JACOBIAN_ROWS = 1024
+MANY_WEIGHTS = 1024  # past which a linearised network is fitted in the span of its gradients
 
 
 @jax.jit
@@ -77,7 +79,7 @@ def fitted_gp(
         rng, width = np.random.default_rng(task.seed), len(x.T)
         as_given = np.zeros(width), np.ones(width)
         model = fit_latent(rng, layout, x, y, "categorical", *as_given, task.classes)
-        return _from_belief(model.condition(task.x, task.y), task, units)
+        return _from_belief(model.condition(task.x, task.y), task.queries, units)
     known = task.noise_variance or 0.0
     rows = np.c_[x, np.tile([0, not known, known, 0], (len(x), 1))]
     fit = Regression.of(Labels(layout, rows, y, 0.0, 1.0, usual_noise))
@@ -91,6 +93,26 @@ def fitted_gp(
 def _network(activation: str) -> Callable[[shallow.Weights, Array], Array]:
     """One function for each, so that ``linearise`` compiles once."""
     return lambda weights, x: shallow.forward(activation, weights, x).T
+
+
+@partial(jax.jit, static_argnums=0)
+def _expansion(activation: str, weights: shallow.Weights, x: Array) -> tuple[Array, Array, Array]:
+    """The output and its gradient at each input, and the weights, as flat vectors."""
+    flat, unravel = ravel_pytree(weights)
+    at = jax.value_and_grad(lambda w, row: _network(activation)(unravel(w), row[None])[0, 0])
+    return *jax.vmap(at, (None, 0))(flat, x), flat
+
+
+def _in_span(activation: str, weights: shallow.Weights, x: Array) -> tuple[Array, Array]:
+    """Weights and inputs for ``_affine``, whose belief at ``x`` is that of the whole network."""
+    outputs, gradients, flat = _expansion(activation, weights, x)
+    coordinates = np.linalg.qr(np.vstack([gradients, flat], dtype=float).T, "r").T
+    rows, trained = coordinates[:-1], coordinates[-1]
+    return trained, np.c_[rows, np.float64(outputs) - rows @ trained]
+
+
+def _affine(weights: Array, x: Array) -> Array:
+    return einsum("nw,w->n", x[:, :-1], weights) + x[:, -1]
 
 
 def linearised(
@@ -107,20 +129,28 @@ def linearised(
     units = Units.of(task, input_scale, output_scale)
     task, steps = units.task(task), checks.count(steps, "steps", 1)
     data = data_for(key, task, steps, rate, activation)
+    network: Any = _network(activation)
+    weights = posterior_mode(key, data, steps)
+    x, queries = np.float32(task.x[:JACOBIAN_ROWS]), task.queries
+    if not task.classes and weights.hidden.size > MANY_WEIGHTS:
+        network, (weights, rows) = (
+            _affine,
+            _in_span(activation, weights, np.vstack([x, np.float32(queries)])),
+        )
+        x, queries = rows[: len(x)], rows[len(x) :]
     belief = linearise(
-        _network(activation),
-        posterior_mode(key, data, steps),
-        np.float32(task.x[:JACOBIAN_ROWS]),
+        network,
+        weights,
+        x,
         task.y[:JACOBIAN_ROWS],
         "categorical" if task.classes else "normal",
         over="all",
         prior_variance=prior_variance,
         noise_variance=data.noise_variance,
     )
-    return _from_belief(belief, task, units)
+    return _from_belief(belief, queries, units)
 
 
-def _from_belief(belief: Any, task: Task, units: Units) -> Estimate:
-    queries = jnp.asarray(task.queries)
+def _from_belief(belief: Any, queries: Any, units: Units) -> Estimate:
     law = units.law(belief.predict(queries).components)
     return Estimate(law, belief.uncertainty(queries).epistemic)

@@ -90,6 +90,7 @@ def against_truth(audits: Sequence[Audit]) -> Figure:
         if audit.cap and audit.cap < axes.dataLim.xmax:
             axes.axhline(audit.cap, color="k", linestyle=":", label="cap, log M")
         axes.update_datalim([(axes.dataLim.xmax,) * 2])
+        axes.autoscale_view()
         axes.set(title=audit.estimator[-36:], xlabel="truth (nats)", ylabel="estimate (nats)")
     add_legend(figure, 2 + 2 * columns)
     return figure
@@ -130,7 +131,7 @@ def against_size(audits: Sequence[Audit]) -> Figure:
 
 
 def against_log_loss(audits: Sequence[Audit]) -> Figure:
-    figure, each = panels(2, "Predicting well does not make the epistemic term right")
+    figure, each = panels(2, "Does predicting well make the epistemic term right?")
     for i, audit in enumerate(audits):
         for problem, scores in audit.problems.items():
             if scores["log_loss"] is None:

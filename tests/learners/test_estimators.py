@@ -114,7 +114,7 @@ def test_the_gps_against_scikit_learn(x64):
 
 
 @pytest.mark.slow
-def test_the_linearised_network_is_regression_on_its_jacobian(x64):
+def test_the_linearised_network_is_regression_on_its_jacobian(x64, monkeypatch):
     weights = estimators.posterior_mode(KEY, shallow.Data.of(CURVE), 1000)
 
     def jacobian(x):
@@ -127,6 +127,12 @@ def test_the_linearised_network_is_regression_on_its_jacobian(x64):
     np.testing.assert_allclose(
         gaussian.linearised(KEY, CURVE, prior_variance=1).epistemic, expected, 0.01
     )
+    few = replace(CURVE, x=X[::10], y=CURVE.y[::10])
+    whole = gaussian.linearised(KEY, few)
+    monkeypatch.setattr(gaussian, "MANY_WEIGHTS", 0)
+    spanned = gaussian.linearised(KEY, few)
+    np.testing.assert_allclose(spanned.epistemic, whole.epistemic, 0.01)
+    np.testing.assert_allclose(spanned.law.mean, whole.law.mean, atol=1e-4)
 
 
 def test_the_prior_fitted_networks_loss_is_a_joint_density():
