@@ -20,6 +20,7 @@ from jaxeu.driver.compute import environment, job_for, outcomes, resolve_precisi
 from jaxeu.driver.dataset import Placed, assemble
 from jaxeu.driver.store import reason
 from jaxeu.experiments.content import content_key
+from jaxeu.experiments.parameters import nearest
 from jaxeu.learners.estimators import ESTIMATORS
 
 MAX_SEEDS = 10_000
@@ -108,12 +109,16 @@ class Design(NamedTuple):
             for value in values:
                 if content_key({setting: value}) not in map(content_key, changes):
                     changes.append({setting: value})
+        signature, given = inspect.signature(function), {**vary, **settings}
         try:
-            inspect.signature(function).bind(None, None, **{**vary, **settings})
+            signature.bind(None, None, **given)
         except TypeError as error:
+            known = [*signature.parameters][2:]
+            unknown = next((each for each in given if each not in known), None)
+            cure = f"It takes {', '.join(signature.parameters) or 'nothing'}"
             raise ValueError(
                 f"{name} cannot be called as estimator(key, task, **settings): {error}. "
-                f"It takes {inspect.signature(function)}"
+                + (nearest(unknown, known) if unknown and known else cure)
             ) from None
         return cls(estimator, name, int(seeds), list(problems), dict(settings), changes)
 

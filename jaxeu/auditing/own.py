@@ -14,6 +14,7 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxeu.auditing.problem import MAX_ROWS, Drawn, Problem, as_mixture, from_model
 from jaxeu.core.base import checks, precision
 from jaxeu.core.base.checks import Numbers
+from jaxeu.core.beliefs.glm.model import GLM
 from jaxeu.core.beliefs.gp.exact import check_rows
 from jaxeu.core.beliefs.gp.mixture import GPMixture, posterior_of
 from jaxeu.core.beliefs.protocol import Belief
@@ -34,7 +35,7 @@ class AuditProblem(Problem):
         features: a function from the model's inputs to the ``[n, d]`` that an estimator sees, as
             for a ``FiniteModel``, whose inputs are indices.
         noise_variance: what an estimator is told of real labels. By default it is told that of a
-            ``GPMixture`` with one noise variance, and otherwise nothing.
+            ``GPMixture`` or ``GLM`` with one noise variance, and otherwise nothing.
     """
 
     def __init__(
@@ -60,16 +61,24 @@ class AuditProblem(Problem):
             raise ValueError(f"sizes must rise from 1 to at most {MAX_ROWS:,}, but is {counts}")
         if isinstance(model, GPMixture) and posterior_of(model).prior.inducing is None:
             check_rows(posterior_of(model).components, posterior_of(model).rank + counts[-1])
+        names = [list(getattr(each, "columns", ())) for each in (inputs, queries)]
+        if all(names) and names[0] != names[1]:
+            raise ValueError(
+                f"the inputs have the columns {names[0]!s:.100}, and the queries "
+                f"{names[1]!s:.100}; give both the same, in the same order"
+            )
         pool = inputs if callable(inputs) else partial(_from_pool, _rows(inputs, "inputs"))
         places = queries if callable(queries) else partial(_fixed, _rows(queries, "queries"))
         draw = partial(_draw, model, pool, places, features)
         with precision.float64():
             law = _prediction(draw(jax.random.key(0), 2))
-        classes = law.probs.shape[-1] if isinstance(law, Categorical) else None
+            classes = law.probs.shape[-1] if isinstance(law, Categorical) else None
         if noise_variance is not None:
             noise_variance = float(checks.positive(noise_variance, "noise_variance"))
         noise = None if classes else noise_variance or _only_noise(model)
-        latent = f"the {model.latent}" if isinstance(model, GPMixture) else "its model's"
+        latent = (
+            f"the {model.latent}" if isinstance(model, GPMixture) else "as its model defines it"
+        )
         super().__init__(name, draw, counts, latent, classes, noise)
 
 
@@ -121,6 +130,8 @@ def _prediction(drawn: Drawn) -> Any:
 
 
 def _only_noise(model: Belief) -> float | None:
+    if isinstance(model, GLM) and model.noise_variance is not None:
+        return float(model.noise_variance)
     if not isinstance(model, GPMixture):
         return None
     prior = posterior_of(model).prior

@@ -24,7 +24,10 @@ def find(problem: Any) -> Problem:
         return PROBLEMS[problem]
     found = imported(problem) if isinstance(problem, str) else problem
     if not isinstance(found, Problem):
-        raise ValueError(f"{problem!r:.60} is not a jaxeu.AuditProblem; make it one")
+        raise ValueError(
+            f"{problem!r:.60} is a {type(found).__name__}, not a jaxeu.AuditProblem; "
+            "name the problem itself"
+        )
     return found
 
 

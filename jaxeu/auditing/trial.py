@@ -173,9 +173,10 @@ def _law_scores(mixture: Mixture, predictive: Mixture) -> dict[str, Any]:
     given, wanted = (jax.tree.leaves(each)[0].shape for each in (law, true))
     if type(law) is not type(true) or given[1:] != wanted[1:]:
         axes = "members, queries" + ", classes" * isinstance(true, Categorical)
+        shape = ", ".join(map(str, ("members", *wanted[1:])))
         raise ValueError(
             f"the estimator returned a {type(law).__name__} of shape {given}; return a "
-            f"{type(true).__name__} of shape [{axes}], ending in {wanted[1:]}. A law without "
+            f"{type(true).__name__} of shape [{axes}], here ({shape}). A law without "
             "members goes in jaxeu.Estimate(law, epistemic)"
         )
     return exact.predictive_scores(mixture, predictive) | {"members": given[0]}

@@ -208,7 +208,7 @@ def test_failing_everywhere_still_gives_a_report(tmp_path):
         ({"estimator": "laplase"}, "Did you mean 'laplace'"),
         ({"estimator": lambda task: 0}, "cannot be called as"),
         ({"problems": ["liner"]}, "Did you mean 'linear'"),
-        ({"settings": {"powr": 1}}, "powr"),
+        ({"settings": {"powr": 1}}, "powr.*Did you mean 'power'"),
         ({"vary": {"power": 2}}, "give a list"),
         ({"seeds": 0}, "seeds"),
         ({"suite": "label"}, "Did you mean 'labels'"),

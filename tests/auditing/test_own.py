@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -28,6 +29,14 @@ def test_problems_of_other_shapes_count_alike_beside_a_built_in_one(tmp_path):
     assert (found.movement, list(found.suites)) == ({"nats": 1}, ["own", "basic v1"])
     eu.save_audit(found, tmp_path)
     assert "Your own problems" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_glm_tells_its_noise_or_its_classes():
+    model = eu.GLM("normal", noise_variance=0.5)
+    assert eu.AuditProblem("a", model, POOL, QUERIES, [5]).noise_variance == 0.5
+    assert eu.AuditProblem("b", eu.GLM("bernoulli"), POOL, QUERIES, [5]).classes == 2
 
 
 @dataclass
@@ -76,6 +85,7 @@ def test_any_belief_makes_a_problem_whose_labels_share_a_latent():
         ({"inputs": [[1, np.nan]]}, "inputs must be finite"),
         ({"inputs": lambda key, rows: POOL}, "must give 2 rows"),
         ({"queries": QUERIES[:, :1]}, "give both the same"),
+        ({"inputs": pd.DataFrame(POOL), "queries": pd.DataFrame(POOL)[[1, 0]]}, "same order"),
         ({"queries": np.ones((999, 2))}, "from 2 to 256"),
     ],
 )
