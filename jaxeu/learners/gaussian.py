@@ -103,10 +103,10 @@ def _expansion(activation: str, weights: shallow.Weights, x: Array) -> tuple[Arr
     return *jax.vmap(at, (None, 0))(flat, x), flat
 
 
-def _in_span(activation: str, weights: shallow.Weights, x: Array) -> tuple[Array, Array]:
+def _in_span(activation: str, weights: shallow.Weights, x: np.ndarray) -> tuple[Any, Any]:
     """Weights and inputs for ``_affine``, whose belief at ``x`` is that of the whole network."""
     outputs, gradients, flat = _expansion(activation, weights, x)
-    coordinates = np.linalg.qr(np.vstack([gradients, flat], dtype=float).T, "r").T
+    coordinates = np.asarray(np.linalg.qr(np.vstack([gradients, flat], dtype=float).T, "r")).T
     rows, trained = coordinates[:-1], coordinates[-1]
     return trained, np.c_[rows, np.float64(outputs) - rows @ trained]
 
@@ -131,7 +131,7 @@ def linearised(
     data = data_for(key, task, steps, rate, activation)
     network: Any = _network(activation)
     weights = posterior_mode(key, data, steps)
-    x, queries = np.float32(task.x[:JACOBIAN_ROWS]), task.queries
+    x, queries = np.asarray(task.x[:JACOBIAN_ROWS], np.float32), task.queries
     if not task.classes and weights.hidden.size > MANY_WEIGHTS:
         network, (weights, rows) = (
             _affine,
