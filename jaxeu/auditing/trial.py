@@ -89,7 +89,10 @@ class Trial(Experiment):
         return 2**16
 
     def __named_modules__(self) -> list[str]:
-        return [each.partition(":")[0] for each in (self.estimator, self.problem) if ":" in each]
+        named = [each for each in (self.estimator, self.problem) if ":" in each]
+        for each in named:
+            imported(each)  # which a Slurm job has not done yet
+        return [each.partition(":")[0] for each in named]
 
     def simulate(self, key: PRNGKeyArray) -> dict[str, Any]:
         problem = suites.find(self.problem)
