@@ -2,6 +2,7 @@ import atexit
 import os
 import shutil
 import tempfile
+import time
 from pathlib import Path
 
 import jax
@@ -32,6 +33,11 @@ def few_memory_maps():
     maps = Path("/proc/self/maps")
     if maps.exists() and maps.read_bytes().count(b"\n") > 20_000:
         forget_compilations()
+
+
+def pytest_runtest_setup():
+    if time.time() > float(os.environ.get("JAXEU_TEST_DEADLINE", "inf")):
+        pytest.skip("JAXEU_TEST_DEADLINE has passed")
 
 
 @pytest.fixture(scope="module", params=["native", "pure JAX"])

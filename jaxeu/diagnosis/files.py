@@ -98,7 +98,9 @@ def _sheet(path: Path, dialect: Dialect, most_rows: int) -> pd.DataFrame:
             listed, name = ", ".join(f"{each!r:.40}" for each in names), dialect.sheet or names[0]
             if name not in names:
                 raise ValueError(f"{path} has no sheet {name!r}; give one of {listed} as --sheet")
-            cells = book.parse(name, header=None, dtype=object, na_filter=False, nrows=most_rows)
+            cells = pd.read_excel(
+                book, name, header=None, dtype=object, na_filter=False, nrows=most_rows
+            )
     except (CalamineError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} cannot be read as a workbook ({error}); save it again") from None
     cells = cells.set_axis(cells.index + 1)[dialect.skip_rows :]
@@ -133,8 +135,10 @@ def _text(path: Path, dialect: Dialect, most_rows: int) -> pd.DataFrame:
         raise ValueError(f'{path} has a stray " in {LINE} {line} ({error}); {quotes}') from None
     if len(lines) == most_rows:
         _check_rows(path, most_rows, most_rows // 2)
-    _check_size(path, 8 * len(rows) * max(map(len, rows.values()), default=0), UNPACKED * MAX_BYTES)
-    cells = pd.DataFrame([*rows.values()], [*rows], dtype=object)
+    width = max(map(len, rows.values()), default=0)
+    _check_size(path, 8 * len(rows) * width, UNPACKED * MAX_BYTES)
+    padded = [[*row, *[None] * (width - len(row))] for row in rows.values()]
+    cells = pd.DataFrame(padded, [*rows], dtype=object)
     cells.attrs["sep"] = sep
     return cells
 

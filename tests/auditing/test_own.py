@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import jaxeu as eu
+from jaxeu.auditing.tuned import ON_LABELS
 from jaxeu.kernels import Linear
 
 POOL, QUERIES = np.random.default_rng(0).normal(size=(2, 5, 2))
@@ -26,7 +27,9 @@ def test_problems_of_other_shapes_count_alike_beside_a_built_in_one(tmp_path):
     for score in "error", "regret":
         assert getattr(found, score) == pytest.approx(np.mean([s[score] for s in each]))
     assert found.problems["line"]["error"] == eu.audit("constant", 2, problems=own).error
-    assert (found.movement, list(found.suites)) == ({"nats": 1}, ["own", "basic v1"])
+    assert list(found.suites) == ["own", "basic v1"]
+    starts = ON_LABELS["constant"]["nats"], 0.5
+    assert found.movement["nats"] == pytest.approx(1.5 - np.mean(starts))
     eu.save_audit(found, tmp_path)
     assert "Your own problems" in (tmp_path / "report.html").read_text()
 
