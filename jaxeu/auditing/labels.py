@@ -13,7 +13,7 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxeu.auditing.problem import PLACES, Drawn, Problem, from_model
+from jaxeu.auditing.problem import PLACES, Drawn, Problem, from_model, from_pool
 from jaxeu.core.beliefs.finite.model import FiniteModel
 from jaxeu.core.beliefs.gp.kernels import Linear, Matern52, Scaled, SquaredExponential
 from jaxeu.core.beliefs.gp.mixture import GPMixture, with_prior
@@ -119,21 +119,17 @@ def _images() -> tuple[np.ndarray, np.ndarray]:
     return pixels[digit < 7] / 16, pixels[digit >= 7] / 16
 
 
-def _some(images: np.ndarray, key: PRNGKeyArray, count: int) -> Array:
-    return jnp.asarray(images)[jax.random.randint(key, (count,), 0, len(images))]
-
-
 def _digits(key: PRNGKeyArray, rows: int) -> Drawn:
     """Queries are of the digits seen, of the other digits, and of negatives."""
     seen, unseen = _images()
 
     def queries(key: PRNGKeyArray) -> Array:
         pools = zip((seen, unseen, 1 - seen), jax.random.split(key, 3), strict=True)
-        return jnp.vstack([_some(pool, own, 4) for pool, own in pools])
+        return jnp.vstack([from_pool(pool, own, 4) for pool, own in pools])
 
     settings = product((3.0, 9.0), np.geomspace(0.1, 4, 5))
     model = _gp([SquaredExponential(length, std**2) for length, std in settings])
-    return from_model(model, partial(_some, seen), queries, key, rows)
+    return from_model(model, partial(from_pool, seen), queries, key, rows)
 
 
 def _large(key: PRNGKeyArray, rows: int) -> Drawn:

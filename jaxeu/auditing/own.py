@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxeu.auditing.problem import MAX_ROWS, Drawn, Problem, as_mixture, from_model
+from jaxeu.auditing.problem import MAX_ROWS, Drawn, Problem, as_mixture, from_model, from_pool
 from jaxeu.core.base import checks, precision
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.beliefs.glm.model import GLM
@@ -67,7 +67,7 @@ class AuditProblem(Problem):
                 f"the inputs have the columns {names[0]!s:.100}, and the queries "
                 f"{names[1]!s:.100}; give both the same, in the same order"
             )
-        pool = inputs if callable(inputs) else partial(_from_pool, _rows(inputs, "inputs"))
+        pool = inputs if callable(inputs) else partial(from_pool, _rows(inputs, "inputs"))
         places = queries if callable(queries) else partial(_fixed, _rows(queries, "queries"))
         draw = partial(_draw, model, pool, places, features)
         with precision.float64():
@@ -86,10 +86,6 @@ def _rows(value: Numbers, name: str) -> np.ndarray:
     rows = checks.some(np.atleast_1d(checks.array(value, name)), name)
     checks.finite(rows, name)
     return rows.copy()
-
-
-def _from_pool(pool: np.ndarray, key: PRNGKeyArray, rows: int) -> Array:
-    return jnp.asarray(pool)[jax.random.randint(key, (rows,), 0, len(pool))]
 
 
 def _fixed(queries: np.ndarray, key: PRNGKeyArray) -> np.ndarray:

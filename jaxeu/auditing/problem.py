@@ -84,6 +84,11 @@ def from_model(
     return Drawn(model, x, sample_labels(for_labels, model, x), queries(for_queries))
 
 
+def from_pool(pool: np.ndarray, key: PRNGKeyArray, rows: int) -> Array:
+    """Drawn with replacement."""
+    return jnp.asarray(pool)[jax.random.randint(key, (rows,), 0, len(pool))]
+
+
 def sample_labels(key: PRNGKeyArray, model: Any, x: Array) -> Array:
     """One draw of all their labels together."""
     if isinstance(model, GPMixture):

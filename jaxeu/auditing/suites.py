@@ -6,7 +6,7 @@ from typing import Any
 from jaxeu.auditing import basic, labels
 from jaxeu.auditing.problem import Problem
 from jaxeu.experiments.parameters import nearest
-from jaxeu.experiments.registry import imported
+from jaxeu.experiments.registry import looked_up
 
 PROBLEMS = {each.name: each for each in (*basic.PROBLEMS, *labels.PROBLEMS)}
 SUITES = {"basic": basic.PROBLEMS, "labels": labels.PROBLEMS, "all": (*PROBLEMS.values(),)}
@@ -15,14 +15,7 @@ TITLES = {"basic": f"basic v{basic.VERSION}", "labels": f"labels v{labels.VERSIO
 
 def find(problem: Any) -> Problem:
     """The problem for a built-in name, for ``module:name``, or for the problem itself."""
-    if isinstance(problem, str) and ":" not in problem:
-        if problem not in PROBLEMS:
-            raise ValueError(
-                f"there is no problem {problem!r}. {nearest(problem, PROBLEMS)}; or give your own "
-                "as MODULE:NAME"
-            )
-        return PROBLEMS[problem]
-    found = imported(problem) if isinstance(problem, str) else problem
+    found = looked_up(problem, PROBLEMS, "problem", "MODULE:NAME")
     if not isinstance(found, Problem):
         raise ValueError(
             f"{problem!r:.60} is a {type(found).__name__}, not a jaxeu.AuditProblem; "

@@ -19,8 +19,7 @@ from jaxeu.core.measures.decomposition import Uncertainty, decompose
 from jaxeu.core.measures.laws import BuiltIn, Categorical
 from jaxeu.core.measures.mixture import Mixture
 from jaxeu.experiments.base import Experiment
-from jaxeu.experiments.parameters import nearest
-from jaxeu.experiments.registry import imported
+from jaxeu.experiments.registry import imported, looked_up
 from jaxeu.learners.estimators import ESTIMATORS
 from jaxeu.learners.gaussian import fitted_gp, label_blind, linearised
 from jaxeu.learners.prior_fitted import prior_fitted
@@ -46,14 +45,7 @@ BUILT_IN: dict[str, Any] = ESTIMATORS | {each.__name__: each for each in OTHERS}
 
 def resolve(estimator: Any) -> Callable[..., Any]:
     """The function for a built-in name, for ``module:function``, or for the function itself."""
-    if isinstance(estimator, str) and ":" not in estimator:
-        if estimator not in BUILT_IN:
-            raise ValueError(
-                f"there is no estimator {estimator!r}. {nearest(estimator, BUILT_IN)}; "
-                "or give your own as MODULE:FUNCTION"
-            )
-        return BUILT_IN[estimator]
-    function = imported(estimator) if isinstance(estimator, str) else estimator
+    function = looked_up(estimator, BUILT_IN, "estimator", "MODULE:FUNCTION")
     if not callable(function):
         raise ValueError(f"{estimator!r:.60} is not a function; give one of (key, task)")
     return function

@@ -39,9 +39,7 @@ def audit(
     as_json: bool,
 ) -> bool:
     """Whether no estimator failed."""
-    index, count = read_shard(shard or "0/1")
-    if shard and on_slurm:
-        raise ValueError("--slurm makes its own shards; drop --shard, and set shards in [slurm]")
+    index, count = read_shard(shard, on_slurm)
     if cluster and not on_slurm:
         raise ValueError("--cluster only says what jobs ask for; add --slurm to queue them")
     sys.path.insert(0, str(Path.cwd()))

@@ -32,9 +32,7 @@ def sweep(
     force: bool,
 ) -> bool:
     """Whether no unit failed."""
-    if shard and on_slurm:
-        raise ValueError("--slurm makes its own shards; drop --shard, and set shards in [slurm]")
-    index, count = read_shard(shard or "0/1")
+    index, count = read_shard(shard, on_slurm)
     settings, store = sweep_file.read(file, seeds), Store(out)
     folders = [file.resolve().parent, Path.cwd()]
     wanted = plan(settings, folders, here=not on_slurm)
@@ -87,10 +85,12 @@ def _units(state: Survey) -> str:
     return f"{len(state.missing):,} unit" + "s" * (len(state.missing) != 1)
 
 
-def read_shard(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"(\d+)/(\d+)", text)
+def read_shard(shard: str | None, on_slurm: bool) -> tuple[int, int]:
+    if shard and on_slurm:
+        raise ValueError("--slurm makes its own shards; drop --shard, and set shards in [slurm]")
+    match = re.fullmatch(r"(\d+)/(\d+)", shard or "0/1")
     if not match or int(match[1]) >= int(match[2]):
-        raise ValueError(f"--shard is {text!r}; give I/N with I from 0 to N - 1, such as 0/4")
+        raise ValueError(f"--shard is {shard!r}; give I/N with I from 0 to N - 1, such as 0/4")
     return int(match[1]), int(match[2])
 
 

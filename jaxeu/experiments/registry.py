@@ -1,6 +1,7 @@
 """Finds experiments by name: the built-in ones, and users' own."""
 
 import traceback
+from collections.abc import Mapping
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -48,6 +49,19 @@ def find(name: str | type[Experiment]) -> type[Experiment]:
         raise ValueError(f"{name!r:.80} is not a subclass of jaxeu.Experiment; make it one")
     _check_declarations(kind)
     return kind
+
+
+def looked_up(given: Any, built_in: Mapping[str, Any], noun: str, form: str) -> Any:
+    """What a built-in name or ``module:name`` stands for. Anything but text stands for itself."""
+    if not isinstance(given, str):
+        return given
+    if ":" in given:
+        return imported(given)
+    if given not in built_in:
+        raise ValueError(
+            f"there is no {noun} {given!r}. {nearest(given, built_in)}; or give your own as {form}"
+        )
+    return built_in[given]
 
 
 def imported(name: str) -> Any:

@@ -133,11 +133,8 @@ def linearised(
     weights = posterior_mode(key, data, steps)
     x, queries = np.asarray(task.x[:JACOBIAN_ROWS], np.float32), task.queries
     if not task.classes and weights.hidden.size > MANY_WEIGHTS:
-        network, (weights, rows) = (
-            _affine,
-            _in_span(activation, weights, np.vstack([x, np.float32(queries)])),
-        )
-        x, queries = rows[: len(x)], rows[len(x) :]
+        weights, rows = _in_span(activation, weights, np.vstack([x, np.float32(queries)]))
+        network, x, queries = _affine, rows[: len(x)], rows[len(x) :]
     belief = linearise(
         network,
         weights,

@@ -64,20 +64,16 @@ class KernelStack(Pytree):
         gram = jnp.zeros((len(x), len(x)), x.dtype)
         for family, own in zip(self.families, self.places, strict=True):
             here = jnp.array(own) == component
-            one = jax.tree.map(
-                lambda leaf, here=here: jnp.asarray(leaf)[here.argmax(), None], family
-            )
-            alone = unchecked(KernelStack, families=(one,), places=((0,),))
-            gram = jnp.where(here.any(), alone.cross(x, x)[0], gram)
+            kernel = jax.tree.map(itemgetter(here.argmax()), jax.tree.map(jnp.asarray, family))
+            gram = jnp.where(here.any(), _alone(kernel).cross(x, x)[0], gram)
         return gram
 
     def in_turn(self, function: Callable[["KernelStack", Any], Any], arguments: Any) -> Any:
         """``function`` of one kernel and its row of ``arguments`` at a time, to spare memory."""
 
         def one(kernel_and_row: tuple[Any, Any]) -> Any:
-            family = jax.tree.map(lambda leaf: leaf[None], kernel_and_row[0])
-            alone = unchecked(KernelStack, families=(family,), places=((0,),))
-            return function(alone, kernel_and_row[1])
+            kernel, row = kernel_and_row
+            return function(_alone(kernel), row)
 
         parts = [
             jax.lax.map(one, (family, jax.tree.map(itemgetter(np.array(own)), arguments)))
@@ -96,6 +92,12 @@ class KernelStack(Pytree):
         if len(parts) == 1:
             return parts[0]
         return jnp.concatenate(parts)[np.argsort(np.concatenate(self.places))]
+
+
+def _alone(kernel: Any) -> KernelStack:
+    """The stack of one member of a family."""
+    family = jax.tree.map(lambda leaf: leaf[None], kernel)
+    return unchecked(KernelStack, families=(family,), places=((0,),))
 
 
 def _stacked(kernels: Kernels) -> int:
