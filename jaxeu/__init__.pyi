@@ -8,8 +8,8 @@ from .cli.progress import show_progress as show_progress
 from .core.beliefs.ensemble.model import Ensemble as Ensemble
 from .core.beliefs.finite.model import FiniteModel as FiniteModel
 from .core.beliefs.glm.model import GLM as GLM
-from .core.beliefs.glm.network import linearise as linearise
 from .core.beliefs.gp.mixture import GPMixture as GPMixture
+from .core.beliefs.network.linearise import linearise as linearise
 from .core.beliefs.protocol import Belief as Belief
 from .core.measures.bernoulli import Bernoulli as Bernoulli
 from .core.measures.conversion import as_law as as_law

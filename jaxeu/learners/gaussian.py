@@ -16,9 +16,9 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxeu.core.base import checks
 from jaxeu.core.base.buckets import resized
 from jaxeu.core.base.numerics import einsum
-from jaxeu.core.beliefs.glm.network import linearise
 from jaxeu.core.beliefs.gp.kernels import Matern52, SquaredExponential
 from jaxeu.core.beliefs.gp.mixture import GPMixture
+from jaxeu.core.beliefs.network.linearise import linearise
 from jaxeu.core.measures.laws import Normal
 from jaxeu.fitting.latent_gp import fit_latent
 from jaxeu.fitting.layout import Layout

@@ -1,0 +1,1 @@
+"""A trained network as a ``GLM``: the linearised Laplace approximation."""

@@ -1,0 +1,74 @@
+"""``linearise``: a trained network as a ``GLM``, by its first-order expansion in the weights.
+
+This is the model of the linearised Laplace approximation (MacKay, 1992; Immer et al., 2021). The
+mean stays at the trained weights, and the covariance is the variational one: a trained network is
+so sure of its own rows that the curvature at its weights alone would learn little from them.
+"""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+
+from jaxeu.core.base import checks, precision
+from jaxeu.core.base.checks import Numbers
+from jaxeu.core.base.pytree import unchecked
+from jaxeu.core.beliefs.glm.design import check_weights
+from jaxeu.core.beliefs.glm.fitting import checked_rows, fitted
+from jaxeu.core.beliefs.glm.likelihoods.names import check_name, likelihood_of, variance
+from jaxeu.core.beliefs.glm.model import GLM, glm_of
+from jaxeu.core.beliefs.glm.posterior import Posterior
+from jaxeu.core.beliefs.network.basis import NetworkBasis
+from jaxeu.core.beliefs.network.last_layer import last_layer_basis
+from jaxeu.core.beliefs.network.reading import PROBE_ROWS, check_outputs, taken_apart
+from jaxeu.core.beliefs.network.tangent import tangent_basis
+
+
+def linearise(
+    apply: Callable[[Any, Any], Any],
+    params: Any,
+    x: Numbers,
+    y: Numbers,
+    likelihood: str,
+    *,
+    over: Literal["last", "all"] = "last",
+    prior_variance: Numbers | str = "evidence",
+    noise_variance: Numbers | str | None = None,
+) -> GLM:
+    """The ``GLM`` of a trained JAX network, about its weights. Its inputs are the network's own.
+
+    Args:
+        apply: ``apply(params, x)`` gives the means, logits or log rates of a batch of inputs. For
+            flax it is ``network.apply``; for equinox, ``lambda model, x: jax.vmap(model)(x)``.
+        params: any pytree. Of flax's variables, only the ``"params"`` are weights.
+        x: the inputs that it was trained on, and ``y`` their labels.
+        likelihood: as for ``GLM``; so are ``prior_variance`` and ``noise_variance``.
+        over: the weights that count as unknown: the ``"last"`` dense layer's, or ``"all"``.
+    """
+    check_name(likelihood)
+    if over not in ("last", "all"):
+        raise ValueError(f'over must be "last" or "all", but is {over!r}')
+    inputs = checks.some(checks.array(x, "x"), "x")
+    network, arrays, paths = taken_apart(apply, params, inputs)
+    outputs = network(arrays, {}, jnp.asarray(inputs[:PROBE_ROWS]))
+    check_outputs(outputs, likelihood)
+    classes = outputs.shape[1] if likelihood == "categorical" else None
+    labels = likelihood_of(likelihood, classes, noise_variance)
+    plain = likelihood_of(likelihood, classes, None)
+    basis = unchecked(
+        NetworkBasis, outputs=labels.outputs, network=network, arrays=arrays, likelihood=plain
+    )
+    traced = checks.is_tracing() or any(map(checks.is_traced, jax.tree.leaves((arrays, x, y))))
+    with nullcontext() if traced or jax.enable_x64.value else precision.float64():
+        rows = checked_rows(basis, labels, inputs, y)
+        if over == "all":
+            basis = tangent_basis(basis)
+            check_weights(basis.weights(inputs), 'use over="last"')
+        else:
+            basis = last_layer_basis(basis, paths, outputs.shape[1], rows[0][:PROBE_ROWS])
+            check_weights(basis.weights(inputs), "end the network in a narrower layer")
+        prior = Posterior(basis, labels, variance(prior_variance, "prior_variance"))
+        belief = glm_of(fitted(prior, *rows, basis.trained()))
+        return belief if traced else jax.device_get(belief)
