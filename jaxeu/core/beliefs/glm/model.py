@@ -18,7 +18,7 @@ from jaxeu.core.beliefs.glm.design import Basis, widest
 from jaxeu.core.beliefs.glm.fitting import check_rounding, checked_rows, fitted
 from jaxeu.core.beliefs.glm.futures import GLMLookahead
 from jaxeu.core.beliefs.glm.likelihoods.classes import helmert
-from jaxeu.core.beliefs.glm.likelihoods.counts import MOST_LOG_RATE
+from jaxeu.core.beliefs.glm.likelihoods.counts import MOST_LOG_RATE, CountLikelihood
 from jaxeu.core.beliefs.glm.likelihoods.names import check_name, likelihood_of, variance
 from jaxeu.core.beliefs.glm.posterior import Gaussian, Posterior, Strain
 from jaxeu.core.beliefs.glm.precision import inverted
@@ -43,6 +43,9 @@ class GLM(Pytree):
         prior_variance: of each weight; or ``"evidence"``, to let the data choose it.
         classes: how many a ``"categorical"`` label has, including any that the data lack.
         noise_variance: of a ``"normal"`` label. By default the evidence chooses it.
+        dispersion: of a ``"poisson"`` label, which is negative binomial with variance
+            mean + dispersion × mean². By default it is fitted, and is 0 unless the counts clearly
+            vary more than Poisson counts do.
 
     >>> belief = GLM("normal", noise_variance=1.0).condition([[1.0, 0.0]], [0.3])
     >>> print(*(f"{term:.4f}" for term in belief.uncertainty([[1, 0], [0, 1]]).epistemic))
@@ -61,21 +64,28 @@ class GLM(Pytree):
         prior_variance: Numbers | str = 1.0,
         classes: int | None = None,
         noise_variance: Numbers | str | None = None,
+        dispersion: Numbers | None = None,
     ) -> None:
-        labels = likelihood_of(likelihood, classes, noise_variance)
+        labels = likelihood_of(likelihood, classes, noise_variance, dispersion)
         prior = Posterior(Basis(labels.outputs), labels, variance(prior_variance, "prior_variance"))
         self._set(_prior=prior, _posterior=prior, _rows=None)
 
     @classmethod
     @in_beliefs_precision
     def from_draws(
-        cls, weights: Numbers, likelihood: str, *, noise_variance: Numbers | None = None
+        cls,
+        weights: Numbers,
+        likelihood: str,
+        *,
+        noise_variance: Numbers | None = None,
+        dispersion: Numbers | None = None,
     ) -> "GLM":
         """The Gaussian with the mean and covariance of posterior draws of the weights.
 
         ``weights`` is ``[draws, p]``, or ``[draws, p, classes]`` for ``"categorical"``; there must
         be at least nine draws for each weight. ``"normal"`` needs ``noise_variance``: one number,
-        or its draws, whose mean is taken.
+        or its draws, whose mean is taken. ``"poisson"`` takes ``dispersion`` likewise, and it is 0
+        by default.
         """
         check_name(likelihood)
         draws = checks.finite(weights, "weights", widest())
@@ -89,8 +99,12 @@ class GLM(Pytree):
             noise_variance = checks.positive(noise_variance, "noise_variance").mean()
         elif likelihood == "normal":
             raise ValueError("a normal likelihood needs noise_variance=, as a number or its draws")
+        if dispersion is not None:
+            dispersion = checks.finite(dispersion, "dispersion", widest()).mean()
+        elif likelihood == "poisson":
+            dispersion = 0.0
         classes = draws.shape[2] if likelihood == "categorical" else None
-        labels = likelihood_of(likelihood, classes, noise_variance)
+        labels = likelihood_of(likelihood, classes, noise_variance, dispersion)
         basis = Basis(labels.outputs, draws.shape[1])
         basis.inputs(draws[:1].reshape(draws.shape[1], -1).T, "weights")
         flat = labels.contrast(jnp.asarray(draws)).reshape(len(draws), -1)
@@ -120,6 +134,14 @@ class GLM(Pytree):
         """As given, or as the evidence chose it. It is None unless the likelihood is normal."""
         likelihood = self._ready().likelihood
         return likelihood.noise if likelihood.name == "normal" else None
+
+    @property
+    def dispersion(self) -> Any:
+        """As given or as fitted, and 0 before any data. It is None unless the labels are counts."""
+        likelihood = self._posterior.likelihood
+        if not isinstance(likelihood, CountLikelihood):
+            return None
+        return 0.0 if likelihood.dispersion is None else likelihood.dispersion
 
     @in_beliefs_precision
     def condition(self, x: Numbers, y: Numbers, mask: Numbers | None = None) -> "GLM":

@@ -50,7 +50,7 @@ class State(NamedTuple):
     mean: Array
     spread: Float[Array, "n k k"]  # the covariance of each row's outputs
     variance: Array  # the prior's
-    noise: Array
+    dispersion: Array
     stride: Array
     last_move: Float[Array, " n"]
     unsettled: Array
@@ -64,27 +64,26 @@ def fit(
     """If the weights are ``trained``, the mean stays at ``start``."""
     (n, k), dtype = rows.design.offset.shape, start.dtype
     normal = isinstance(likelihood, NormalLikelihood)
-    choose_prior, choose_noise = prior.variance is None, normal and likelihood.noise is None
-    variance, wide, noise = _guesses(rows, start, normal)
+    choose_prior = prior.variance is None
+    variance, wide, missed = _guesses(rows, start, normal)
     if trained:  # The evidence then has one peak; and dead units would make ``wide`` vast.
         wide = jnp.maximum(variance, (start * start).mean())
     first = State(
         start,
         rows.design.unexplained,
         wide if choose_prior else jnp.asarray(prior.variance, dtype),
-        noise if choose_noise else jnp.asarray(likelihood.noise, dtype),
+        likelihood.first_dispersion(missed),
         jnp.asarray(0.8, dtype),
         jnp.zeros(n, dtype),
         jnp.asarray(jnp.inf, dtype),
         jnp.zeros((), int),
     )
 
-    def with_noise(state: State) -> Likelihood:
-        return NormalLikelihood(state.noise) if normal else likelihood
-
     def derivatives(state: State, means: Array) -> tuple[Array, Array]:
+        labels = likelihood.with_dispersion(state.dispersion)
+
         def one(row: tuple[Array, ...]) -> tuple[Array, Array]:
-            gradient, curvature = with_noise(state).derivatives(Site.of(*row[:2]), row[2])
+            gradient, curvature = labels.derivatives(Site.of(*row[:2]), row[2])
             return jax.tree.map(
                 lambda a: jnp.where(row[3] == 0, 0, a * row[3]), (gradient, curvature)
             )
@@ -116,18 +115,21 @@ def fit(
             if trained:  # the whole update would then swing about its goal without end
                 best = jnp.sqrt(best * state.variance)
             new = new._replace(variance=_towards(best, state.variance, wide))
-        if choose_noise:
-            freedom = jnp.maximum(rows.counts.sum() - found.determined, 1e-9)
-            best = (rows.counts * (rows.y - means[:, 0]) ** 2).sum() / freedom
-            new = new._replace(noise=_towards(best, state.noise, noise))
-        changes = [gain, *(abs(jnp.log(a / b)) for a, b in zip(new[2:4], state[2:4], strict=True))]
+        changes = [gain, abs(jnp.log(new.variance / state.variance))]
+        if likelihood.fits_dispersion:
+            sites = jax.vmap(Site.of)(means, state.spread)
+            dispersion, change = likelihood.with_dispersion(state.dispersion).next_dispersion(
+                sites, rows.y, rows.counts, rows.counts.sum() - found.determined, first.dispersion
+            )
+            new = new._replace(dispersion=dispersion)
+            changes.append(change)
         if not normal:
             new, change = _spread_towards(new, found.marginal(), rows.counts)
             changes.append(change)
         return new._replace(unsettled=jnp.stack(changes).max())
 
     last = first
-    if not normal or choose_prior or choose_noise:
+    if not normal or choose_prior or likelihood.fits_dispersion:
         design, solve, forth, back = rows.design, full_round, lambda w: w, lambda w: w
         large = (n + len(start)) * len(start) ** 2 > FULL_ROUND
         if large and isinstance(design, Features) and prior.precision is None:
@@ -146,7 +148,7 @@ def fit(
         last.mean + found.step if normal and not trained else last.mean,
         found.covariance,
         last.variance,
-        with_noise(last),
+        likelihood.with_dispersion(last.dispersion),
         (last.rounds == 0) | (last.unsettled <= SETTLED),
         found.amplified,
         rows.counts.sum() - found.determined,
@@ -157,7 +159,7 @@ def fit(
 
 def _guesses(rows: Rows, start: Array, normal: bool) -> tuple[Array, Array, Array]:
     """A prior variance at which the outputs are as large as the labels need; one at which even the
-    smaller features could make them so; and a noise.
+    smaller features could make them so; and the labels' mean squared gap from the outputs.
 
     If the features' scales differ, the evidence has a lesser peak where only the largest counts.
     From the wider start it comes to the other first.

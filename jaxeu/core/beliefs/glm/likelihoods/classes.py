@@ -63,11 +63,13 @@ class ClassLikelihood(Likelihood):
         name = f"y, for a {self.name} likelihood with {self.outputs + 1} classes,"
         return y.astype(dtype) * checks.indices(y, name, self.outputs + 1, dtype)[1]
 
-    def _probs(self, mean: Array, root: Array, u: Array) -> Float[Array, "classes points"]:
+    def _logits(self, mean: Array, root: Array, u: Array) -> Float[Array, "classes points"]:
         to_logits = self._to_logits.astype(mean.dtype)
         centre, loading = einsum("kc,k->c", to_logits, mean), einsum("kc,kj->cj", to_logits, root)
-        logits = centre.astype(u.dtype)[:, None] + einsum("cj,js->cs", loading.astype(u.dtype), u)
-        return jax.nn.softmax(logits, 0)
+        return centre.astype(u.dtype)[:, None] + einsum("cj,js->cs", loading.astype(u.dtype), u)
+
+    def _probs(self, mean: Array, root: Array, u: Array) -> Float[Array, "classes points"]:
+        return jax.nn.softmax(self._logits(mean, root, u), 0)
 
     def _table(self, site: Site, points: int) -> tuple[Array, Array, Array]:
         """Values of u ``[k, points]``, their weights, and the classes' chances at each."""
@@ -80,6 +82,12 @@ class ClassLikelihood(Likelihood):
             nodes, logs = sinh_rule(kink, jnp.minimum(2 / std, 2 * REACH), -REACH, REACH, NODES)
             u, weights = nodes[None], jax.nn.softmax(logs)
         return u, weights, self._probs(site.mean, site.root, u)
+
+    def expected_log_likelihood(self, site: Site, y: Array) -> Array:
+        u, weights, _ = self._table(site, FIT_POINTS)
+        logs = jax.nn.log_softmax(self._logits(site.mean, site.root, u), 0)
+        each = einsum("cs,s->c", logs, weights).astype(y.dtype)
+        return checks.tainted(jnp.where(jnp.arange(self.outputs + 1) == y, each, 0).sum(), y)
 
     def derivatives(self, site: Site, y: Array) -> tuple[Array, Array]:
         _, weights, probs = self._table(site, FIT_POINTS)

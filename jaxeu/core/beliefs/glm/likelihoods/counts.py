@@ -29,6 +29,10 @@ MOST_LOG_RATE = 80.0  # float32 holds little more
 
 class CountLikelihood(Likelihood):
     name = "poisson"
+    dispersion: Any
+
+    def __init__(self, dispersion: Any = None) -> None:
+        self._set(dispersion=dispersion)
 
     @property
     def cost(self) -> int:
@@ -41,6 +45,10 @@ class CountLikelihood(Likelihood):
 
     def largest(self, site: Site) -> Array:
         return (site.mean[0] + REACH * site.root[0, 0]) / MOST_LOG_RATE
+
+    def expected_log_likelihood(self, site: Site, y: Array) -> Array:
+        rate, variance = jnp.exp(site.mean[0]), site.root[0, 0] ** 2
+        return log_mass(y, rate) - rate * jnp.expm1(variance / 2)
 
     def derivatives(self, site: Site, y: Array) -> tuple[Array, Array]:
         rate = jnp.exp(site.mean + site.root**2 / 2)

@@ -28,8 +28,23 @@ def variance(value: Any, name: str) -> Any:
     return checks.scalar(checks.positive(value, name), name)
 
 
-def likelihood_of(name: str, classes: int | None, noise_variance: Any) -> Likelihood:
+def _dispersion(value: Any) -> Any:
+    """One number from 0 up; or None, if the data are to choose it."""
+    if value is None:
+        return None
+    if isinstance(value, str):
+        raise ValueError(f"dispersion must be a number from 0 up, or None, but is {value!r}")
+    number = checks.finite(value, "dispersion", checks.float_dtype(value))
+    message = "dispersion must not be negative, but is {}; 0 gives Poisson counts"
+    return checks.scalar(checks.require(number, number >= 0, message), "dispersion")
+
+
+def likelihood_of(
+    name: str, classes: int | None, noise_variance: Any, dispersion: Any = None
+) -> Likelihood:
     check_name(name)
+    if dispersion is not None and name != "poisson":
+        raise ValueError(f'dispersion is for the "poisson" likelihood; leave it out for {name!r}')
     if noise_variance is not None and name != "normal":
         raise ValueError(
             f'noise_variance is for the "normal" likelihood; leave it out for {name!r}'
@@ -47,4 +62,6 @@ def likelihood_of(name: str, classes: int | None, noise_variance: Any) -> Likeli
         return ClassLikelihood(int(classes))
     if name == "normal":
         return NormalLikelihood(variance(noise_variance, "noise_variance"))
-    return ClassLikelihood(None) if name == "bernoulli" else CountLikelihood()
+    return (
+        ClassLikelihood(None) if name == "bernoulli" else CountLikelihood(_dispersion(dispersion))
+    )

@@ -1,9 +1,10 @@
 """What a ``GLM`` asks of a likelihood.
 
-Every method is about one input, whose outputs are ``mean + root @ u`` for a unit normal u.
+Every method but ``next_dispersion`` is about one input, whose outputs are ``mean + root @ u`` for a
+unit normal u.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -61,12 +62,41 @@ class Likelihood(Pytree):
         """The variance of an output that is too small for one label to show."""
         return 1.0
 
+    @property
+    def fits_dispersion(self) -> bool:
+        """Whether the data are to choose the dispersion: a normal label's noise variance, or a
+        count's overdispersion."""
+        return False
+
+    def first_dispersion(self, mean_square: Array) -> Array:
+        """Where a fit starts, given the mean squared gap between the labels and the first outputs.
+        It is the stated dispersion if there is one."""
+        return jnp.zeros_like(mean_square)
+
+    def with_dispersion(self, dispersion: Array) -> Self:
+        return self
+
+    def next_dispersion(
+        self, sites: Site, y: Array, counts: Array, freedom: Array, first: Array
+    ) -> tuple[Array, Array]:
+        """A step from this likelihood's dispersion towards the one that fits all the rows, and the
+        size of that step as a relative change in a label's variance.
+
+        ``counts`` is 1 for a row that counts and 0 for one that does not, ``freedom`` is their sum
+        less the weights that they determine, and ``first`` is where the fit started.
+        """
+        raise NotImplementedError
+
     def contrast(self, values: Array) -> Array:
         """From the user's outputs on the last axis to those that the labels depend on."""
         return values
 
     def labels(self, y: Any, dtype: Any) -> Any:
         """Checked labels, as floats."""
+        raise NotImplementedError
+
+    def expected_log_likelihood(self, site: Site, y: Array) -> Float[Array, ""]:
+        """The mean of log p(y | outputs), with all of its constants."""
         raise NotImplementedError
 
     def derivatives(self, site: Site, y: Array) -> tuple[Float[Array, " k"], Float[Array, "k k"]]:
