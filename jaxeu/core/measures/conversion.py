@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxeu.core.base import checks
-from jaxeu.core.measures.foreign import kind_of, native, part
+from jaxeu.core.measures.foreign import check_not_overridden, kind_of, native, part
 from jaxeu.core.measures.laws import check_law
 from jaxeu.core.measures.mixture import Mixture
 
@@ -20,6 +20,9 @@ def as_law(distribution: Any) -> Any:
     ``Bernoulli``, ``Poisson``, ``Dirichlet``, ``Beta`` (a ``Dirichlet`` over the classes 0 and 1),
     every multivariate normal, ``Independent(Normal, 1)``, expanded distributions, and
     ``MixtureSameFamily`` (a ``Mixture``). torch's gradients do not pass through.
+
+    A subclass is read as its parent, unless it overrides ``log_prob``, ``sample``, ``support`` or
+    another member that defines the distribution. That raises ``ValueError``.
     """
     return law_or_mixture(distribution, "distribution")
 
@@ -34,6 +37,7 @@ def law_or_mixture(given: Any, name: str) -> Any:
 
 
 def _mixture(given: Any) -> Mixture:
+    check_not_overridden(given)
     members = native(part(given, "component_distribution", "components_distribution"))
     probs = native(part(given, "mixture_distribution", "mixing_distribution")).probs
     rows, last = probs.reshape(-1, probs.shape[-1]), len(members.batch_shape) - 1

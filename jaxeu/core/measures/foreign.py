@@ -18,12 +18,54 @@ from jaxeu.core.measures.multivariate import MultivariateNormal
 from jaxeu.core.measures.poisson import Poisson
 
 LIBRARIES = "torch", "numpyro", "distrax"
+# Members that copy, check or summarise a distribution. A subclass may override these, and special
+# methods such as ``__init__``, and still be the distribution that its parameters describe.
+HARMLESS = frozenset(
+    {"tree_flatten", "tree_unflatten", "expand", "infer_shapes"}
+    | {"arg_constraints", "validate_args", "_validate_sample"}
+    | {"mean", "median", "mode", "stddev", "variance", "entropy", "kl_divergence"}
+)
 
 
 def library_class(thing: Any) -> type | None:
     """The library's own class of a distribution, even if a user has derived another from it."""
-    kinds = (k for k in type(thing).__mro__ if k.__module__.partition(".")[0] in LIBRARIES)
+    kinds = (kind for kind in type(thing).__mro__ if _package(kind) in LIBRARIES)
     return next(kinds, None) if hasattr(type(thing), "log_prob") else None
+
+
+def _package(kind: type) -> str:
+    return kind.__module__.partition(".")[0]
+
+
+def check_not_overridden(distribution: object) -> None:
+    """Refuse a subclass that redefines a library's distribution, or one of jaxeu's own.
+
+    The measures read the parameters alone, so they would describe the parent class.
+    """
+    classes = type(distribution).__mro__
+    known = (kind for kind in classes if _package(kind) in (*LIBRARIES, "jaxeu"))
+    if (parent := next(known, None)) is None or not hasattr(parent, "log_prob"):
+        return
+    overridden = [
+        name
+        for subclass in classes[: classes.index(parent)]
+        for name, member in vars(subclass).items()
+        if hasattr(parent, name) and _redefines(name, member)
+    ]
+    if "log_prob" in getattr(distribution, "__dict__", ()):
+        overridden.append("log_prob")
+    if overridden:
+        raise ValueError(
+            f"{type(distribution).__name__} overrides {', '.join(dict.fromkeys(overridden))} of "
+            f"{_package(parent)}'s {parent.__name__}, so jaxeu cannot read it from its parameters; "
+            f"write a plain class with the members of jaxeu.Law, or give a {parent.__name__} "
+            "itself if the distribution is the same"
+        )
+
+
+def _redefines(name: str, member: object) -> bool:
+    is_code = callable(member) or hasattr(member, "__get__")  # a method or a property
+    return name == "support" or (is_code and name not in HARMLESS and not name.startswith("__"))
 
 
 def kind_of(thing: Any) -> str:
@@ -38,14 +80,18 @@ def part(distribution: Any, *names: str) -> Any:
 
 def native(law: Any) -> Any:
     """A library's distribution as jaxeu's law; anything else as it is."""
-    if (kind := library_class(law)) is None:
+    if (kind := library_class(law)) is None or kind.__name__ in READERS:
+        check_not_overridden(law)
+    if kind is None:
         return law
-    name = f"{kind.__module__.partition('.')[0]}'s {kind.__name__}"
+    name = f"{_package(kind)}'s {kind.__name__}"
     if kind.__name__ == "MixtureSameFamily":
         raise ValueError(
             f"{name} is already a mixture, and cannot be a member; give its components"
         )
     if kind.__name__ not in READERS:
+        if type(law) is not kind:
+            name = f"{type(law).__name__}, a subclass of {name}"
         raise ValueError(
             f"jaxeu has no law for {name}; give a Normal, MultivariateNormal, Categorical, "
             "Bernoulli, Poisson, Dirichlet or Beta, or write a class with the members of jaxeu.Law"

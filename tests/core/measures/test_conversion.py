@@ -31,7 +31,7 @@ def make(request):
             pytest.skip(f"{library} has no {name}")
         return getattr(module, name)(*map(tensor, arguments), **jax.tree.map(tensor, options))
 
-    build.tensor, build.library = tensor, library
+    build.tensor, build.library, build.module = tensor, library, module
     return build
 
 
@@ -116,6 +116,44 @@ def test_mixtures(make):
 def test_any_other_is_refused_by_name(make):
     with pytest.raises(ValueError, match=f"no law for {make.library}'s Laplace"):
         eu.decompose(make("Laplace", REAL, POSITIVE))
+
+
+@pytest.mark.parametrize("member", ["log_prob", "sample"])
+def test_a_subclass_that_redefines_the_distribution_is_refused_by_name(make, member):
+    normal, coin = make("Normal", REAL, POSITIVE), make("Bernoulli", probs=PROBS)
+    mixture = make("MixtureSameFamily", make("Categorical", probs=PROBS[:1, :1]), normal)
+    nested = make("Independent", normal, 1)
+    mixin = type("Mixin", (), {member: lambda self, value: 0.0})
+    for given in mixture, coin, normal:
+        given.__class__ = type("Tempered", (mixin, type(given)), {})
+        with pytest.raises(ValueError, match=f"Tempered overrides {member} of {make.library}'s"):
+            eu.decompose(given)
+    with pytest.raises(ValueError, match="Tempered overrides"):
+        eu.as_law(nested)
+
+
+def test_a_subclass_that_keeps_the_distribution_is_read(make):
+    class ByVariance(make.module.Normal):
+        def __init__(self, mean, variance):
+            super().__init__(mean, variance**0.5)
+
+        def mode(self):
+            return self.loc
+
+        def describe(self):
+            return "a normal"
+
+    given = ByVariance(make.tensor(REAL), make.tensor(POSITIVE**2))
+    assert_same(eu.as_law(given), eu.Normal(REAL, POSITIVE))
+
+
+def test_a_subclass_of_jaxeus_own_is_held_to_the_same_rule():
+    class Laplace(eu.Normal):
+        def log_prob(self, outcome):
+            return -abs(outcome - self.mean) - np.log(2)
+
+    with pytest.raises(ValueError, match="Laplace overrides log_prob of jaxeu's Normal"):
+        eu.entropy(Laplace(0.0, 1.0))
 
 
 def test_numpyro_under_jit_and_grad():
