@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
+from jaxeu.core.base.printing import labelled_fields
 from jaxeu.core.base.pytree import Pytree, replaced
 from jaxeu.core.measures.decomposition import Uncertainty
 from jaxeu.curiosity.tally import Tally
@@ -27,6 +28,9 @@ class Transitions(NamedTuple):
     action: Any
     next_observation: Any
     done: Any = False
+
+    def __repr__(self) -> str:
+        return labelled_fields(self)
 
 
 def _excess(alpha: Array) -> Array:

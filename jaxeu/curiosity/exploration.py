@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxeu.core.base import checks
+from jaxeu.core.base.printing import labelled_fields
 from jaxeu.curiosity import ppo, rewards
 from jaxeu.curiosity.count_model import CountModel, Transitions
 from jaxeu.curiosity.world_networks import Distillation
@@ -29,6 +30,9 @@ class Exploration(NamedTuple):
     visits: Int[Array, "observations actions"]
     steps: Int[np.ndarray, " checkpoints"]
     history: Any  # what ``measure`` gave after each of ``steps``
+
+    def __repr__(self) -> str:
+        return labelled_fields(self)
 
 
 class Explorer(NamedTuple):

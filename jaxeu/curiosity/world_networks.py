@@ -9,6 +9,7 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxeu.core.base import checks
+from jaxeu.core.base.printing import labelled
 from jaxeu.core.base.pytree import Pytree, replaced
 from jaxeu.core.measures.decomposition import Uncertainty, decompose
 from jaxeu.core.measures.laws import categorical
@@ -55,6 +56,9 @@ class EnsembleModel(Pytree):
         variables = jax.vmap(_network(world).init, (0, None))(keys[1:], blank)
         replay = jnp.zeros((checks.count(capacity, "capacity", 1), 3), jnp.int32)
         self._set(_variables=variables, _moments=OPTIMIZER.init(variables), _replay=replay)
+
+    def __repr__(self) -> str:
+        return labelled("EnsembleModel", {"world": self._world, "transitions stored": self._stored})
 
     @jax.jit
     def update(self, batch: Transitions) -> "EnsembleModel":

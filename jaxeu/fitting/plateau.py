@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
+from jaxeu.core.base.printing import labelled_fields
 
 LEAST_POINTS, MOST_POINTS = 6, 10**6
 LEAST_SPAN = 8  # the largest size over the smallest positive one
@@ -31,6 +32,9 @@ class Plateau(NamedTuple):
     intractable: float
     interval: tuple[float, float]  # 95%, for ``intractable``
     conclusive: bool
+
+    def __repr__(self) -> str:
+        return labelled_fields(self)
 
     def __str__(self) -> str:
         if self.interval[1] == math.inf:

@@ -4,10 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from jaxeu.core.base.printing import labelled_fields
+
 
 class DataSet(NamedTuple):
     x: Any  # [n, d]
     y: Any  # [n]
+
+    def __repr__(self) -> str:
+        return labelled_fields(self)
 
 
 @dataclass
@@ -33,6 +38,9 @@ class Task:
     seed: Any  # for generators that take no JAX key
     _offer: Offer | None = field(default=None, repr=False)
 
+    def __repr__(self) -> str:
+        return labelled_fields(self)
+
     @property
     def sample_prior(self) -> Callable[..., DataSet]:
         """``x, y = task.sample_prior(key, rows=None, repeats=0)`` is a fresh data set from the
@@ -53,3 +61,6 @@ class Estimate(NamedTuple):
 
     law: Any
     epistemic: Any
+
+    def __repr__(self) -> str:
+        return labelled_fields(self)

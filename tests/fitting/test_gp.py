@@ -99,7 +99,7 @@ def test_fit_gp_is_the_belief_of_diagnose_in_the_datas_units():
     (x, y), (new, truth) = surface(60, 0), surface(40, 1)
     belief = eu.fit_gp(jax.random.key(3), x, y)
     law = belief.predict(new)
-    assert (law.mean.dtype, jax.config.jax_enable_x64) == (np.float32, False)
+    assert (law.mean.dtype, jax.config.jax_enable_x64) == (np.float64, False)
     assert np.sqrt(np.mean((law.mean - truth) ** 2)) < 0.3  # the noise is 0.2
     assert np.mean((law.quantile(0.025) < truth) & (truth < law.quantile(0.975))) > 0.85
     data, targets = (pd.DataFrame(each, columns=["a", "b"]) for each in (x, new))
@@ -107,6 +107,19 @@ def test_fit_gp_is_the_belief_of_diagnose_in_the_datas_units():
     np.testing.assert_allclose(law.mean, found.prediction, 1e-6)
     np.testing.assert_allclose(law.quantile(0.975), found.high, 1e-6)
     np.testing.assert_allclose(belief.uncertainty(new).epistemic, found.epistemic, 1e-3)
+
+
+def test_an_offset_in_the_labels_only_shifts_the_prediction():
+    (x, y), (new, truth), key = surface(60, 0), surface(40, 1), jax.random.key(3)
+
+    def answers(offset):
+        belief = eu.fit_gp(key, x, y + offset)
+        law = belief.predict(new)
+        located = law.mean, law.quantile([0.025, 0.975]), belief.sample_functions(key, new, 1)
+        return *(each - offset for each in located), law.variance, law.log_prob(truth + offset)
+
+    for far, near in zip(answers(1e7), answers(0.0), strict=True):
+        np.testing.assert_allclose(far, near, 0, 1e-3)
 
 
 @pytest.mark.slow

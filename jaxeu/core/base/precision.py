@@ -16,6 +16,7 @@ import numpy as np
 from jaxeu.core.base import checks
 
 BLURRED = 0.1  # of a standard deviation; gaps that rounding changes by more are refused
+VISIBLE = 0.01  # of a standard deviation; it moves a log density by the 0.01 nat allowed elsewhere
 CURE = 'subtract a common origin first, or call jax.config.update("jax_enable_x64", True)'
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -68,23 +69,53 @@ def float64() -> Iterator[None]:
         yield
 
 
-def _keeps_float64(thing: Any) -> bool:
+def keeps_float64(thing: object) -> bool:
+    """Whether it is a belief or a distribution that holds float64 in NumPy arrays."""
     return getattr(thing, "keeps_float64", False) is True
 
 
-def in_beliefs_precision(function: Function) -> Function:
-    """A fitted belief is often too ill-conditioned for float32, so it keeps float64 in NumPy
-    arrays. Calls on one compute in float64, unless they are traced, and round their results."""
+def is_numpy_float64(value: object) -> bool:
+    return isinstance(value, np.ndarray | np.generic) and value.dtype == np.float64
 
+
+def needs_float64(mean: Any, std: Any, dtype: Any) -> bool:
+    """Whether means that came with float64's digits lie so far from zero that ``dtype``'s steps
+    would show in their distributions' quantiles and densities."""
+    if dtype != np.float32 or not isinstance(std, np.ndarray | np.generic):
+        return False
+    if not isinstance(mean, np.ndarray) or mean.dtype.itemsize < 8:
+        return False
+    return bool((np.finfo(dtype).eps * abs(mean) > VISIBLE * std).any())
+
+
+def in_beliefs_precision(function: Function) -> Function:
+    """Compute in float64 if an argument keeps it, unless the call is traced, and round the result.
+
+    A fitted belief is often too ill-conditioned for float32, and its labels may lie far from zero.
+    So it keeps float64 in NumPy arrays, as do the normal distributions that it predicts. A result
+    that is such a belief or distribution is not rounded.
+    """
+    return _in_float64(function, rounded=True)
+
+
+def in_labels_precision(function: Function) -> Function:
+    """``in_beliefs_precision``, for a result on the labels' scale, such as a quantile. It stays a
+    NumPy array of float64, since float32 holds only whole numbers near 1e7."""
+    return _in_float64(function, rounded=False)
+
+
+def _in_float64(function: Function, rounded: bool) -> Function:
     @wraps(function)
     def wrapped(*arguments: Any, **options: Any) -> Any:
         given = [*arguments, *options.values()]
-        if jax.enable_x64.value or not any(map(_keeps_float64, given)):
+        if jax.enable_x64.value or not any(map(keeps_float64, given)):
             return function(*arguments, **options)
         if checks.is_tracing() or any(map(checks.is_traced, jax.tree.leaves(given))):
             return function(*arguments, **options)
         with float64():
             result = jax.device_get(function(*arguments, **options))
-        return result if _keeps_float64(result) else jax.tree.map(jnp.asarray, result)
+        if not rounded or keeps_float64(result):
+            return result
+        return jax.tree.map(jnp.asarray, result)
 
     return cast(Function, wrapped)

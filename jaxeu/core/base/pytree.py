@@ -4,11 +4,14 @@ Laws, kernels and beliefs all derive from ``Pytree``, so they pass through ``jit
 ``grad`` as arrays do.
 """
 
+import inspect
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import numpy as np
+
+from jaxeu.core.base.printing import labelled
 
 
 class Pytree:
@@ -42,8 +45,14 @@ class Pytree:
         raise AttributeError(f"{type(self).__name__} is immutable; build a new one")
 
     def __repr__(self) -> str:
-        shown = (f"{name}={value}" for name, value in vars(self).items() if name[0] != "_")
-        return f"{type(self).__name__}({', '.join(shown)})"
+        return labelled(type(self).__name__, public_fields(self))
+
+
+def public_fields(tree: Pytree) -> dict[str, object]:
+    """In the order of the class's annotations, which a trip through ``jit`` does not change."""
+    names = [name for kind in type(tree).__mro__[::-1] for name in inspect.get_annotations(kind)]
+    fields = vars(tree)
+    return {name: fields[name] for name in (*names, *fields) if name in fields and name[0] != "_"}
 
 
 Tree = TypeVar("Tree", bound=Pytree)

@@ -205,6 +205,7 @@ def _observe(belief: Any, x: Any, level: Any, traceable: bool) -> tuple[Any, Any
     return belief.condition(np.asarray(x)[None], np.asarray(y)), 0.0
 
 
+@precision.in_labels_precision
 @jax.jit
 def _label(members: Any, weights: Any, outcomes: Any, level: Array) -> tuple[Array, Array]:
     law = Mixture(jax.tree.map(lambda a: a[None], members) if weights is None else members, weights)

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.numerics import log_or
+from jaxeu.core.base.printing import labelled
 from jaxeu.core.base.pytree import Pytree
 from jaxeu.core.measures.laws import Table, categorical
 
@@ -74,7 +75,7 @@ class Bernoulli(Pytree):
         return Table(classes, jnp.arange(2), jnp.zeros(2, self._values.dtype))
 
     def __repr__(self) -> str:
-        return f"Bernoulli({'logits' if self._from_logits else 'probs'}={self._values})"
+        return labelled("Bernoulli", {"logits" if self._from_logits else "probs": self._values})
 
 
 def bernoulli_entropy(law: Bernoulli) -> Float[Array, " *batch"]:

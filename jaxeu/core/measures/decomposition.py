@@ -18,6 +18,8 @@ from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.native.calls import call, with_kernel
 from jaxeu.core.base.numerics import divergence, fold, log_or, weighted_sum
+from jaxeu.core.base.precision import in_beliefs_precision
+from jaxeu.core.base.printing import labelled_fields
 from jaxeu.core.base.pytree import replaced
 from jaxeu.core.measures.bernoulli import Bernoulli, bernoulli_entropy
 from jaxeu.core.measures.conversion import law_or_mixture
@@ -53,7 +55,11 @@ class Uncertainty(NamedTuple):
     aleatoric: Float[Array, " *batch"]
     epistemic: Float[Array, " *batch"]
 
+    def __repr__(self) -> str:
+        return labelled_fields(self, "nats")
 
+
+@in_beliefs_precision
 def decompose(
     law: Law | Mixture,
     weights: Numbers | None = None,

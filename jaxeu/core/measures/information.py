@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.numerics import divergence, log_or
+from jaxeu.core.base.precision import in_beliefs_precision
 from jaxeu.core.measures.bernoulli import Bernoulli, bernoulli_entropy
 from jaxeu.core.measures.conversion import law_or_mixture
 from jaxeu.core.measures.decomposition import decompose
@@ -20,6 +21,7 @@ from jaxeu.core.measures.poisson import Poisson
 from jaxeu.core.measures.poisson_sums import poisson_entropy
 
 
+@in_beliefs_precision
 def entropy(law: Law | Mixture) -> Float[Array, " *batch"]:
     """−E log p for each law in the batch; differential for normal laws, so it can be negative.
 
@@ -47,6 +49,7 @@ def entropy(law: Law | Mixture) -> Float[Array, " *batch"]:
     return (probs * (0 - log_or(probs, 0))).sum(-1)
 
 
+@in_beliefs_precision
 def surprisal(law: Law | Mixture, outcome: Numbers) -> Float[Array, " *batch"]:
     """−log p(outcome). ``outcome`` broadcasts against the batch. It is a class (also for a
     ``Dirichlet``), a count or a real; for a ``MultivariateNormal``, a vector on the last axis.

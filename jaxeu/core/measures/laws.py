@@ -15,6 +15,8 @@ from jaxtyping import Array, Float
 from jaxeu.core.base import block_size, checks, precision
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.numerics import einsum, log_or
+from jaxeu.core.base.precision import in_beliefs_precision, in_labels_precision
+from jaxeu.core.base.printing import labelled
 from jaxeu.core.base.pytree import Pytree, unchecked
 
 MASS_TOLERANCE = 1e-3  # how far from 1 a law's mass on its stated support may be
@@ -83,7 +85,7 @@ class Categorical(Pytree):
         return jnp.arange(self._values.shape[-1]), 1.0
 
     def __repr__(self) -> str:
-        return f"Categorical({'logits' if self._from_logits else 'probs'}={self._values})"
+        return labelled("Categorical", {"logits" if self._from_logits else "probs": self._values})
 
 
 def categorical(values: Array, from_logits: bool = False) -> Categorical:
@@ -129,7 +131,12 @@ class Normal(Pytree):
         dtype = checks.float_dtype(mean, std)
         centres, stds = checks.finite(mean, "mean", dtype), checks.positive(std, "std", dtype)
         shape = common_shape(mean=centres.shape, std=stds.shape)
-        precision.check_gaps(checks.array(mean, "mean"), "the means", dtype, stds)
+        given = checks.array(mean, "mean")
+        precision.check_gaps(given, "the means", dtype, stds)
+        if precision.needs_float64(given, stds, dtype):
+            centres, stds = (np.broadcast_to(a, shape).astype(np.float64) for a in (given, stds))
+            self._set(mean=centres, std=stds)
+            return
         if checks.is_traced(centres):
             stds = checks.tainted(stds, centres)  # or a NaN mean would still have an entropy
         self._set(mean=jnp.broadcast_to(centres, shape), std=jnp.broadcast_to(stds, shape))
@@ -138,6 +145,12 @@ class Normal(Pytree):
     def batch_shape(self) -> tuple[int, ...]:
         return self.mean.shape
 
+    @property
+    def keeps_float64(self) -> bool:
+        """Internal: see ``precision.in_beliefs_precision``."""
+        return precision.is_numpy_float64(self.mean)
+
+    @in_beliefs_precision
     def log_prob(self, outcome: Numbers) -> Float[Array, " *batch"]:
         dtype = checks.float_dtype(self.mean, outcome)
         gap = checks.finite(outcome, "outcome", dtype) - self.mean
@@ -145,6 +158,7 @@ class Normal(Pytree):
             gap += lost.astype(dtype)
         return -(normal_entropy(self.std) + ((gap / self.std) ** 2 - 1) / 2)
 
+    @in_labels_precision
     def support(self) -> tuple[Array, Array]:
         """The paper's grid. The measures take an adaptive rule instead."""
         low, high = (self.mean - 9 * self.std).min(), (self.mean + 9 * self.std).max()

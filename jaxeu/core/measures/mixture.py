@@ -15,6 +15,7 @@ from jaxtyping import Array, Float
 from jaxeu.core.base import block_size, checks
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.numerics import einsum, fold, log_or
+from jaxeu.core.base.precision import in_beliefs_precision, in_labels_precision, keeps_float64
 from jaxeu.core.base.pytree import Pytree, replaced
 from jaxeu.core.measures.bernoulli import Bernoulli
 from jaxeu.core.measures.dirichlet import Dirichlet
@@ -57,10 +58,19 @@ class Mixture(Pytree):
                 f"there are no members to mix in a law of batch shape {components.batch_shape}; "
                 "stack one or more along an axis"
             )
-        leaves = jax.tree.leaves(components)
-        dtype = leaves[0].dtype if isinstance(components, BuiltIn) else checks.float_dtype(*leaves)
-        weights = jnp.asarray(checks.weights(weights, components.batch_shape[0], dtype))
+        count, leaves = components.batch_shape[0], jax.tree.leaves(components)
+        if keeps_float64(components):  # rounded weights would miss a sum of 1, and move the mean
+            weights = checks.weights(weights, count)
+        elif isinstance(components, BuiltIn):
+            weights = jnp.asarray(checks.weights(weights, count, leaves[0].dtype))
+        else:
+            weights = jnp.asarray(checks.weights(weights, count, checks.float_dtype(*leaves)))
         self._set(components=components, weights=weights)
+
+    @property
+    def keeps_float64(self) -> bool:
+        """Internal: see ``precision.in_beliefs_precision``."""
+        return keeps_float64(self.components)
 
     @property
     def probs(self) -> Array:
@@ -73,6 +83,7 @@ class Mixture(Pytree):
         return self._average(self.components.probs)
 
     @property
+    @in_labels_precision
     def mean(self) -> Float[Array, " *batch"]:
         if isinstance(self.components, Normal | MultivariateNormal):
             return self._average(self.components.mean)
@@ -82,6 +93,7 @@ class Mixture(Pytree):
         return (probs * outcomes).sum(-1)
 
     @property
+    @in_beliefs_precision
     def variance(self) -> Float[Array, " *batch"]:
         """Within the components and between them, together."""
         if isinstance(self.components, MultivariateNormal):
@@ -93,6 +105,7 @@ class Mixture(Pytree):
         outcomes, probs = self._table()
         return (probs * (outcomes - self.mean[..., None]) ** 2).sum(-1)
 
+    @in_labels_precision
     def quantile(self, level: Numbers) -> Array:
         """The least outcome whose cumulative chance reaches ``level``: ``[*levels, *batch]``."""
         members = self.components
@@ -118,6 +131,7 @@ class Mixture(Pytree):
         mean, std = (jnp.expand_dims(a, extra) for a in (members.mean, members.std))
         return normal_quantile(mean, std, weights, levels, 1 - levels)
 
+    @in_beliefs_precision
     def log_prob(self, outcome: Numbers) -> Float[Array, " *batch"]:
         """The log of the mass or density at ``outcome``, which broadcasts against the batch."""
         members, *batch = self.components.batch_shape

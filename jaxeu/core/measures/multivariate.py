@@ -5,12 +5,14 @@ from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxeu.core.base import block_size, checks, precision
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.cholesky import ROUNDING_SHARE, amplification, whiten
 from jaxeu.core.base.numerics import einsum
+from jaxeu.core.base.precision import in_beliefs_precision
 from jaxeu.core.base.pytree import Pytree, unchecked
 from jaxeu.core.measures.laws import Normal, common_shape, normal_entropy
 
@@ -52,6 +54,12 @@ class MultivariateNormal(Pytree):
             for axis in range(d):
                 precision.check_gaps(given[..., axis], "the means", dtype, stds[..., axis])
         matrices = _checked(matrices, stds)
+        if precision.needs_float64(given, stds, dtype) and not checks.is_traced(matrices):
+            self._set(
+                mean=np.broadcast_to(given, (*batch, d)).astype(np.float64),
+                covariance=np.broadcast_to(matrices, (*batch, d, d)).astype(np.float64),
+            )
+            return
         if checks.is_traced(centres):  # or a NaN mean would still have an entropy
             matrices = checks.tainted(matrices, centres[..., None])
         self._set(
@@ -60,6 +68,12 @@ class MultivariateNormal(Pytree):
         )
 
     @property
+    def keeps_float64(self) -> bool:
+        """Internal: see ``precision.in_beliefs_precision``."""
+        return precision.is_numpy_float64(self.mean)
+
+    @property
+    @in_beliefs_precision
     def marginals(self) -> Normal:
         """Each coordinate's own law, with the coordinates as a last batch axis."""
         return unchecked(Normal, mean=self.mean, std=jnp.sqrt(self.covariance.diagonal(0, -2, -1)))
@@ -68,6 +82,7 @@ class MultivariateNormal(Pytree):
     def batch_shape(self) -> tuple[int, ...]:
         return self.mean.shape[:-1]
 
+    @in_beliefs_precision
     def log_prob(self, outcome: Numbers) -> Float[Array, " *batch"]:
         """The log density at vectors ``[..., d]``, which broadcast against the batch."""
         dtype = checks.float_dtype(self.mean, outcome)

@@ -17,6 +17,8 @@ from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.native.calls import call, with_kernel
 from jaxeu.core.base.numerics import divergence, einsum, weighted_sum
+from jaxeu.core.base.precision import in_beliefs_precision
+from jaxeu.core.base.printing import labelled_fields
 from jaxeu.core.measures.conversion import law_or_mixture
 from jaxeu.core.measures.count_nodes import summable
 from jaxeu.core.measures.decomposition import (
@@ -49,6 +51,9 @@ class Value(NamedTuple):
     redundancy: Array
     value: Array  # the expected fall in the epistemic term at the target
 
+    def __repr__(self) -> str:
+        return labelled_fields(self, "nats")
+
 
 def with_redundancy(gain: Float[Array, " candidates"], value: Array) -> Value:
     # The redundancy is never negative, but rounding could make it seem so.
@@ -74,6 +79,7 @@ def value_of_joint(joint: Numbers) -> Value:
     return Value(gain, redundancy, gain - redundancy)
 
 
+@in_beliefs_precision
 def value(candidates: Law, targets: Law, weights: Numbers | None = None, axis: int = 0) -> Value:
     """What a label at each candidate is worth to each target: ``[candidates, targets]``.
 

@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
+from jaxeu.core.base.printing import is_concrete, labelled_fields
 
 ROUNDING = 1e-5  # how far a term may stray outside [0, bound], as a share of the bound
 MOST_STAKED = 0.9  # of the wealth; the textbook half needs nearly twice the contexts
@@ -31,8 +32,11 @@ class Falsification:
     threshold: Float[Array, ""]  # Hoeffding rejects below it, and betting at or above it
     contexts_used: Int[Array, ""]  # in the larger arm; betting stops at a rejection
 
+    def __repr__(self) -> str:
+        return labelled_fields(self)
+
     def __str__(self) -> str:
-        if checks.is_traced(self.reject) or jnp.ndim(self.reject):
+        if not is_concrete(self.reject) or jnp.ndim(self.reject):
             return repr(self)
         if jnp.isnan(self.statistic):
             return "No verdict: a term was NaN or outside [0, bound], or a setting was wrong."

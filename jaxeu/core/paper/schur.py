@@ -13,6 +13,7 @@ from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.cholesky import amplification, check_conditioning, whiten
 from jaxeu.core.base.numerics import einsum
+from jaxeu.core.base.printing import labelled_fields
 from jaxeu.core.beliefs.gp.exact import check_rows
 from jaxeu.core.beliefs.gp.kernels import Covariance
 from jaxeu.core.beliefs.gp.mixture import GPMixture, posterior_of
@@ -24,6 +25,9 @@ class SchurForms(NamedTuple):
     r: Float[Array, ""]  # the variance of the probe's label given the context
     slope: Float[Array, " components"]  # of the probe's label on the query's: a δ / (σ² + a² γ)
     variance: Float[Array, " components"]  # of the probe's label given both: r − a δ · slope
+
+    def __repr__(self) -> str:
+        return labelled_fields(self)
 
 
 def schur(

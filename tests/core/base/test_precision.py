@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import optimize, stats
 
 import jaxeu as eu
 from jaxeu.kernels import SquaredExponential
@@ -68,3 +69,32 @@ def test_rounding_that_nothing_can_see_is_let_through():
 def test_an_outcome_keeps_its_digits():
     nats = eu.surprisal(eu.Normal(1.7e9, 1.0), 1.7e9 + 3)
     assert nats == pytest.approx(4.5 + np.log(2 * np.pi) / 2)
+
+
+@pytest.mark.parametrize("offset", [1e6, 1e7, -1e10])
+def test_a_prediction_far_from_zero_keeps_its_digits(offset):
+    """A ridge regression on one feature, against its closed form."""
+    y, noise, prior = offset + np.array([0.21, 0.43, 0.26]), 0.01, offset**2
+    law = eu.GLM("normal", prior, noise_variance=noise).condition(np.ones((3, 1)), y).predict([[1]])
+    variance = 1 / (3 / noise + 1 / prior)
+    right = stats.norm(variance * y.sum() / noise, np.sqrt(variance + noise))
+    assert_allclose(law.mean, right.mean(), 0, 1e-4)
+    assert_allclose(law.variance, right.var(), 1e-5)
+    assert_allclose(law.quantile([0.025, 0.975])[:, 0], right.ppf([0.025, 0.975]), 0, 1e-4)
+    assert_allclose(law.log_prob(y), right.logpdf(y), 0, 1e-3)
+    assert_allclose(eu.surprisal(law, y), -right.logpdf(y), 0, 1e-3)
+
+
+def test_a_mixture_far_from_zero_keeps_its_digits():
+    """These means round to one float32, yet are too close together to be refused."""
+    gaps, weights = np.array([0.3, 0.308]), np.array([1, 2]) / 3
+    members, right = eu.Normal(1e7 + gaps, 0.1), stats.norm(gaps, 0.1)
+    law = eu.Mixture(members, weights)
+    upper = optimize.brentq(lambda point: weights @ right.cdf(point) - 0.975, 0, 1)
+    assert_allclose([law.mean - 1e7, law.quantile(0.975) - 1e7], [weights @ gaps, upper], 0, 1e-6)
+    assert_allclose(law.log_prob(1e7 + 0.4), np.log(weights @ right.pdf(0.4)), 0, 1e-5)
+    near_zero = eu.decompose(eu.Normal(gaps, 0.1), weights)
+    assert_allclose(eu.decompose(law), near_zero, 1e-3)
+    assert_allclose(jax.jit(eu.decompose)(law).aleatoric, near_zero.aleatoric, 1e-5)
+    vector = eu.MultivariateNormal([1e7 + 0.3], [[0.01]])
+    assert_allclose(vector.log_prob([1e7 + 0.4]), right.logpdf(0.4)[0], 0, 1e-5)

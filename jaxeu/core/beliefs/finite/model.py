@@ -5,13 +5,15 @@ It is exact when its hypotheses are all that there are. ``table`` has the mathem
 
 import math
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers, per_query
 from jaxeu.core.base.numerics import log_or
-from jaxeu.core.base.pytree import Pytree, replaced, unchecked
+from jaxeu.core.base.printing import labelled
+from jaxeu.core.base.pytree import Pytree, public_fields, replaced, unchecked
 from jaxeu.core.beliefs.finite.futures import FiniteLookahead
 from jaxeu.core.beliefs.finite.table import WHOLE, Hypotheses
 from jaxeu.core.measures.decomposition import Uncertainty, decompose
@@ -90,3 +92,9 @@ class FiniteModel(Pytree):
 
     def __lookahead__(self, targets: Numbers) -> FiniteLookahead:
         return FiniteLookahead(self._table)
+
+    def __repr__(self) -> str:
+        rows = public_fields(self)
+        if isinstance(self._log_weights, jax.Array):  # and not a placeholder, such as a shape
+            rows["weights"] = self.weights
+        return labelled(type(self).__name__, rows)

@@ -13,7 +13,8 @@ from jaxtyping import Array, Float
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.numerics import root
-from jaxeu.core.base.pytree import Pytree, as_pytree
+from jaxeu.core.base.printing import summary
+from jaxeu.core.base.pytree import Pytree, as_pytree, public_fields
 
 Input = Float[Array, " d"]
 Scalar = Float[Array, ""]
@@ -27,6 +28,12 @@ def _inputs(*points: Numbers) -> list[Array]:
         shapes = " and ".join(str(a.shape) for a in arrays)
         raise ValueError(f"a kernel takes single inputs of one shape [d], not {shapes}; use vmap")
     return arrays
+
+
+def _as_call(tree: Pytree) -> str:
+    """Kernels nest, so each prints on one line, as the call that builds it."""
+    arguments = (f"{name}={summary(value)}" for name, value in public_fields(tree).items())
+    return f"{type(tree).__name__}({', '.join(arguments)})"
 
 
 class Kernel(Pytree):
@@ -48,6 +55,7 @@ class Kernel(Pytree):
 
     __radd__ = __add__
     __rmul__ = __mul__
+    __repr__ = _as_call
 
 
 class Constant(Kernel):
@@ -220,3 +228,5 @@ class Ramp(Pytree):
             root(jnp.sum(point * point)) - jnp.asarray(self.radius, point.dtype), 0
         )
         return 1 + jnp.asarray(self.slope, point.dtype) * excess
+
+    __repr__ = _as_call

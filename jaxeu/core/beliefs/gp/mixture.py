@@ -18,7 +18,8 @@ from jaxeu.core.base.buckets import over_queries
 from jaxeu.core.base.checks import Numbers, per_query
 from jaxeu.core.base.cholesky import check_conditioning
 from jaxeu.core.base.numerics import log_or
-from jaxeu.core.base.precision import in_beliefs_precision
+from jaxeu.core.base.precision import in_beliefs_precision, in_labels_precision
+from jaxeu.core.base.printing import labelled
 from jaxeu.core.base.pytree import Pytree, as_pytree, replaced, unchecked
 from jaxeu.core.beliefs.gp import padding
 from jaxeu.core.beliefs.gp.exact import check_rows
@@ -177,7 +178,7 @@ class GPMixture(Pytree):
         law = jax.tree.map(lambda leaf: per_query(leaf, x), law)
         return unchecked(Mixture, components=law, weights=self.weights.astype(law.mean.dtype))
 
-    @in_beliefs_precision
+    @in_labels_precision
     def sample_functions(
         self, key: PRNGKeyArray, x: Numbers, count: int
     ) -> Float[Array, "count queries"]:
@@ -247,8 +248,13 @@ class GPMixture(Pytree):
     def __repr__(self) -> str:
         posterior = self._posterior
         kind = "rows" if posterior.prior.inducing is None else "inducing inputs"
-        sizes = f"{posterior.components} components, {posterior.rank} {kind}"
-        return f"<GPMixture: {sizes}, latent={self.latent!r}>"
+        rows = {
+            "components": posterior.components,
+            kind: posterior.rank,
+            "latent": self.latent,
+            "noise_variance": posterior.prior.noise,
+        }
+        return labelled(type(self).__name__, rows)
 
     def _curve(
         self, x: Numbers, name: str, unseen: Array | None, quadrature: Grid | None
