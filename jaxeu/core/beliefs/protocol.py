@@ -59,6 +59,12 @@ class Lookahead(Pytree):
         """Whether the epistemic term depends on the labels, and not on their inputs alone."""
         return True
 
+    @property
+    def repeats(self) -> bool:
+        """Whether a batch may repeat a candidate, if it is not told. An experiment can be run
+        again, but a row of a pool has only one label."""
+        return True
+
     def rounding(self, eps: Any) -> Any:
         """The absolute rounding error of a value, within which two candidates tie."""
         return 64 * eps**2

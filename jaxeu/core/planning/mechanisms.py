@@ -14,6 +14,7 @@ from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.pytree import Pytree, as_pytree
 from jaxeu.core.beliefs.protocol import Lookahead
+from jaxeu.core.planning.rules import checked_repeats
 
 MAX_DRAWS = 100_000
 MAX_PROBES = 256
@@ -71,14 +72,20 @@ def draw_inputs(key: PRNGKeyArray, same: Draws, ahead: Lookahead, like: Array) -
 
 
 class Probes(Pytree):
-    """Different data: ``budget`` labels at ``candidates``, chosen by their value."""
+    """Different data: ``budget`` labels at ``candidates``, chosen by their value.
 
-    _static = ("budget",)
+    ``repeats`` is as in ``choose``. By default a ``GLM`` or an ``Ensemble`` labels each candidate
+    once, if the budget allows, and any other belief may repeat one.
+    """
+
+    _static = ("budget", "repeats")
     candidates: Any
     budget: int
+    repeats: bool | None
 
-    def __init__(self, candidates: Numbers, budget: int) -> None:
+    def __init__(self, candidates: Numbers, budget: int, repeats: bool | None = None) -> None:
         self._set(
             candidates=checks.some(checks.array(candidates, "candidates"), "candidates"),
             budget=checked_budget(budget, MAX_PROBES),
+            repeats=checked_repeats(repeats),
         )

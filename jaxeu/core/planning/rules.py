@@ -1,4 +1,4 @@
-"""The rules that a real pool sets a batch: costs, no repeats, and labels still on their way.
+"""The rules that a real pool sets a batch: costs, repeats, and labels still on their way.
 
 ``choose`` checks them here. It puts the pending inputs after the candidates, and treats them as
 picks that are already made.
@@ -7,39 +7,49 @@ picks that are already made.
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.control import control
 from jaxeu.core.base.pytree import Pytree
+from jaxeu.core.beliefs.protocol import Lookahead
 
 MAX_PENDING = 4096
+
+
+def checked_repeats(repeats: object) -> bool | None:
+    if repeats is not None and not isinstance(repeats, bool | np.bool_):
+        raise ValueError(f"repeats must be None, True or False, but is {repeats!r:.60}")
+    return None if repeats is None else bool(repeats)
 
 
 class Rules(Pytree):
     _static = ("pending",)
     costs: Float[Any, " inputs"]  # the least is 1
     available: Bool[Any, " inputs"]
-    repeats: bool
+    used: Int[Any, " inputs"]  # how many of the pending inputs equal each
+    repeats: bool  # whether a candidate may repeat at any pick
+    in_rounds: bool  # whether one may once all the others have been used as often
     pending: int  # how many of the inputs, at the end, are not candidates
 
     def __init__(
         self,
+        ahead: Lookahead,
         inputs: Any,
         budget: int,
+        repeats: bool | None,
         pending: int = 0,
-        repeats: bool = True,
         costs: Numbers | None = None,
     ) -> None:
-        if not isinstance(repeats, bool | np.bool_):
-            raise ValueError(f"repeats must be True or False, but is {repeats!r:.60}")
-        count = len(inputs) - pending
+        repeats, count = checked_repeats(repeats), len(inputs) - pending
+        freely = ahead.repeats if repeats is None else repeats
         available = np.arange(len(inputs)) < count
-        if not repeats:
-            available = available & ~_among(inputs, inputs[count:])
-            most = count if checks.is_traced(available) else available.sum()
+        used = _matches(inputs, inputs[:0] if freely else inputs[count:])
+        if repeats is False:
+            most = count if checks.is_traced(used) else (available & (used == 0)).sum()
             if budget > most:
                 raise ValueError(
                     f"budget is {budget}, but with repeats=False only {most} candidates are "
@@ -51,21 +61,25 @@ class Rules(Pytree):
                 f"costs has shape {prices.shape}; give one for each of {count} candidates"
             )
         prices = (prices / prices.min())[np.arange(len(inputs)) % count]
-        self._set(costs=prices, available=available, repeats=repeats, pending=pending)
+        self._set(costs=prices, available=available, used=used, pending=pending)
+        self._set(repeats=freely, in_rounds=repeats is None)
 
     def allowed(self, times: Float[Array, " inputs"]) -> Bool[Array, " inputs"]:
         """Which may be picked next, when each has been so many ``times``."""
-        return ((times == 0) | self.repeats) & self.available
+        uses = times + self.used
+        fewest = jnp.where(self.in_rounds, jnp.where(self.available, uses, jnp.inf).min(), 0)
+        return ((uses == fewest) | self.repeats) & self.available
 
 
-def _among(inputs: Any, others: Any) -> Bool[Any, " inputs"]:
-    """Which inputs equal one of the others, in the precision that JAX will hold them."""
+def _matches(inputs: Any, others: Any) -> Int[Any, " inputs"]:
+    """How many of the others equal each input, in the precision that JAX will hold them."""
     rows, wanted = (
         a.reshape(len(a), inputs[0].size).astype(jax.dtypes.canonicalize_dtype(a.dtype))
         for a in (inputs, others)
     )
 
     def add(found: Any, row: Any) -> tuple[Any, None]:
-        return found | (rows == row).all(1), None
+        return found + (rows == row).all(1), None
 
-    return control(checks.is_traced(rows)).scan(add, np.zeros(len(rows), bool), wanted)[0]
+    none = np.zeros(len(rows), np.int32)
+    return control(checks.is_traced(rows)).scan(add, none, wanted)[0] if len(others) else none

@@ -54,7 +54,7 @@ def choose(
     *,
     weights: Numbers | None = None,
     replicates: int = FUTURES,
-    repeats: bool = True,
+    repeats: bool | None = None,
     costs: Numbers | None = None,
     pending: Numbers | None = None,
 ) -> Batch:
@@ -68,7 +68,9 @@ def choose(
     Args:
         weights: how much each target matters; equal by default.
         repeats: if true, a candidate repeats when that is worth most. If false, none is picked
-            twice, nor one that is pending.
+            twice, nor one that is pending. By default a ``GLM`` or an ``Ensemble`` repeats none
+            until all are picked or pending, since a second label of a pool's row says nothing new.
+            Any other belief may repeat, and so may a GP from ``fit_gp``.
         costs: one positive number a candidate. Picks then go by value for cost; ``budget`` is
             still the number of picks, and ``values`` are still nats.
         pending: inputs whose labels are on their way, which count as earlier picks. They are of
@@ -82,7 +84,7 @@ def choose(
     key, count = checks.key(key), checks.count(replicates, "replicates", least=1)
     budget, ahead = checked_budget(budget, MAX_PROBES), lookahead(belief, candidates, targets)
     inputs, waiting = _with_pending(ahead, candidates, targets, pending)
-    rules = Rules(inputs, budget, waiting, repeats, costs)
+    rules = Rules(ahead, inputs, budget, repeats, waiting, costs)
     choice, _ = pose(belief, ahead, inputs, targets, weights, waiting + budget, count)
     batch, spent = greedy(key, ahead, None, choice, rules, budget, count)
     if not checks.is_traced(spent) and np.any(spent):

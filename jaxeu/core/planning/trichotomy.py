@@ -111,7 +111,7 @@ def trichotomy(
     rows, advance = same.budget + different.budget, steps("trichotomy", 4)
     choice, best = pose(belief, ahead, different.candidates, targets, None, rows, FUTURES)
     advance(1, best)
-    rules = Rules(choice.candidates, different.budget)
+    rules = Rules(ahead, choice.candidates, different.budget, different.repeats)
     chosen = greedy(keys[0], ahead, same, choice, rules, different.budget, FUTURES)[0].indices
     probes = jnp.asarray(choice.candidates)[chosen]
     advance(1, probes)

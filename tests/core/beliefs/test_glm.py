@@ -60,7 +60,7 @@ def test_normal_labels_give_the_closed_form_and_the_linear_kernels_gp():
     assert belief.predict(x).quantile(0.9) == approx(gp.predict(x).quantile(0.9), abs=1e-3)
     assert np.allclose(belief.uncertainty(x), gp.uncertainty(x), atol=1e-4)
     assert np.allclose(belief.value(x[:4], 5 * x), gp.value(x[:4], 5 * x), atol=1e-4)
-    ours, theirs = (eu.choose(KEY, each, x, 5 * x[:3], 4) for each in (belief, gp))
+    ours, theirs = (eu.choose(KEY, each, x, 5 * x[:3], 4, repeats=True) for each in (belief, gp))
     assert ours.indices.tolist() == theirs.indices.tolist()
     assert ours.values == approx(theirs.values, rel=1e-2)
 

@@ -72,6 +72,28 @@ def test_pending_inputs_count_as_earlier_picks():
     assert_allclose(rest, np.array(whole)[:, 2:], 1e-5)
 
 
+def test_a_pool_is_labelled_in_rounds_unless_repeats_are_asked_for():
+    belief = eu.GLM("normal", 1.0, noise_variance=9.0)
+    pool, target = np.array([[1, 0], [0.3, 0.3], [0.1, 1]]), [[1, 0]]
+
+    def picks(**options):
+        return eu.choose(KEY, belief, pool, target, 5, **options).indices.tolist()
+
+    assert picks(repeats=True) == [0] * 5
+    assert picks() == [0, 1, 2, 0, 1]
+    assert picks(pending=pool[:1]) == [1, 2, 0, 1, 2]
+    for repeats, expected in (None, [0, 1]), (True, [0, 0]):
+        ways = eu.Draws(pool, 0), eu.Probes(pool, 2, repeats)
+        assert eu.trichotomy(KEY, belief, target, *ways).probes.tolist() == expected
+
+
+def test_an_ensemble_labels_a_row_once_and_a_finite_model_repeats_it():
+    table = np.array([[[0.6, 0.4], [0.51, 0.49]], [[0.4, 0.6], [0.49, 0.51]]])
+    beliefs = eu.Ensemble(eu.Categorical(probs=table)), eu.FiniteModel(table)
+    picks = [eu.choose(KEY, belief, [0, 1], 0, 2).indices.tolist() for belief in beliefs]
+    assert picks == [[0, 1], [0, 0]]
+
+
 def test_worthless_picks_go_to_the_cheapest():
     model = eu.FiniteModel(np.full((2, 3, 2), 0.5))
     batch = eu.choose(KEY, model, [0, 1, 2], 0, 3, repeats=False, costs=[3, 1, 2])

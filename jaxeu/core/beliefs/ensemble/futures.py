@@ -32,6 +32,10 @@ class EnsembleLookahead(finite.FiniteLookahead):
     def __init__(self, table: Hypotheses | NormalMembers) -> None:
         self._set(table=table, _shuffle=False)
 
+    @property
+    def repeats(self) -> bool:
+        return False
+
     def future_size(self, rows: int, targets: int) -> int:
         labels = 1 if isinstance(self.table, NormalMembers) else self.table.width
         return super().future_size(rows, targets) + targets * labels

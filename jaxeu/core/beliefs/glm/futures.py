@@ -19,6 +19,7 @@ from jaxeu.core.base import block_size
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.numerics import einsum, with_score_gradient
 from jaxeu.core.beliefs.glm.design import Design
+from jaxeu.core.beliefs.glm.kernel_basis import KernelBasis
 from jaxeu.core.beliefs.glm.likelihoods.protocol import Likelihood, Site
 from jaxeu.core.beliefs.glm.likelihoods.proxy import Proxy, proxy_value
 from jaxeu.core.beliefs.glm.posterior import BLOCK, LEAST_BLOCK, Gaussian, Posterior
@@ -47,6 +48,10 @@ class GLMLookahead(Lookahead):
     @property
     def labels_matter(self) -> bool:
         return self.posterior.likelihood.name != "normal"
+
+    @property
+    def repeats(self) -> bool:
+        return isinstance(self.posterior.basis, KernelBasis)
 
     def inputs(self, value: Any, name: str, like: Any = None, beside: Any = None) -> Any:
         return self.posterior.basis.inputs(value, name, like)
