@@ -106,8 +106,7 @@ def test_it_is_traced():
 @pytest.mark.parametrize(
     ("outputs", "after", "likelihood", "message"),
     [
-        (1, jax.nn.sigmoid, "bernoulli", "straight from a dense layer"),
-        (3, jax.nn.softmax, "categorical", "returns probabilities"),
+        (1, jnp.tanh, "normal", "straight from a dense layer"),
         (3, lambda a: a, "bernoulli", "gives 3 for each input"),
         (1, lambda a: a, "categorical", 'use "bernoulli"'),
         (1, lambda a: (a, a), "bernoulli", "must return one array"),
@@ -117,7 +116,9 @@ def test_it_is_traced():
 def test_a_wrong_network_is_named(outputs, after, likelihood, message):
     net = Net(outputs)
     with pytest.raises(ValueError, match=message):
-        eu.linearise(lambda *a: after(net.apply(*a)), net.init(KEY, X), X, Y > 0, likelihood)
+        eu.linearise(
+            lambda *a: after(net.apply(*a)), net.init(KEY, X), X, Y > 0, likelihood, over="last"
+        )
 
 
 def test_wrong_sizes_are_named():

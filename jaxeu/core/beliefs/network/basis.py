@@ -1,11 +1,10 @@
 """What the bases of a network share, whichever of its weights count as unknown."""
 
-import math
 from typing import Any, ClassVar
 
 from jaxtyping import Array
 
-from jaxeu.core.base import checks, precision
+from jaxeu.core.base import checks
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.pytree import replaced
 from jaxeu.core.beliefs.glm.design import Basis, Design, widest
@@ -28,14 +27,7 @@ class NetworkBasis(Basis):
                 f"{name} has shape {given.shape}, but the network was given inputs of shape "
                 f"[{', '.join(map(str, ('n', *shape)))}]"
             )
-        precision.check_columns(
-            given.reshape(len(given), math.prod(shape)), name, self.network.dtype
-        )
-        return (
-            checks.finite(given, name, self.network.dtype)
-            if given.dtype.kind not in "iub"
-            else given
-        )
+        return self.network.inputs(given, name)
 
     def adapted(self, x: Array, counts: Array) -> Basis:
         return self

@@ -10,7 +10,6 @@ from contextlib import nullcontext
 from typing import Any, Literal
 
 import jax
-import jax.numpy as jnp
 
 from jaxeu.core.base import checks, precision
 from jaxeu.core.base.checks import Numbers
@@ -22,7 +21,7 @@ from jaxeu.core.beliefs.glm.model import GLM, glm_of
 from jaxeu.core.beliefs.glm.posterior import Posterior
 from jaxeu.core.beliefs.network.basis import NetworkBasis
 from jaxeu.core.beliefs.network.last_layer import last_layer_basis
-from jaxeu.core.beliefs.network.reading import PROBE_ROWS, check_outputs, taken_apart
+from jaxeu.core.beliefs.network.reading import read
 from jaxeu.core.beliefs.network.tangent import tangent_basis
 
 
@@ -42,7 +41,8 @@ def linearise(
     Args:
         apply: ``apply(params, x)`` gives the means, logits or log rates of a batch of inputs. For
             flax it is ``network.apply``; for equinox, ``lambda model, x: jax.vmap(model)(x)``.
-        params: any pytree. Of flax's variables, only the ``"params"`` are weights.
+        params: any pytree, such as linen's variables or an nnx or equinox module, which is run in
+            inference mode. Only parameters count as weights, and running statistics do not.
         x: the inputs that it was trained on, and ``y`` their labels.
         likelihood: as for ``GLM``; so are ``prior_variance`` and ``noise_variance``.
         over: the weights that count as unknown: the ``"last"`` dense layer's, or ``"all"``.
@@ -51,10 +51,8 @@ def linearise(
     if over not in ("last", "all"):
         raise ValueError(f'over must be "last" or "all", but is {over!r}')
     inputs = checks.some(checks.array(x, "x"), "x")
-    network, arrays, paths = taken_apart(apply, params, inputs)
-    outputs = network(arrays, {}, jnp.asarray(inputs[:PROBE_ROWS]))
-    check_outputs(outputs, likelihood)
-    classes = outputs.shape[1] if likelihood == "categorical" else None
+    network, arrays, outputs = read(apply, params, inputs, likelihood)
+    classes = outputs if likelihood == "categorical" else None
     labels = likelihood_of(likelihood, classes, noise_variance)
     plain = likelihood_of(likelihood, classes, None)
     basis = unchecked(
@@ -67,7 +65,7 @@ def linearise(
             basis = tangent_basis(basis)
             check_weights(basis.weights(inputs), 'use over="last"')
         else:
-            basis = last_layer_basis(basis, paths, outputs.shape[1], rows[0][:PROBE_ROWS])
+            basis = last_layer_basis(basis, outputs, rows[0])
             check_weights(basis.weights(inputs), "end the network in a narrower layer")
         prior = Posterior(basis, labels, variance(prior_variance, "prior_variance"))
         belief = glm_of(fitted(prior, *rows, basis.trained()))
