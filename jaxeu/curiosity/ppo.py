@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxeu.core.base import loops, sharding
 from jaxeu.curiosity import encoding
 from jaxeu.curiosity.count_model import Transitions
 
@@ -63,7 +64,7 @@ def act(world: Any, weights: Array, now: Any, drawn: Any) -> tuple[Any, tuple[Tr
 def gather(key: PRNGKeyArray, world: Any, agent: Agent, now: Any) -> tuple[Any, Any]:
     """The worlds after a round; and its transitions and the worlds' rewards ``[steps, worlds]``."""
     step = jax.vmap(lambda now, drawn: act(world, agent.weights, now, drawn))
-    return jax.lax.scan(step, now, draws(key, world))
+    return loops.scan(step, now, draws(key, world))
 
 
 def improve(world: Any, agent: Agent, batch: Transitions, rewards: Array) -> Agent:
@@ -82,7 +83,7 @@ def improve(world: Any, agent: Agent, batch: Transitions, rewards: Array) -> Age
     def back(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
         return (step[0] + GAE_LAMBDA * step[1] * later,) * 2
 
-    _, advantages = jax.lax.scan(back, jnp.zeros_like(values[0]), (td_errors, kept), reverse=True)
+    _, advantages = loops.scan(back, jnp.zeros_like(values[0]), (td_errors, kept), reverse=True)
     returns = values + advantages
     advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-12)
 
@@ -93,7 +94,7 @@ def improve(world: Any, agent: Agent, batch: Transitions, rewards: Array) -> Age
         return ((values - returns) ** 2 / 2 - gain - ENTROPY * entropy).mean()
 
     def epoch(_: Array, agent: Agent) -> Agent:
-        updates, moments = OPTIMIZER.update(jax.grad(loss)(agent.weights), agent.moments)
+        updates, moments = OPTIMIZER.update(sharding.grad(loss, agent.weights), agent.moments)
         return Agent(agent.weights + updates, moments)
 
-    return jax.lax.fori_loop(0, EPOCHS, epoch, agent)
+    return loops.fori_loop(0, EPOCHS, epoch, agent)

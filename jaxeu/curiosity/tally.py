@@ -12,6 +12,8 @@ import numpy as np
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool, Int
 
+from jaxeu.core.base import loops
+
 EMPTY = -1
 
 
@@ -53,7 +55,7 @@ class Tally(NamedTuple):
             return slot, occupied(slot), state[2] + 1
 
         home = self._home(a, b)
-        slot, *_ = jax.lax.while_loop(self._searching, onwards, (home, occupied(home), 0))
+        slot, *_ = loops.while_loop(self._searching, onwards, (home, occupied(home), 0))
         return self.counts[slot]
 
     def add(self, a: Array, b: Array, keep: Bool[Array, " n"]) -> tuple["Tally", Array, Array]:
@@ -70,7 +72,7 @@ class Tally(NamedTuple):
             return table, self._next(slot, waiting), waiting, turns + 1
 
         start = self, self._home(a, b), keep, 0
-        table, slot, dropped, _ = jax.lax.while_loop(self._searching, claim, start)
+        table, slot, dropped, _ = loops.while_loop(self._searching, claim, start)
         # The barrier orders the read first, so that the write needs no copy.
         before, counts = jax.lax.optimization_barrier((table.counts[slot], table.counts))
         counts = counts.at[slot].add((keep & ~dropped).astype(counts.dtype))

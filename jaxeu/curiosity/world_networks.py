@@ -8,7 +8,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxeu.core.base import checks
+from jaxeu.core.base import checks, loops, sharding
 from jaxeu.core.base.printing import labelled
 from jaxeu.core.base.pytree import Pytree, replaced
 from jaxeu.core.measures.decomposition import Uncertainty, decompose
@@ -73,14 +73,14 @@ class EnsembleModel(Pytree):
             return jax.vmap(self._surprisal)(variables, *jnp.moveaxis(replay[rows], -1, 0)).mean()
 
         def step(state: Any, rows: Array) -> tuple[Any, None]:
-            gradients = jax.grad(lambda v: loss(v, rows) * (stored > 0))(state[0])
+            gradients = sharding.grad(lambda v: loss(v, rows) * (stored > 0), state[0])
             updates, moments = OPTIMIZER.update(gradients, state[1])
             return (optax.apply_updates(state[0], updates), moments), None
 
         key, for_rows = jax.random.split(self._key)
         shape = BATCHES, len(jax.tree.leaves(self._variables)[0]), BATCH
         rows = jax.random.randint(for_rows, shape, 0, jnp.minimum(stored, size), jnp.int32)
-        (variables, moments), _ = jax.lax.scan(step, (self._variables, self._moments), rows)
+        (variables, moments), _ = loops.scan(step, (self._variables, self._moments), rows)
         trained = {"_key": key, "_variables": variables, "_moments": moments}
         return replaced(self, _replay=replay, _stored=stored, **trained)
 
@@ -140,6 +140,6 @@ class Distillation(NamedTuple):
             errors = ((network.apply(copy, inputs) - wanted) ** 2).mean(-1) * ~batch.done
             return errors.mean(), errors
 
-        gradients, errors = jax.grad(loss, has_aux=True)(self.copy)
+        gradients, errors = sharding.grad(loss, self.copy, has_aux=True)
         updates, moments = OPTIMIZER.update(gradients, self.moments)
         return errors, Distillation(self.target, optax.apply_updates(self.copy, updates), moments)

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxeu.core.base import checks
+from jaxeu.core.base import checks, loops
 
 State = TypeVar("State")
 
@@ -40,7 +40,7 @@ def with_checkpoints(
         if stretch == 1:
             state = step(number, state)
         else:
-            state = jax.lax.fori_loop(0, stretch, lambda i, s: step(number * stretch + i, s), state)
+            state = loops.fori_loop(0, stretch, lambda i, s: step(number * stretch + i, s), state)
         done = (number + 1) * stretch
         place = (ends < done).sum()
 
@@ -48,11 +48,11 @@ def with_checkpoints(
             return jax.tree.map(lambda all, now: all.at[place].set(now), history, record(state))
 
         if costly and (not known or stretches > len(marks)):
-            return state, jax.lax.cond(ends[place] == done, recorded, lambda: history)
+            return state, loops.cond(ends[place] == done, recorded, lambda: history)
         return state, recorded()
 
     starts_at_zero = not known or marks[0] == 0
     first = record(start) if starts_at_zero else jax.eval_shape(record, start)
     fill = (lambda a: a) if starts_at_zero else jnp.zeros_like
     history = jax.tree.map(lambda a: jnp.broadcast_to(fill(a), (len(marks), *a.shape)), first)
-    return jax.lax.fori_loop(0, stretches, advance, (start, history))
+    return loops.fori_loop(0, stretches, advance, (start, history))

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxeu.core.base import block_size, checks
+from jaxeu.core.base import block_size, checks, sharding
 from jaxeu.core.base.numerics import einsum, full_precision
 from jaxeu.learners.checkpoints import with_checkpoints
 
@@ -129,9 +129,9 @@ def descend(
 
     def step(number: Array, now: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
         weights, state, moments = now
-        gradients, state = jax.grad(loss, has_aux=True)(weights, state, number)
+        gradients, after = sharding.grad(lambda w: loss(w, state, number), weights, has_aux=True)
         updates, moments = optimizer.update(gradients, moments, weights)
-        return optax.apply_updates(weights, updates), state, moments
+        return optax.apply_updates(weights, updates), after, moments
 
     first = start, state, optimizer.init(start)
     return with_checkpoints(step, first, checkpoints, lambda now: now[:2])[1]

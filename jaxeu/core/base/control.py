@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxeu.core.base import loops
+
 
 class Control(NamedTuple):
     scan: Callable[..., Any]
@@ -38,6 +40,4 @@ def _vmap(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def control(traceable: bool) -> Control:
-    return (
-        Control(jax.lax.scan, jax.lax.cond, jax.vmap) if traceable else Control(_scan, _cond, _vmap)
-    )
+    return Control(loops.scan, loops.cond, jax.vmap) if traceable else Control(_scan, _cond, _vmap)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxeu.core.base import block_size, checks, precision
+from jaxeu.core.base import block_size, checks, loops, precision
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.control import control
 from jaxeu.core.base.numerics import with_score_gradient
@@ -247,7 +247,7 @@ def _as_carry(belief: Any, candidates: Any, targets: Any) -> Any:
         after = jax.eval_shape(step, belief, candidates, targets)
         carry = jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), belief, after)
         jax.eval_shape(
-            lambda *a: jax.lax.fori_loop(0, 2, lambda _, b: step(b, *a), carry), candidates, targets
+            lambda *a: loops.fori_loop(0, 2, lambda _, b: step(b, *a), carry), candidates, targets
         )
         return carry if jax.tree.leaves(carry) else None
     except Exception:  # a real fault in the belief comes back below, with its own traceback

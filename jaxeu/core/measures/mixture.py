@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtr, ndtri
 from jaxtyping import Array, Float
 
-from jaxeu.core.base import block_size, checks
+from jaxeu.core.base import block_size, checks, loops
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.numerics import einsum, fold, log_or
 from jaxeu.core.base.precision import in_beliefs_precision, in_labels_precision, keeps_float64
@@ -190,7 +190,7 @@ def normal_quantile(
         own.max(0),
         (fixed[2] * own).sum(0).clip(own.min(0), own.max(0)),
     )
-    *_, point, _ = jax.lax.while_loop(
+    *_, point, _ = loops.while_loop(
         lambda state: (state[0] < NEWTON_STEPS + BISECTIONS) & state[-1].any(),
         narrow,
         (*start, jnp.ones(own.shape[1:], bool)),

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxeu.core.base import loops, sharding
 from jaxeu.core.base.native.calls import call
 from jaxeu.core.base.numerics import fold
 from jaxeu.core.measures.quadrature import (
@@ -76,12 +77,12 @@ def sum_over_pages(
 
     def add_page(state: tuple[Array, Panel, Array]) -> tuple[Array, Panel, Array]:
         done, panel, total = state
-        panel, masses = jax.lax.scan(turn, panel, length=PAGE)
+        panel, masses = loops.scan(turn, panel, length=PAGE)
         page = masses.transpose(1, 3, 0, 2).reshape(*mean.shape, PAGE * ORDER)
         return done + PAGE, panel, total + function(page)
 
     first, _ = turn(_before(mean, std), None)
-    return jax.lax.while_loop(
+    return loops.while_loop(
         lambda state: (state[0] < len(mean) * PANELS_EACH) & (state[1].width > 0).any(),
         add_page,
         (jnp.zeros((), int), first, zero),
@@ -140,7 +141,7 @@ def _integrate(correlated: bool, with_gradients: bool, before: Array, *fields: M
         done, panel, sums = state
         share = partial(_panel_sum, panel, before[0])
         if with_gradients:  # the mixtures are independent, so one gradient holds them all
-            gradients, each = jax.grad(share, has_aux=True)(pairs)
+            gradients, each = sharding.grad(share, pairs, has_aux=True)
             terms = jnp.concatenate([each[None], *gradients])
         else:
             terms = share(pairs)[1][None]
@@ -148,7 +149,7 @@ def _integrate(correlated: bool, with_gradients: bool, before: Array, *fields: M
 
     start = _before(pairs.mean, pairs.std)
     sums = jnp.zeros((1 + with_gradients * len(fields) * len(pairs.mean), len(valid)), before.dtype)
-    *_, sums = jax.lax.while_loop(
+    *_, sums = loops.while_loop(
         lambda state: (state[0] < len(centres) * PANELS_EACH) & (state[1].width != 0).any(),
         add_panel,
         (jnp.zeros((), int), after(start), sums),

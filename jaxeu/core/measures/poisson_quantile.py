@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.scipy.special import gammainc, gammaincc, ndtr
 from jaxtyping import Array, Bool, Float
 
-from jaxeu.core.base import checks
+from jaxeu.core.base import checks, loops
 from jaxeu.core.base.numerics import divergence, fold
 
 
@@ -58,7 +58,7 @@ def poisson_quantile(
             jnp.where(unsettled & reached, count, high),
         )
 
-    _, count = jax.lax.while_loop(lambda bracket: middle(*bracket)[1].any(), narrow, bracket)
+    _, count = loops.while_loop(lambda bracket: middle(*bracket)[1].any(), narrow, bracket)
     mean = fold(jnp.add, weights * rate)
     count = jnp.where(tail == 0, jnp.where(upper & (mean > 0), math.inf, 0), count)
     return checks.tainted(count, mean + tail)

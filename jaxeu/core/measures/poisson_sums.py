@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxeu.core.base import block_size
+from jaxeu.core.base import block_size, loops, sharding
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.numerics import divergence, einsum
 from jaxeu.core.measures.count_nodes import log_mass, nodes, window
@@ -41,7 +41,7 @@ def _over_pages(term: Callable[..., Any], rates: Rates, zeros: Any) -> Any:
         more = _over_pages(page, rates[1:], zeros)
         return next_from(start + PAGE), jax.tree.map(jnp.add, total, more)
 
-    return jax.lax.while_loop(lambda state: state[0] < math.inf, turn, (next_from(0), zeros))[1]
+    return loops.while_loop(lambda state: state[0] < math.inf, turn, (next_from(0), zeros))[1]
 
 
 def _on_pages(term: Callable[..., Array], weights: Array, rates: Rates, *indices: Array) -> Array:
@@ -59,7 +59,9 @@ def _summed(term: Callable[..., Array], weights: Array, rates: Rates) -> Array:
 @_summed.defjvp
 def _summed_jvp(term: Callable[..., Array], primals: Any, tangents: Any) -> tuple[Array, Array]:
     # Reverse mode cannot go back through a while loop, so the loop sums the gradient too.
-    on_page = partial(jax.grad(partial(_on_pages, term), (0, 1)), *primals)
+    def on_page(*indices: Array) -> Any:
+        return sharding.grad(lambda point: _on_pages(term, *point, *indices), primals)
+
     gradients = _over_pages(on_page, primals[1], jax.tree.map(jnp.zeros_like, primals))
     total = _summed(term, *primals)
     changes = jax.tree.map(

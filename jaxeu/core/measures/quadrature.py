@@ -24,7 +24,7 @@ import numpy as np
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool, Float
 
-from jaxeu.core.base import block_size, checks
+from jaxeu.core.base import block_size, checks, loops
 from jaxeu.core.base.native.calls import call, with_kernel
 from jaxeu.core.base.numerics import divergence, fold, vector_log
 
@@ -193,7 +193,7 @@ def _integrate(
 
         zero = jnp.zeros((), dtype)
         first = zero, after(Panel(origin, start, span), zero), zeros
-        return jax.lax.while_loop(lambda s: (valid & (s[1].width != 0)).any(), turn, first)[2]
+        return loops.while_loop(lambda s: (valid & (s[1].width != 0)).any(), turn, first)[2]
 
     rows = len(mean) * (3 if with_gradients else 1)
 
@@ -215,7 +215,7 @@ def _integrate(
                 terms = terms_at(done, panel, rule(*node), groups)
                 return [total + a[0, 0] for total, a in zip(sums, terms, strict=True)], None
 
-            return jax.lax.scan(add_node, sums, nodes, unroll=True)[0]
+            return loops.scan(add_node, sums, nodes, unroll=True)[0]
 
         return jnp.stack(walk(groups, add, [jnp.zeros_like(origin)] * rows))
 

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxeu.core.base import block_size, checks
+from jaxeu.core.base import block_size, checks, loops
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.native.calls import call, with_kernel
@@ -203,7 +203,7 @@ def _shared_by_products(candidates: Array, targets: Array, weights: Array) -> Ar
         return total + divergence(joint, einsum("cm,m->c", probs, weights)[:, None] * chances), None
 
     blank = jnp.zeros((rows, classes * columns), chances.dtype)
-    return jax.lax.scan(add_class, blank, candidates.T)[0].reshape(rows, classes, columns).sum(1)
+    return loops.scan(add_class, blank, candidates.T)[0].reshape(rows, classes, columns).sum(1)
 
 
 @jax.custom_jvp

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxeu.core.base import block_size, checks, precision
+from jaxeu.core.base import block_size, checks, loops, precision
 from jaxeu.core.base.batching import without_batched_lapack
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.numerics import einsum
@@ -81,7 +81,7 @@ def _walk(x: Array, y: Array, start: Array, rate: Array, steps: int) -> Array:
         errors = einsum("nd,...d->...n", x, weights) - y
         return weights - rate / len(y) * einsum("nd,...n->...d", x, errors)
 
-    return jax.lax.fori_loop(0, steps, step, start)
+    return loops.fori_loop(0, steps, step, start)
 
 
 def _flow_progress(curvature: Array, rate: Array, time: Array) -> Array:

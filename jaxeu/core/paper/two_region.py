@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxeu.core.base import block_size, checks
+from jaxeu.core.base import block_size, checks, loops
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.beliefs.finite.model import FiniteModel
@@ -74,7 +74,7 @@ def _expected_curve(problem: TwoRegion, sizes: tuple[int, ...]) -> Uncertainty:
 
     start = (leads == 0).astype(up.dtype)
     nothing = jnp.zeros((len(sizes), len(leads)), up.dtype)
-    (_, given_one), _ = jax.lax.scan(draw, (start, nothing), jnp.arange(most + 1))
+    (_, given_one), _ = loops.scan(draw, (start, nothing), jnp.arange(most + 1))
     chances = problem.weights[1] * given_one + problem.weights[0] * given_one[:, ::-1]
     chances /= chances.sum(1, keepdims=True)
 

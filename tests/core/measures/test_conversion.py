@@ -121,7 +121,7 @@ def test_any_other_is_refused_by_name(make):
 @pytest.mark.parametrize("member", ["log_prob", "sample"])
 def test_a_subclass_that_redefines_the_distribution_is_refused_by_name(make, member):
     normal, coin = make("Normal", REAL, POSITIVE), make("Bernoulli", probs=PROBS)
-    mixture = make("MixtureSameFamily", make("Categorical", probs=PROBS[:1, :1]), normal)
+    mixture = make("MixtureSameFamily", make("Categorical", probs=PROBS), normal)
     nested = make("Independent", normal, 1)
     mixin = type("Mixin", (), {member: lambda self, value: 0.0})
     for given in mixture, coin, normal:

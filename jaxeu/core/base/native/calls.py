@@ -17,6 +17,7 @@ from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array
 
 from jaxeu.core.base.native.build import NARROWEST, library
+from jaxeu.core.base.sharding import varying, varying_axes
 
 SWITCH = "JAXEU_NATIVE"
 KERNELS = "information", "fall", "whiten", "whiten_inputs", "shared", "split"
@@ -60,7 +61,8 @@ def call(
     results = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
     method = "broadcast_all" if any_batch else "sequential"
     function = jax.ffi.ffi_call(f"jaxeu_{kernel}", results, vmap_method=method)
-    return function(*(array.astype(dtype) for array in arrays))
+    # Under ``shard_map``, JAX would take a foreign call's results to be equal on every device.
+    return varying(function(*(array.astype(dtype) for array in arrays)), varying_axes(arrays))
 
 
 def with_kernel(native: Callable[..., Any], twin: Callable[..., Any]) -> Callable[..., Any]:

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxeu.core.base import loops
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.numerics import einsum, systematic_resample, with_score_gradient
 from jaxeu.core.beliefs.finite import enumeration
@@ -104,7 +105,7 @@ class Futures(NamedTuple):
             worth = in_slices(block, self.candidates, WHOLE // len(importance), axis=1)
             return total + self.chances[future] * worth
 
-        return jax.lax.fori_loop(0, self.used, add, jnp.zeros_like(self.candidates[0, :, 0]))
+        return loops.fori_loop(0, self.used, add, jnp.zeros_like(self.candidates[0, :, 0]))
 
     def observe(self, key: PRNGKeyArray, step: Array, candidate: Array) -> "Futures":
         return self.branch(key, candidate, systematic_resample)

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxeu.core.base import loops
 from jaxeu.core.base.cholesky import amplification, eigh, whiten
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.beliefs.gp.exact import check_rows
@@ -100,7 +101,7 @@ def _summarise(inducing: Array, rows: Rows, kernel: KernelStack, own: Any) -> tu
 
     start = jnp.diag(earlier.information), earlier.weighted_labels, earlier.log_noise_density
     blocks = tuple(map(_in_blocks, (rows.x, rows.y, rows.counts, noise)))
-    (matrix, labels, density), _ = jax.lax.scan(add, start, blocks)
+    (matrix, labels, density), _ = loops.scan(add, start, blocks)
     information, directions = eigh(matrix)
     information = jnp.maximum(information, jnp.finfo(dtype).eps)
     basis, labels = (einsum("ji,j...->i...", directions, a) for a in (earlier.basis, labels))

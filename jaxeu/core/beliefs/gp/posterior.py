@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxeu.core.base import block_size, checks
+from jaxeu.core.base import block_size, checks, loops
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.cholesky import eigh, whiten
 from jaxeu.core.base.numerics import einsum, fold, root
@@ -255,5 +255,5 @@ class Posterior(Pytree):
             return jnp.where(which[:, None] == index, own, draws), None
 
         each = jnp.arange(self.components), sites.mean, self.covariance(sites, sites)
-        draws, _ = jax.lax.scan(fill, jnp.zeros_like(white), each)
+        draws, _ = loops.scan(fill, jnp.zeros_like(white), each)
         return draws, sites.amplified.max()

@@ -1,0 +1,53 @@
+"""Keeps each device's work its own under a caller's ``jax.shard_map``.
+
+There an array's type says over which mesh axes it varies. Arithmetic infers that, but loops
+(see ``loops``), foreign calls and reverse-mode derivatives must be told. Outside ``shard_map``
+nothing here has any effect, and nothing is traced twice.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+from jaxtyping import Array, PyTree
+
+Tree = TypeVar("Tree")
+Axes = frozenset[str]
+
+
+def varying_axes(tree: PyTree) -> Axes:
+    """The mesh axes over which any of the leaves varies."""
+    tracers = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.core.Tracer))
+    return frozenset().union(*(jax.typeof(leaf).manual_axis_type.varying for leaf in tracers))
+
+
+def varying(tree: Tree, axes: Axes) -> Tree:
+    """The same values, typed as varying over ``axes``."""
+
+    def cast(leaf: Array) -> Array:
+        missing = axes - varying_axes(leaf)
+        return jax.lax.pcast(leaf, tuple(missing), to="varying") if missing else leaf
+
+    return jax.tree.map(cast, tree) if axes else tree
+
+
+def result_axes(function: Callable[..., PyTree], *arguments: PyTree) -> Axes:
+    """The ``varying_axes`` of the arguments and of the function's result, without running it."""
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return frozenset()
+    found: list[Axes] = []
+    jax.eval_shape(lambda *traced: found.append(varying_axes(function(*traced))), *arguments)
+    return found[0] | varying_axes(arguments)
+
+
+def per_device(function: Callable[[Tree], PyTree], point: Tree) -> Tree:
+    """``point``, typed so that ``function``'s reverse-mode derivative there is each device's own.
+
+    JAX would sum the derivative with respect to a replicated array over all the devices.
+    """
+    return varying(point, result_axes(function, point))
+
+
+def grad(function: Callable[[Tree], Any], point: Tree, has_aux: bool = False) -> Any:
+    """``jax.grad(function)(point)``, on each device by itself."""
+    return jax.grad(function, has_aux=has_aux)(per_device(function, point))
