@@ -41,10 +41,15 @@ def summable(rate: Any) -> Any:
     return checks.require(rate, rate <= most, message)
 
 
+def stirling_series(inverse: Array) -> Array:
+    """log x! less Stirling's formula, from 1 / x, for x from ``SMALL`` on."""
+    return sum((term * inverse ** (2 * n + 1) for n, term in enumerate(STIRLING)), 0 * inverse)
+
+
 def log_mass(count: Array, rate: Array) -> Array:
     """log p(count), for counts that need not be whole."""
     large, small = jnp.maximum(count, SMALL), jnp.minimum(count, SMALL)
-    series = sum(term * (1 / large) ** (2 * n + 1) for n, term in enumerate(STIRLING))
+    series = stirling_series(1 / large)
     whole = [math.lgamma(k + 1) + k - k * math.log(k or 1) for k in range(SMALL + 1)]
     at_own_rate = jnp.where(
         count < SMALL - 0.5,
@@ -63,14 +68,15 @@ def nodes(index: Float[Array, " k"]) -> tuple[Array, Array]:
     return index + scale * ramp**2, 1 + 2 * scale * ramp * jax.nn.sigmoid(past)
 
 
-def extent(rate: Any) -> tuple[Any, Any]:
+def extent(rate: Any, dispersion: Any = 0.0) -> tuple[Any, Any]:
     """Counts between which a law has all its mass. The right tail is the longer."""
     reach = rule(rate.dtype).reach
-    half = reach * rate**0.5
-    return (rate - half).clip(0), rate + half + reach**2 / 6 + 1
+    spread = reach * dispersion**0.5 + reach**2 / 2 * dispersion  # of a negative binomial's rate
+    least, most = rate * math.e**-spread, rate * (1 + spread)
+    return (least - reach * least**0.5).clip(0), most + reach * most**0.5 + reach**2 / 6 + 1
 
 
-def window(rate: Any) -> tuple[Any, Any]:
+def window(rate: Any, dispersion: Any = 0.0) -> tuple[Any, Any]:
     """The indices t of each law's first and last nodes, in NumPy or in JAX."""
 
     def index(count: Any) -> Any:
@@ -78,5 +84,5 @@ def window(rate: Any) -> tuple[Any, Any]:
         root = (1 + rule(rate.dtype).step ** 2 * past) ** 0.5
         return (count.clip(None, KNEE) + 2 * past / (1 + root)).round()
 
-    low, high = extent(rate)
+    low, high = extent(rate, dispersion)
     return index(low), index(high)

@@ -23,6 +23,7 @@ from jaxeu.core.base.printing import labelled_fields
 from jaxeu.core.base.pytree import replaced
 from jaxeu.core.measures.bernoulli import Bernoulli, bernoulli_entropy
 from jaxeu.core.measures.conversion import law_or_mixture
+from jaxeu.core.measures.count_mixture import CountMixture, count_information
 from jaxeu.core.measures.count_nodes import summable
 from jaxeu.core.measures.dirichlet import Dirichlet, dirichlet_parts
 from jaxeu.core.measures.laws import (
@@ -97,6 +98,9 @@ def decompose(
         raise ValueError(
             "a Mixture carries its own weights and axis; pass its .components to choose others"
         )
+    if isinstance(law, CountMixture):
+        total, epistemic = count_information(law.parameters)
+        return Uncertainty(total, total - epistemic, epistemic)
     members = law.components if isinstance(law, Mixture) else law
     place, correction = members_axis(members, axis, "law"), None
     if not isinstance(members, OwnLaw):

@@ -3,9 +3,14 @@
 The measures need no table: ``poisson_sums`` gives each mixture its own nodes.
 """
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jaxeu.core.base import block_size, checks
@@ -39,39 +44,59 @@ class Poisson(Pytree):
 
     def log_prob(self, outcome: Numbers) -> Float[Array, " *batch"]:
         dtype = checks.float_dtype(self.rate, outcome)
-        count = checks.finite(outcome, "outcome", dtype)
-        message = "outcome must hold whole numbers from 0 up, but holds {}"
-        count = checks.require(count, (count >= 0) & (count.round() == count), message)
-        return _log_prob(count, self.rate.astype(dtype))
+        return _log_prob(checked_counts(outcome, "outcome", dtype), self.rate.astype(dtype))
 
     def support(self) -> tuple[Array, float]:
         """Every count that matters. That takes concrete rates; the measures do without it."""
-        if checks.is_traced(self.rate):
-            raise ValueError("the support of a Poisson depends on its rates; call it outside jit")
-        low, high = extent(np.asarray(summable(self.rate)))
-        first, last = int(low.min()), int(high.max())
-        block_size.check_fits(last - first, "the support", "give rates that lie closer together")
-        return jnp.arange(first, last + 1, dtype=self.rate.dtype), 1.0
+        return count_support(self.rate), 1.0
 
     def __table__(self) -> Table:
-        """From about 40 on, a class stands for a run of counts, and its outcome is the middle one.
+        return count_table(_log_prob, self.rate)
 
-        Traced rates get a fixed number of classes, and a law that reaches past them is NaN.
-        """
-        rate = summable(self.rate)
-        index: Array | np.ndarray
-        if checks.is_traced(rate):
-            first, last = window(jax.lax.stop_gradient(rate))
-            start = jnp.nanmin(first) if first.size else 0
-            index = start + jnp.arange(TRACED_NODES, dtype=rate.dtype)
-            rate = checks.require(rate, last <= index[-1], "")
-        else:
-            first, last = window(np.asarray(rate))
-            each = np.unique(first)[:, None] + np.arange(np.max(last - first, initial=0) + 1)
-            index = np.unique(each[each <= last.max(initial=0)]).astype(rate.dtype)
-        cure = "give fewer inputs at a time, or rates that lie closer together"
-        block_size.check_fits(2 * len(index) * rate.size, "the law's table", cure)
-        return _tabulate(index, rate)
+
+def checked_counts(value: Numbers, name: str, dtype: DTypeLike) -> Any:
+    counts = checks.finite(value, name, dtype)
+    message = f"{name} must hold whole numbers from 0 up, but holds {{}}"
+    return checks.require(counts, (counts >= 0) & (counts.round() == counts), message)
+
+
+def count_support(rate: Array, dispersion: Array | float = 0.0) -> Array:
+    if checks.is_traced(rate):
+        raise ValueError("the support of a Poisson depends on its rates; call it outside jit")
+    low, high = extent(np.asarray(summable(rate)), np.asarray(dispersion, rate.dtype))
+    first, last = int(low.min()), int(high.max())
+    block_size.check_fits(last - first, "the support", "give rates that lie closer together")
+    return jnp.arange(first, last + 1, dtype=rate.dtype)
+
+
+def count_table(log_prob: Callable[..., Array], rate: Array, *dispersion: Array) -> Table:
+    """The table of ``log_prob(count, rate)``, or of ``log_prob(count, rate, dispersion)``.
+
+    From about 40 on, a class stands for a run of counts, and its outcome is the middle one. Traced
+    rates get a fixed number of classes, and a law that reaches past them is NaN.
+    """
+    rate = summable(rate)
+    index: Array | np.ndarray
+    if any(map(checks.is_traced, (rate, *dispersion))):
+        first, last = window(*jax.lax.stop_gradient((rate, *dispersion)))
+        start = jnp.nanmin(first) if first.size else 0
+        index = start + jnp.arange(TRACED_NODES, dtype=rate.dtype)
+        rate = checks.require(rate, last <= index[-1], "")
+    else:
+        index = _union(*window(*map(np.asarray, (rate, *dispersion)))).astype(rate.dtype)
+    cure = "give fewer inputs at a time, or rates that lie closer together"
+    block_size.check_fits(2 * len(index) * rate.size, "the law's table", cure)
+    return _tabulate(log_prob, index, (rate, *dispersion))
+
+
+def _union(first: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """The whole numbers that lie from some ``first`` to its ``last``, in order."""
+    order = first.argsort(None)
+    reached = np.maximum.accumulate(np.r_[-1, last.ravel()[order].astype(int)])
+    starts = np.maximum(first.ravel()[order].astype(int), reached[:-1] + 1)
+    lengths = reached[1:] + 1 - starts
+    block_size.check_fits(int(lengths.sum()), "the law's table", "give smaller rates")
+    return np.repeat(starts + lengths - lengths.cumsum(), lengths) + np.arange(lengths.sum())
 
 
 @jax.jit
@@ -79,9 +104,9 @@ def _log_prob(count: Array, rate: Array) -> Array:
     return checks.tainted(log_mass(count, rate), count + rate)
 
 
-@jax.jit
-def _tabulate(index: Array, rate: Array) -> Table:
+@partial(jax.jit, static_argnums=0)
+def _tabulate(log_prob: Callable[..., Array], index: Array, parameters: tuple[Array, ...]) -> Table:
     counts, weights = nodes(index)
-    masses = jnp.exp(_log_prob(counts, rate[..., None])) * weights
+    masses = jnp.exp(log_prob(counts, *(each[..., None] for each in parameters))) * weights
     classes = categorical(masses / masses.sum(-1, keepdims=True))
     return Table(classes, counts.round(), jnp.log(weights))

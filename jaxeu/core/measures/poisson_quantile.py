@@ -5,6 +5,7 @@ digits as the count has.
 """
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +31,26 @@ def _tail(count: Array, rate: Array, upper: Bool[Array, "..."]) -> Array:
     return jnp.where(large, temme, jnp.where(upper, gammainc(small, rate), gammaincc(small, rate)))
 
 
+def least_count(reaches: Callable[[Array], Array], low: Array, high: Array) -> Array:
+    """The least count above ``low`` that ``reaches``, or else ``high``. While the two are far
+    apart, the bisection is of their logs."""
+
+    def middle(low: Array, high: Array) -> tuple[Array, Array]:
+        geometric = jnp.sqrt(low + 2) * jnp.sqrt(high)
+        count = jnp.floor(jnp.where(high / 16 > low + 2, geometric, low + (high - low) / 2))
+        return count, (low < count) & (count < high)
+
+    def narrow(bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+        (low, high), (count, unsettled) = bracket, middle(*bracket)
+        reached = reaches(count.clip(0))
+        return (
+            jnp.where(unsettled & ~reached, count, low),
+            jnp.where(unsettled & reached, count, high),
+        )
+
+    return loops.while_loop(lambda bracket: middle(*bracket)[1].any(), narrow, (low, high))[1]
+
+
 @jax.jit
 def poisson_quantile(
     rate: Float[Array, "members *batch"],
@@ -43,22 +64,13 @@ def poisson_quantile(
     # By Bernstein's inequality, no member has as much as ``tail`` beyond these.
     depth = -jnp.log(jnp.maximum(tail, jnp.finfo(rate.dtype).tiny))
     half = jnp.sqrt(2 * depth * rate) + 1
-    bracket = jnp.floor(rate - half).min(0).clip(-1), jnp.ceil(rate + half + depth).max(0)
+    low, high = jnp.floor(rate - half).min(0).clip(-1), jnp.ceil(rate + half + depth).max(0)
 
-    def middle(low: Array, high: Array) -> tuple[Array, Array]:
-        count = jnp.floor(low + (high - low) / 2)
-        return count, (low < count) & (count < high)
+    def reaches(count: Array) -> Array:
+        mass = fold(jnp.add, weights * _tail(count, rate, upper))
+        return jnp.where(upper, mass <= tail, mass >= tail)
 
-    def narrow(bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-        (low, high), (count, unsettled) = bracket, middle(*bracket)
-        mass = fold(jnp.add, weights * _tail(count.clip(0), rate, upper))
-        reached = jnp.where(upper, mass <= tail, mass >= tail)
-        return (
-            jnp.where(unsettled & ~reached, count, low),
-            jnp.where(unsettled & reached, count, high),
-        )
-
-    _, count = loops.while_loop(lambda bracket: middle(*bracket)[1].any(), narrow, bracket)
+    count = least_count(reaches, low, high)
     mean = fold(jnp.add, weights * rate)
     count = jnp.where(tail == 0, jnp.where(upper & (mean > 0), math.inf, 0), count)
     return checks.tainted(count, mean + tail)

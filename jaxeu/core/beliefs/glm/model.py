@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxeu.core.base import block_size, checks
+from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.base.precision import in_beliefs_precision
@@ -18,12 +18,13 @@ from jaxeu.core.beliefs.glm.design import Basis, widest
 from jaxeu.core.beliefs.glm.fitting import check_rounding, checked_rows, fitted
 from jaxeu.core.beliefs.glm.futures import GLMLookahead
 from jaxeu.core.beliefs.glm.likelihoods.classes import helmert
-from jaxeu.core.beliefs.glm.likelihoods.counts import MOST_LOG_RATE, CountLikelihood
+from jaxeu.core.beliefs.glm.likelihoods.counts import CountLikelihood
 from jaxeu.core.beliefs.glm.likelihoods.names import check_name, likelihood_of, variance
 from jaxeu.core.beliefs.glm.posterior import Gaussian, Posterior, Strain
 from jaxeu.core.beliefs.glm.precision import inverted
 from jaxeu.core.measures.decomposition import Uncertainty
 from jaxeu.core.measures.mixture import Mixture
+from jaxeu.core.measures.negative_binomial import MOST_LOG_RATE
 from jaxeu.core.measures.value import Value, check_pairs
 
 # Chance correlations among fewer draws make over about a tenth of an untouched term look reducible.
@@ -213,8 +214,6 @@ class GLM(Pytree):
     def _each(self, method: str, x: Numbers) -> Any:
         posterior = self._ready()
         queries = checks.some(posterior.basis.inputs(x, "x"), "x")
-        if posterior.likelihood.name == "poisson" and method == "summary":
-            block_size.check_fits(1024 * len(queries), "the prediction", "give fewer at a time")
         return _unstrained(*posterior.each(method, queries))
 
 
