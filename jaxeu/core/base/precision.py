@@ -88,6 +88,19 @@ def needs_float64(mean: Any, std: Any, dtype: Any) -> bool:
     return bool((np.finfo(dtype).eps * abs(mean) > VISIBLE * std).any())
 
 
+def check_resolved(mean: Any, std: Any) -> Any:
+    """A prediction's ``std``, unless float32's steps at its ``mean`` would distort its bands.
+
+    That is so for a belief that was stated in float32, or is traced, with labels far from zero.
+    """
+    if mean.dtype != np.float32:
+        return std
+    centre, spread = (checks.array(each, "a prediction") for each in (mean, std))
+    too_coarse = np.finfo(np.float32).eps * abs(centre) > BLURRED * spread
+    message = f"float32 is too coarse for the spread of a prediction near {{}}; {CURE}"
+    return checks.require(std, ~too_coarse, message, shown=centre)
+
+
 def in_beliefs_precision(function: Function) -> Function:
     """Compute in float64 if an argument keeps it, unless the call is traced, and round the result.
 

@@ -42,6 +42,7 @@ def test_both_cures_give_the_right_terms():
         lambda: eu.choose(KEY, model(), TIMES, 0.0, 1),
         lambda: eu.trichotomy(KEY, model(), 0.0, eu.Draws(TIMES, 1), eu.Probes([0.0], 1)),
         lambda: model(mean=1.7e9).condition(np.arange(12), TIMES),
+        lambda: model(mean=1.7e9).predict(0.0),
         lambda: model(inducing=TIMES).condition([0.0], [0.0]),
         lambda: eu.schur(SquaredExponential(15.0), 0.01, TIMES, *LATER[:2], [1.0]),
         lambda: eu.Normal(TIMES[:2], 1.0),
@@ -98,3 +99,9 @@ def test_a_mixture_far_from_zero_keeps_its_digits():
     assert_allclose(jax.jit(eu.decompose)(law).aleatoric, near_zero.aleatoric, 1e-5)
     vector = eu.MultivariateNormal([1e7 + 0.3], [[0.01]])
     assert_allclose(vector.log_prob([1e7 + 0.4]), right.logpdf(0.4)[0], 0, 1e-5)
+
+
+def test_a_traced_band_that_float32_cannot_hold_is_nan():
+    spread = jax.jit(lambda belief: belief.predict(0.0).variance)
+    assert np.isnan(spread(model(mean=1e7)))
+    assert spread(model(mean=1e3)) == pytest.approx(1.01)

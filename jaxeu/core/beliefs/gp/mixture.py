@@ -175,6 +175,7 @@ class GPMixture(Pytree):
         size = 4 * self._posterior.components * len(queries)
         block_size.check_fits(size, "components × queries", "give fewer queries at a time")
         law = check_conditioning(*over_queries(padding.padded(self._posterior).predict, queries))
+        law = replaced(law, std=precision.check_resolved(law.mean, law.std))
         law = jax.tree.map(lambda leaf: per_query(leaf, x), law)
         return unchecked(Mixture, components=law, weights=self.weights.astype(law.mean.dtype))
 
