@@ -82,7 +82,9 @@ def _numbers(values: np.ndarray) -> str:
     if values.size <= (MOST_LISTED_INTEGERS if whole else MOST_LISTED):
         return _listed(values.tolist(), spec)
     parts = []
-    if whole:
+    if finite.size == values.size and finite.min() == finite.max():
+        parts.append(f"all {values.flat[0].item():{spec}}")
+    elif whole:
         parts.append(f"from {values.min()} to {values.max()}")
     elif finite.size:
         parts.append(f"mean {finite.mean():{spec}}")

@@ -17,6 +17,7 @@ from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.control import control
 from jaxeu.core.base.precision import in_beliefs_precision
+from jaxeu.core.base.printing import labelled_fields
 from jaxeu.core.beliefs.protocol import Belief, Lookahead
 from jaxeu.core.beliefs.simulation import lookahead, weighted_values
 from jaxeu.core.planning.mechanisms import MAX_PROBES, Draws, checked_budget, draw_inputs
@@ -33,6 +34,9 @@ class Batch(NamedTuple):
 
     indices: Int[Array, " budget"]
     values: Float[Array, " budget"]
+
+    def __repr__(self) -> str:
+        return labelled_fields(self, "values in nats")
 
 
 class Choice(NamedTuple):

@@ -19,11 +19,13 @@ from jaxeu.core.base.cholesky import check_conditioning
 from jaxeu.core.base.control import control
 from jaxeu.core.base.numerics import with_score_gradient
 from jaxeu.core.base.precision import in_beliefs_precision
+from jaxeu.core.base.printing import labelled_fields
 from jaxeu.core.base.progress import steps
 from jaxeu.core.base.pytree import replaced
 from jaxeu.core.beliefs.protocol import Belief, Lookahead
 from jaxeu.core.beliefs.simulation import lookahead
 from jaxeu.core.measures.decomposition import Uncertainty
+from jaxeu.core.planning.description import describe
 from jaxeu.core.planning.mechanisms import Draws, Probes, draw_inputs
 from jaxeu.core.planning.rules import Rules
 from jaxeu.core.planning.selection import FUTURES, greedy, pose
@@ -41,6 +43,9 @@ class Curve(NamedTuple):
     epistemic: Float[Array, "points *targets"]
     error: Float[Array, "points *targets"]  # the standard error; zero where the sum is exact
 
+    def __repr__(self) -> str:
+        return labelled_fields(self)
+
 
 class Reducible(NamedTuple):
     """The epistemic term's three parts, or their standard errors."""
@@ -48,6 +53,9 @@ class Reducible(NamedTuple):
     sample_reducible: PerTarget
     mechanism_reducible: PerTarget
     remaining: PerTarget
+
+    def __repr__(self) -> str:
+        return labelled_fields(self, "nats")
 
 
 @jax.tree_util.register_dataclass
@@ -66,6 +74,9 @@ class Trichotomy:
     different: Curve  # after probes alone
     both: Curve  # after all the draws, and then probes
     latent: str = field(metadata={"static": True})
+
+    def __repr__(self) -> str:
+        return describe(self)
 
 
 @in_beliefs_precision
