@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from jaxeu.core.base import checks
@@ -15,20 +14,17 @@ from jaxeu.core.base.numerics import einsum
 from jaxeu.core.base.precision import in_beliefs_precision
 from jaxeu.core.base.pytree import Pytree, replaced, unchecked
 from jaxeu.core.beliefs.glm.design import Basis, widest
+from jaxeu.core.beliefs.glm.draws import moments
 from jaxeu.core.beliefs.glm.fitting import check_rounding, checked_rows, fitted
 from jaxeu.core.beliefs.glm.futures import GLMLookahead
 from jaxeu.core.beliefs.glm.likelihoods.classes import helmert
 from jaxeu.core.beliefs.glm.likelihoods.counts import CountLikelihood
 from jaxeu.core.beliefs.glm.likelihoods.names import check_name, likelihood_of, variance
 from jaxeu.core.beliefs.glm.posterior import Gaussian, Posterior, Strain
-from jaxeu.core.beliefs.glm.precision import inverted
 from jaxeu.core.measures.decomposition import Uncertainty
 from jaxeu.core.measures.mixture import Mixture
 from jaxeu.core.measures.negative_binomial import MOST_LOG_RATE
 from jaxeu.core.measures.value import Value, check_pairs
-
-# Chance correlations among fewer draws make over about a tenth of an untouched term look reducible.
-DRAWS_A_WEIGHT = 9
 
 
 class GLM(Pytree):
@@ -109,7 +105,7 @@ class GLM(Pytree):
         basis = Basis(labels.outputs, draws.shape[1])
         basis.inputs(draws[:1].reshape(draws.shape[1], -1).T, "weights")
         flat = labels.contrast(jnp.asarray(draws)).reshape(len(draws), -1)
-        return glm_of(Posterior(basis, labels, 1.0, _moments(flat)))
+        return glm_of(Posterior(basis, labels, 1.0, moments(flat)))
 
     @property
     def mean(self) -> Float[Array, "p *classes"]:
@@ -226,25 +222,6 @@ def chances(belief: GLM, x: Numbers) -> Float[Array, "3 queries classes"]:
     """Each class's chance, and the ends of a 95% interval for it."""
     ends = belief._each("interval", x)
     return jnp.stack([belief._each("summary", x), ends[:, 0], ends[:, 1]])
-
-
-def _moments(draws: Float[Array, "draws weights"]) -> Gaussian:
-    count, size = draws.shape
-    if not checks.is_traced(draws):  # a Metropolis chain repeats a draw whenever it rejects
-        count = len(np.unique(np.asarray(draws), axis=0))
-    if count < (least := DRAWS_A_WEIGHT * max(size, 3)):
-        raise ValueError(
-            f"{count:,} different draws are too few for {size:,} free weights, since chance "
-            f"correlations would pass for knowledge; give {least:,} or more, or use condition"
-        )
-    centred = draws - draws.mean(0)
-    covariance = einsum("dv,dw->vw", centred, centred) / (len(draws) - 1)
-    message = (
-        "the draws of some weight, or of a sum of weights, do not vary; leave that feature out"
-    )
-    amplified = inverted(covariance)[1] * jnp.finfo(draws.dtype).eps
-    covariance = checks.require(covariance, amplified < 0.01, message, shown=0)
-    return Gaussian(draws.mean(0), covariance)
 
 
 def _unstrained(result: Any, strain: Strain) -> Any:

@@ -4,8 +4,8 @@ What they test does not depend on the numbers, so made-up arrays stand in for tr
 under ``jax.core.eval_context``, where a caller's ``jit`` does not record them.
 """
 
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,6 @@ from jaxtyping import Array
 from jaxeu.core.base import checks
 
 Leaves = list[Any]  # a network's arrays by place, with None for each of its other leaves
-Forward = Callable[[Leaves, dict[int, Array], Array], Array]
 
 PROBE_ROWS = 8
 SURVEYED_ROWS = 256  # from which they are picked
@@ -24,6 +23,11 @@ TOLERANCE = 0.05  # of the outputs' spread; it allows for a few roundings in bfl
 # Each trial moves the last layer with probability 1/2, and then changes an output's sign with
 # probability near 1/2. So true logits keep their sign through all of them once in 100 million.
 RANGE_TRIALS = 64
+
+
+class Forward(Protocol):
+    def __call__(self, arrays: Leaves, changed: dict[int, Array], x: Array) -> Array:
+        """A network's outputs ``[n, outputs]``, with some of its arrays changed."""
 
 
 def some_rows(x: Any, dtype: np.dtype) -> Any:
@@ -107,7 +111,7 @@ class Probe(NamedTuple):
         """Refuse outputs that no weights can take out of the range of an inverse link function."""
         if likelihood == "normal":
             return
-        rng, seen = np.random.default_rng(0), np.float64(self.outputs)
+        rng, seen = np.random.default_rng(0), self.outputs.astype(np.float64)
         for trial in range(RANGE_TRIALS):
             if np.isnan(seen).all() or not _inverse_link(seen, likelihood, near_zero=np.inf):
                 return
@@ -123,7 +127,7 @@ class Probe(NamedTuple):
         if jnp.issubdtype(self.x.dtype, jnp.floating):
             return True
         x = self.x.astype(dtype)
-        outputs = np.float64(other(self.arrays, {}, x))
+        outputs = np.asarray(other(self.arrays, {}, x), np.float64)
         if (
             self._differ(outputs, self.outputs)
             or (np.isnan(outputs) > np.isnan(self.outputs)).any()

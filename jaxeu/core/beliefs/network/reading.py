@@ -142,6 +142,7 @@ def _used(network: Network, arrays: Leaves, x: Array) -> set[int]:
 
 def _widened(network: Network, arrays: Leaves, x: Any) -> list[Network]:
     """The network with each dtype that could hold more queries than that of ``x``, widest first."""
+    dtypes: list[np.dtype]
     if _is_float(network):
         dtypes = [np.dtype(np.float32)] if network.dtype.itemsize < 4 else []
     else:
