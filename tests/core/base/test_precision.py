@@ -97,6 +97,9 @@ def test_a_mixture_far_from_zero_keeps_its_digits():
     near_zero = eu.decompose(eu.Normal(gaps, 0.1), weights)
     assert_allclose(eu.decompose(law), near_zero, 1e-3)
     assert_allclose(jax.jit(eu.decompose)(law).aleatoric, near_zero.aleatoric, 1e-5)
+    ensemble = eu.Ensemble(eu.Normal(1e7 + gaps[:, None], 0.1), weights).condition([0], [1e7 + 0.4])
+    posterior = weights * right.pdf(0.4) / (weights @ right.pdf(0.4))
+    assert_allclose(ensemble.predict(0).mean - 1e7, posterior @ gaps, 0, 1e-6)
     vector = eu.MultivariateNormal([1e7 + 0.3], [[0.01]])
     assert_allclose(vector.log_prob([1e7 + 0.4]), right.logpdf(0.4)[0], 0, 1e-5)
 

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers, per_query
 from jaxeu.core.base.numerics import log_or
+from jaxeu.core.base.precision import keeps_float64
 from jaxeu.core.base.pytree import Pytree, replaced, unchecked
 from jaxeu.core.beliefs.ensemble.columns import columns
 from jaxeu.core.beliefs.ensemble.futures import EnsembleLookahead
@@ -84,7 +85,10 @@ class Ensemble(Pytree):
         """The law of a new label at each input, as a mixture of the members'."""
         if checks.array(x, "x").dtype == bool:
             raise ValueError("x looks like a mask; give its indices, from flatnonzero")
-        return unchecked(Mixture, components=columns(self.law, x, "x"), weights=self.weights)
+        members = columns(self.law, x, "x")
+        if keeps_float64(members):  # the weights must then sum to 1 in float64
+            return Mixture(members, self.weights)
+        return unchecked(Mixture, components=members, weights=self.weights)
 
     def uncertainty(self, x: Numbers) -> Uncertainty:
         """The decomposition at each input, in nats: each part is ``[queries]``."""

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxeu.core.base import sharding
 from jaxeu.core.base.pytree import replaced, unchecked
 from jaxeu.core.beliefs.glm.design import Design, Features, widest
 from jaxeu.core.beliefs.network import probes
@@ -51,7 +52,7 @@ class LastLayerBasis(NetworkBasis):
             return outputs[0] - outputs[1:2].sum()
 
         places = [head.kernel] if head.bias is None else [head.kernel, head.bias]
-        slopes = jax.grad(first)({place: self.arrays[place] for place in places})
+        slopes = sharding.grad(first, {place: self.arrays[place] for place in places})
         features = slopes[head.kernel].take(0, head.axis).astype(widest())
         return features if head.bias is None else jnp.append(features, slopes[head.bias].ravel()[0])
 

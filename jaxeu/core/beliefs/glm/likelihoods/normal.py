@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxeu.core.base import checks
+from jaxeu.core.base.precision import check_resolved
 from jaxeu.core.base.pytree import replaced, unchecked
 from jaxeu.core.beliefs.glm.likelihoods.protocol import Likelihood, Site, Update
 from jaxeu.core.measures.decomposition import Uncertainty
@@ -62,7 +63,8 @@ class NormalLikelihood(Likelihood):
         return jnp.stack([site.mean[0], jnp.sqrt(site.root[0, 0] ** 2 + self.variance)])
 
     def law(self, summaries: Array) -> Mixture:
-        return Mixture(unchecked(Normal, mean=summaries[None, :, 0], std=summaries[None, :, 1]))
+        mean, std = summaries[None, :, 0], summaries[None, :, 1]
+        return Mixture(unchecked(Normal, mean=mean, std=check_resolved(mean, std)))
 
     def uncertainty(self, site: Site, rough: bool = False) -> Uncertainty:
         epistemic = jnp.log1p(site.root[0, 0] ** 2 / self.variance) / 2
