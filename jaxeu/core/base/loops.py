@@ -30,7 +30,7 @@ def while_loop(
 
 
 def fori_loop(
-    lower: ArrayLike, upper: ArrayLike, step: Callable[[Array, Carry], Carry], start: Carry
+    lower: ArrayLike, upper: ArrayLike, step: Callable[[Any, Carry], Carry], start: Carry
 ) -> Carry:
     axes = result_axes(lambda index, _, carry: step(index, carry), lower, upper, start)
     return jax.lax.fori_loop(lower, upper, _returning(step, axes), varying(start, axes))

@@ -1,8 +1,8 @@
 """Keeps each device's work its own under a caller's ``jax.shard_map``.
 
 There an array's type says over which mesh axes it varies. Arithmetic infers that, but loops
-(see ``loops``), foreign calls and reverse-mode derivatives must be told. Outside ``shard_map``
-nothing here has any effect, and nothing is traced twice.
+(see ``loops``), foreign calls, samplers and reverse-mode derivatives must be told. Outside
+``shard_map`` nothing here has any effect, and nothing is traced twice.
 """
 
 from collections.abc import Callable
@@ -51,3 +51,8 @@ def per_device(function: Callable[[Tree], PyTree], point: Tree) -> Tree:
 def grad(function: Callable[[Tree], Any], point: Tree, has_aux: bool = False) -> Any:
     """``jax.grad(function)(point)``, on each device by itself."""
     return jax.grad(function, has_aux=has_aux)(per_device(function, point))
+
+
+def key_for(key: Array, parameters: PyTree) -> Array:
+    """``key``, typed to vary as a sampler's ``parameters`` do, which some samplers require."""
+    return varying(key, varying_axes(parameters))

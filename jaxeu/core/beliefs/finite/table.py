@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxeu.core.base import block_size, checks
+from jaxeu.core.base import block_size, checks, sharding
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.numerics import einsum, log_or
@@ -54,7 +54,7 @@ class Hypotheses(NamedTuple):
         """Labels at ``x`` from one hypothesis, and their log chance."""
         alone = self._replace(likelihood=self.likelihood[truth, None])
         logits = log_or(alone.at(x, "x")[0], -jnp.inf)
-        y = jax.random.categorical(key, logits)
+        y = jax.random.categorical(sharding.key_for(key, logits), logits)
         return y, logits[jnp.arange(len(y)), y].sum()
 
     def learning_curve(self, x: Numbers, y: Numbers, queries: Numbers, sizes: Any) -> Uncertainty:

@@ -14,7 +14,7 @@ import numpy as np
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxeu.core.base import checks
+from jaxeu.core.base import checks, sharding
 from jaxeu.core.base.normal_points import sinh_rule, sobol_normals
 from jaxeu.core.base.numerics import divergence, einsum, log_or
 from jaxeu.core.beliefs.glm.likelihoods.protocol import Likelihood, Site, Update
@@ -133,7 +133,7 @@ class ClassLikelihood(Likelihood):
     def update(self, key: PRNGKeyArray, site: Site) -> Update:
         u, weights, probs = self._table(site, POINTS)
         logs = log_or(einsum("cs,s->c", probs, weights), -jnp.inf)
-        label = jax.random.categorical(key, logs)
+        label = jax.random.categorical(sharding.key_for(key, logs), logs)
         u, tilted = u.astype(site.mean.dtype), (probs[label] * weights).astype(site.mean.dtype)
         tilted /= tilted.sum()
         mean = einsum("ks,s->k", u, tilted)

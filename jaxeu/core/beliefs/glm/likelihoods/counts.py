@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxeu.core.base import sharding
 from jaxeu.core.base.normal_points import sinh_rule
 from jaxeu.core.base.pytree import replaced
 from jaxeu.core.beliefs.glm.likelihoods.overdispersion import fitted_dispersion
@@ -157,8 +158,8 @@ def _draw(key: PRNGKeyArray, law: LognormalCount) -> Array:
     for_output, for_count, for_factor = jax.random.split(key, 3)
     u, z = jax.random.normal(for_output, (2,), dtype)
     shape = 1 / jnp.fmax(law.dispersion, jnp.finfo(dtype).eps ** 2)
-    factor = jax.random.gamma(for_factor, shape, dtype=dtype) / shape
+    factor = jax.random.gamma(sharding.key_for(for_factor, shape), shape, dtype=dtype) / shape
     rate = jnp.exp(law.mean + law.std * u) * jnp.where(law.dispersion == 0, 1, factor)
     rate = jnp.minimum(rate, largest_count(dtype))
-    small = jax.random.poisson(for_count, jnp.minimum(rate, LARGE_RATE))
+    small = jax.random.poisson(sharding.key_for(for_count, rate), jnp.minimum(rate, LARGE_RATE))
     return jnp.where(rate < LARGE_RATE, small, rate + z * rate**0.5)
