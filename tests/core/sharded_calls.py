@@ -126,11 +126,16 @@ def answers(name):
 def plans(name):
     def case(a, b):
         make, x = BELIEFS[name]
-        belief, key = make(a), key_of(b)
-        split = eu.trichotomy(key, belief, x[:2], eu.Draws(x, 3), eu.Probes(x, 2), replicates=4)
-        return split, eu.choose(key, belief, x, x[:2], 2, replicates=4)
+        same, different = eu.Draws(x, 3), eu.Probes(x, 2)
+        return eu.trichotomy(key_of(b), make(a), x[:2], same, different, replicates=4)
 
     return case
+
+
+def batch(a, b):
+    """One belief serves, since ``trichotomy`` picks its probes by the same code."""
+    belief, costs = eu.Ensemble(LAWS["Categorical"](a)), b + INDICES
+    return eu.choose(key_of(b), belief, INDICES, INDICES[:2], 2, costs=costs, replicates=4)
 
 
 def gp_calls(a, b):
@@ -183,12 +188,12 @@ def training(a, b):
 
 
 def rewards(a, b):
-    batch = curiosity.Transitions(a.astype(int), 0, b.astype(int))
+    seen = curiosity.Transitions(a.astype(int), 0, b.astype(int))
     model = curiosity.CountModel(3, 2)
-    after = model.update(batch)
+    after = model.update(seen)
     each = curiosity.epistemic, curiosity.entropy, curiosity.surprisal
-    progress = curiosity.progress(jnp.zeros((3, 2)), model, after, batch)
-    return progress, [reward(after, batch) for reward in each]
+    progress = curiosity.progress(jnp.zeros((3, 2)), model, after, seen)
+    return progress, [reward(after, seen) for reward in each]
 
 
 def exploration(a, b):
@@ -220,7 +225,7 @@ TRACED = (
     | {f"answers of {name}": answers(name) for name in BELIEFS}
     | {f"plans of {name}": plans(name) for name in PLANNED}
     | {"gradient of a value": gradient(value("Normal"))}
-    | {case.__name__: case for case in (gp_calls, tables, paper, rewards, exploration)}
+    | {case.__name__: case for case in (batch, gp_calls, tables, paper, rewards, exploration)}
 )
 
 
