@@ -68,7 +68,7 @@ def logistic(draws=100_000, futures=400):
         return entropy(weights @ chances) - weights @ own
 
     beliefs = {
-        "`GLM`": eu.GLM("bernoulli").condition(x, y),
+        "`GLM`": eu.GLM("bernoulli", 1.0).condition(x, y),
         "`GLM.from_draws`, 2,000 draws": eu.GLM.from_draws(w[:2000], "bernoulli"),
     }
     ways = eu.Draws(pool, 100), eu.Probes(targets, 5)

@@ -14,7 +14,7 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxeu.auditing.problem import MAX_ROWS, Drawn, Problem, as_mixture, from_model, from_pool
 from jaxeu.core.base import checks, precision
 from jaxeu.core.base.checks import Numbers
-from jaxeu.core.beliefs.glm.model import GLM
+from jaxeu.core.beliefs.glm.model import GLM, as_stated
 from jaxeu.core.beliefs.gp.exact import check_rows
 from jaxeu.core.beliefs.gp.mixture import GPMixture, posterior_of
 from jaxeu.core.beliefs.protocol import Belief
@@ -56,6 +56,7 @@ class AuditProblem(Problem):
                 "model must be a GPMixture, a FiniteModel or another jaxeu.Belief, but is "
                 f"{model!r:.60}"
             )
+        model = as_stated(model) if isinstance(model, GLM) else model
         counts = checks.counts(sizes, "sizes")
         if not counts or any(a >= b for a, b in pairwise((0, *counts, MAX_ROWS + 1))):
             raise ValueError(f"sizes must rise from 1 to at most {MAX_ROWS:,}, but is {counts}")

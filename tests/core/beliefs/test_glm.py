@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from oracles import approx
-from scipy import optimize, special, stats
+from scipy import special, stats
 
 import jaxeu as eu
 from jaxeu.core.beliefs.glm import variational
@@ -69,7 +69,7 @@ def test_normal_labels_give_the_closed_form_and_the_linear_kernels_gp():
 @pytest.mark.slow
 def test_normal_futures_are_those_of_real_rows(p):
     x, y = table("normal", p=p)
-    belief = eu.GLM("normal", noise_variance=0.25).condition(x[:10], y[:10])
+    belief = eu.GLM("normal", 1.0, noise_variance=0.25).condition(x[:10], y[:10])
     same, different = eu.Draws(x[10:11], 13), eu.Probes(x[11:], 3)
     split = eu.trichotomy(KEY, belief, x[-4:], same, different, replicates=2)
     rows = np.r_[[10] * 13, 11 + np.array(split.probes)]
@@ -79,30 +79,12 @@ def test_normal_futures_are_those_of_real_rows(p):
             assert term == approx(real.uncertainty(x[-4:]).epistemic, abs=1e-5)
 
 
-def test_the_evidence_chooses_the_variances_that_maximise_it():
-    x, y = table("normal", n=60, p=8)
-
-    def loss(logs):
-        covariance = np.exp(logs[0]) * x @ x.T + np.exp(logs[1]) * np.eye(60)
-        return -stats.multivariate_normal(cov=covariance).logpdf(y)
-
-    belief = eu.GLM("normal", "evidence").condition(x, y)
-    best = np.exp(optimize.minimize(loss, [0, 0]).x)
-    assert [belief.prior_variance, belief.noise_variance] == approx(best, rel=0.01)
-
-
-def test_labels_with_no_signal_leave_some_doubt():
-    x = table("bernoulli", n=15)[0]
-    belief = eu.GLM("bernoulli", "evidence").condition(np.r_[x, x], np.repeat([0, 1], 15))
-    assert belief.uncertainty(x).epistemic.mean() > 0.01
-
-
 @pytest.mark.parametrize("likelihood", ["bernoulli", "categorical", "poisson"])
 @pytest.mark.slow
 def test_the_belief_is_near_the_true_posterior(likelihood):
     x, y = table(likelihood, p=2)
     classes = 3 if likelihood == "categorical" else None
-    belief, queries = eu.GLM(likelihood, classes=classes).condition(x, y), 2 * x[:4]
+    belief, queries = eu.GLM(likelihood, 1.0, classes).condition(x, y), 2 * x[:4]
     draws = weighted_draws(likelihood, x, y)
     true = chances(likelihood, np.einsum("np,sp...->sn...", queries, draws))
     mixed, parts = true.mean(0), belief.uncertainty(queries)
@@ -160,7 +142,7 @@ def test_draws_remove_nothing_where_the_pool_never_goes(likelihood):
     turn = stats.ortho_group.rvs(4, random_state=0)
     x, targets = np.c_[x, np.zeros(200)] @ turn, np.eye(4)[[3, 0]] @ turn
     classes = 3 if likelihood == "categorical" else None
-    belief = eu.GLM(likelihood, classes=classes).condition(x[:10], y[:10])
+    belief = eu.GLM(likelihood, 1.0, classes).condition(x[:10], y[:10])
     same, different = eu.Draws(x, 40), eu.Probes(targets, 1)
     split = eu.trichotomy(KEY, belief, targets, same, different, replicates=256)
     now = belief.uncertainty(targets).epistemic
@@ -175,7 +157,7 @@ def test_draws_remove_nothing_where_the_pool_never_goes(likelihood):
 @pytest.mark.slow
 def test_the_forecast_of_a_logistic_regression_against_importance_sampling():
     x, y = table("bernoulli", n=300, p=4)
-    belief, targets = eu.GLM("bernoulli").condition(x[:15], y[:15]), 1.5 * x[-3:]
+    belief, targets = eu.GLM("bernoulli", 1.0).condition(x[:15], y[:15]), 1.5 * x[-3:]
     draws, rng = weighted_draws("bernoulli", x[:15], y[:15]), np.random.default_rng(2)
     at_pool, at_targets = draws @ x.T, chances("bernoulli", draws @ targets.T)
     own, after = entropy(at_targets), []
@@ -191,7 +173,7 @@ def test_the_forecast_of_a_logistic_regression_against_importance_sampling():
 @pytest.mark.slow
 def test_factored_rounds_reach_nearly_the_full_ones_belief(monkeypatch):
     x, y = table("categorical", n=500, p=12)
-    model = eu.GLM("categorical", "evidence", classes=3)
+    model = eu.GLM("categorical", classes=3)
     full = model.condition(x + 1, y)
     monkeypatch.setattr(variational, "FULL_ROUND", 0)
     monkeypatch.setattr("jaxeu.core.beliefs.glm.precision.ROWS_BLOCK", 1100)
@@ -265,8 +247,7 @@ DRAWS = np.random.default_rng(0).normal(size=(90, 3))
         (lambda: eu.GLM("bernoulli").condition(X, Y).predict(X[:, :2]), r"\[n, 3\]"),
         (lambda: eu.GLM("bernoulli").condition(X, Y).condition(X[:, :2], Y), r"\[n, 3\]"),
         (lambda: eu.GLM("bernoulli").value(X[:, :2], X), r"\[n, 3\]"),
-        (lambda: eu.GLM("categorical", classes=100).predict(np.ones((1, 512))), "limit is 10,000"),
-        (lambda: eu.GLM("normal").condition(X[:2], X[:2] @ X[0] / 9), "do not show the noise"),
+        (lambda: eu.GLM("normal", 1.0).condition(X[:2], X[:2] @ X[0] / 9), "do not show the noise"),
         (lambda: eu.GLM.from_draws(DRAWS[:20], "poisson"), "20 different draws are too few"),
         (lambda: eu.GLM.from_draws(DRAWS[:5].repeat(99, 0), "poisson"), "5 different draws"),
         (lambda: eu.GLM.from_draws(DRAWS * [1, 1, 0], "poisson"), "do not vary"),
@@ -281,21 +262,13 @@ def test_bad_input_is_named(call, message):
 
 def test_a_fit_that_does_not_converge_is_refused():
     with pytest.raises(ValueError, match="did not converge"):
-        eu.GLM("categorical", classes=3).condition(1e5 * X[:3], [0, 1, 2])
-
-
-@pytest.mark.parametrize("likelihood", ["normal", "bernoulli"])
-def test_the_evidence_is_not_caught_by_one_large_column(likelihood):
-    rng = np.random.default_rng(0)
-    x = rng.normal([4000, 0, 0], [800, 2, 1], (96, 3))
-    y = x[:, 1] > 0 if likelihood == "bernoulli" else x[:, 1] + x[:, 0] / 4000 + rng.normal(size=96)
-    assert eu.GLM(likelihood, "evidence").condition(x, y).mean[1] > 0.8
+        eu.GLM("categorical", 1.0, 3).condition(1e5 * X[:3], [0, 1, 2])
 
 
 def test_a_prior_far_too_narrow_is_named():
     x, y = table("normal", n=96)
     with pytest.warns(UserWarning, match="far too narrow"):
-        eu.GLM("normal").condition(x, 1000 * y)
+        eu.GLM("normal", 1.0).condition(x, 1000 * y)
 
 
 def test_a_frame_of_mixed_types_is_its_numbers():

@@ -37,14 +37,14 @@ class Net(nn.Module):
 def test_flax_over_the_last_layer_and_over_all():
     net = Net()
     variables = net.init(KEY, X)
-    last = eu.linearise(net.apply, variables, X, Y, "normal", **FIXED).predict(QUERIES)
+    last = eu.linearise(net.apply, variables, X, Y, "normal", over="last", **FIXED).predict(QUERIES)
     features = (np.c_[net.apply(variables, x, True), np.ones(len(x))] for x in (X, QUERIES))
     assert last.variance == approx(variances(*features), rel=1e-4)
     assert last.mean == approx(net.apply(variables, QUERIES)[:, 0], abs=1e-5)
 
     flat, unravel = ravel_pytree(variables["params"])
     jacobian = jax.jacobian(lambda w, x: net.apply(variables | {"params": unravel(w)}, x)[:, 0])
-    belief = eu.linearise(net.apply, variables, X, Y, "normal", over="all", **FIXED)
+    belief = eu.linearise(net.apply, variables, X, Y, "normal", **FIXED)
     true = variances(jacobian(flat, X), jacobian(flat, QUERIES))
     assert belief.predict(QUERIES).variance == approx(true, rel=1e-4)
     more = variances(jacobian(flat, np.r_[X, QUERIES]), jacobian(flat, QUERIES))
@@ -54,7 +54,7 @@ def test_flax_over_the_last_layer_and_over_all():
 
 def test_equinox_with_a_scalar_output():
     model = eqx.nn.MLP(1, "scalar", 4, 1, key=KEY)
-    belief = eu.linearise(lambda m, x: jax.vmap(m)(x), model, X, Y, "normal", **FIXED)
+    belief = eu.linearise(lambda m, x: jax.vmap(m)(x), model, X, Y, "normal", over="last", **FIXED)
     hidden = jax.vmap(lambda x: jnp.append(jax.nn.relu(model.layers[0](x)), 1))
     true = variances(hidden(X), hidden(QUERIES))
     assert belief.predict(QUERIES).variance == approx(true, rel=1e-4)
@@ -65,7 +65,7 @@ def test_equinox_with_a_scalar_output():
 def test_a_linear_classifier_at_the_glms_mean_is_the_glm(over, after):
     x = RNG.normal(size=(40, 3)).astype(np.float32)
     y = (2 * x + RNG.gumbel(size=(40, 3))).argmax(1)
-    glm = eu.GLM("categorical", classes=3).condition(x, y)
+    glm = eu.GLM("categorical", 1.0, 3).condition(x, y)
     params = {"w": glm.mean.T}  # square, so its shape does not say which axis is the classes'
 
     def apply(params, x):
@@ -122,9 +122,6 @@ def test_a_wrong_network_is_named(outputs, after, likelihood, message):
 
 
 def test_wrong_sizes_are_named():
-    net = nn.Sequential([nn.Dense(5000), nn.Dense(1)])
-    with pytest.raises(ValueError, match=r'15,001 weights.*over="last"'):
-        eu.linearise(net.apply, net.init(KEY, X), X, Y, "normal", over="all")
     belief = eu.linearise(Net().apply, Net().init(KEY, X), X, Y, "normal", **FIXED)
     with pytest.raises(ValueError, match=r"inputs of shape \[n, 1\]"):
         belief.predict(np.ones((3, 2)))

@@ -15,17 +15,12 @@ from jaxeu.core.base import checks, precision
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.base.pytree import Pytree
 
-MAX_WEIGHTS = 10_000
+DENSE_WEIGHTS = 10_000  # the most with a full covariance, which then takes 800 MB
 
 
 def widest() -> Any:
     """Float64 where JAX allows it. A posterior's precision is too ill-conditioned for less."""
     return jax.dtypes.canonicalize_dtype(float)
-
-
-def check_weights(count: int, cure: str) -> None:
-    if count > MAX_WEIGHTS:
-        raise ValueError(f"there are {count:,} weights, but the limit is {MAX_WEIGHTS:,}; {cure}")
 
 
 class Design(Pytree):
@@ -145,6 +140,10 @@ class Basis(Pytree):
     def __init__(self, outputs: int, width: int | None = None) -> None:
         self._set(outputs=outputs, width=width)
 
+    @property
+    def description(self) -> str:
+        return f"linear in {self.width} features, with no intercept"
+
     def entries(self, x: Array) -> int:
         """How many numbers the design holds for each of these inputs."""
         return x.shape[1]
@@ -161,8 +160,6 @@ class Basis(Pytree):
                 f"{name} has shape {given.shape}, but the model takes features of shape "
                 f"[n, {width or 'features'}]"
             )
-        cure = "they are features × (classes − 1), so take fewer features, as by PCA"
-        check_weights(rows.shape[1] * self.outputs, cure)
         precision.check_columns(rows, name, widest())
         return checks.finite(rows, name, checks.float_dtype(rows))
 
@@ -172,6 +169,10 @@ class Basis(Pytree):
 
     def design(self, x: Array) -> Design:
         return Features(jnp.zeros((len(x), self.outputs), widest()), x.astype(widest()))
+
+    def change(self, steps: Array) -> Design:
+        """The design of the change in the outputs when an input moves by each of the steps."""
+        return self.design(steps)
 
     def residual(self, a: Array, b: Array) -> Float[Array, "a b"]:
         """Each output's covariance that no weight stands for."""

@@ -12,7 +12,7 @@ from scipy import special
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.numerics import einsum
-from jaxeu.core.beliefs.glm.posterior import Gaussian
+from jaxeu.core.beliefs.glm.gaussians import Gaussian
 from jaxeu.core.beliefs.glm.precision import inverted
 
 # Chance correlations among fewer draws make over about a tenth of an untouched term look reducible.

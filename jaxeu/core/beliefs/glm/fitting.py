@@ -1,7 +1,7 @@
 """From a user's rows to a checked fit. ``GLM.condition``, ``linearise`` and ``fit_gp`` call it."""
 
 import warnings
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +11,17 @@ from jaxtyping import Array
 from jaxeu.core.base import block_size, checks
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.beliefs.glm.design import Basis, widest
+from jaxeu.core.beliefs.glm.gaussians import Gaussian
 from jaxeu.core.beliefs.glm.likelihoods.protocol import Likelihood
-from jaxeu.core.beliefs.glm.posterior import Gaussian, Posterior
+from jaxeu.core.beliefs.glm.posterior import Posterior
 from jaxeu.core.beliefs.glm.precision import Prior, inverted
 from jaxeu.core.beliefs.glm.variational import MAX_ROUNDS, Fit, Rows, fit
 
 ROUNDING_SHARE = 0.01  # the most that a magnified rounding error may be
 NARROW = 20  # by chance, even one weight passes this only once in 100,000 fits
 PADDED_ROWS = 4096  # fewer are padded to one of a few sizes, which then compile once
+
+Tree = TypeVar("Tree")
 
 
 def checked_rows(
@@ -38,73 +41,99 @@ def checked_rows(
     return basis.inputs(inputs, "x"), likelihood.labels(labels, widest()), keep
 
 
+def padded_rows(x: Any, y: Any, counts: Any, size: int | None = None) -> tuple[Any, Any, Any]:
+    """With rows at the end that do not count, up to ``size``; by default one of a few sizes."""
+    if size is None:
+        step = 1 if len(y) >= PADDED_ROWS else max(32, 2 ** (len(y).bit_length() - 2))
+        size = len(y) + -len(y) % step
+    if size == len(y):
+        return x, y, counts
+    pad: Any = jnp.pad if any(map(checks.is_traced, (x, y, counts))) else np.pad
+    extra = (0, size - len(y))
+    return (
+        pad(x, [extra] + [(0, 0)] * (x.ndim - 1), "edge"),
+        pad(y, extra, "edge"),
+        pad(counts, extra),
+    )
+
+
 @jax.jit
-def _encoded(basis: Basis, x: Array, y: Array, counts: Array) -> tuple[Basis, Rows]:
+def encoded(basis: Basis, x: Array, y: Array, counts: Array) -> tuple[Basis, Rows]:
     basis = basis.adapted(x, counts)
     return basis, Rows(basis.design(x), y.astype(widest()), counts.astype(widest()))
 
 
-def fit_rows(
-    prior: Posterior, x: Any, y: Any, counts: Any, trained: Array | None = None
-) -> tuple[Basis, Fit]:
+def check_room(rows: int, entries: int, outputs: int, weights: int) -> None:
+    """For a fit with a full covariance, whose design has so many ``entries`` a row."""
+    needed = rows * (2 * entries + 6 * outputs**2) + 5 * weights**2
+    block_size.check_fits(needed, f"a fit of {weights:,} weights to {rows:,} rows", "use fewer")
+
+
+def fit_rows(prior: Posterior, x: Any, y: Any, counts: Any) -> tuple[Basis, Fit]:
     """Unchecked. The rows' own results have padding at their end."""
-    if len(y) < PADDED_ROWS:
-        unit = max(32, 2 ** (len(y).bit_length() - 2))
-        pad: Any = jnp.pad if any(map(checks.is_traced, (x, y, counts))) else np.pad
-        extra = (0, -len(y) % unit)
-        x = pad(x, [extra] + [(0, 0)] * (x.ndim - 1), "edge")
-        y, counts = pad(y, extra, "edge"), pad(counts, extra)
-    entries, size = prior.basis.entries(x), prior.basis.weights(x)
-    needed = len(y) * (2 * entries + 6 * prior.basis.outputs**2) + 5 * size**2
-    block_size.check_fits(needed, f"a fit of {size:,} weights to {len(y):,} rows", "use fewer")
-    basis, rows = _encoded(prior.basis, x, y, counts)
+    basis, rows = dense_rows(prior.basis, x, y, counts)
     start, law = jnp.zeros(rows.design.weights, widest()), Prior(prior.variance)
     if prior.gaussian is not None:
-        start, covariance = prior.weights(x)
-        law = Prior(1.0, start, inverted(covariance)[0])
-    if trained is not None:
-        start = trained.astype(widest())
-    return basis, fit(rows, prior.likelihood, law, start, trained=trained is not None)
+        before = prior.weights(x)
+        assert isinstance(before, Gaussian)
+        start, law = before.mean, Prior(1.0, before.mean, inverted(before.covariance)[0])
+    return basis, fit(rows, prior.likelihood, law, start)
 
 
-def fitted(
-    prior: Posterior, x: Any, y: Any, counts: Any, trained: Array | None = None
-) -> Posterior:
-    """The mean stays at the ``trained`` weights, if there are any."""
-    basis, found = fit_rows(prior, x, y, counts, trained)
-    one = jnp.ones((), found.mean.dtype)
-    if prior.likelihood.noise is None:
+def dense_rows(basis: Basis, x: Any, y: Any, counts: Any) -> tuple[Basis, Rows]:
+    """Padded and encoded, for a fit with a full covariance."""
+    x, y, counts = padded_rows(x, y, counts)
+    check_room(len(y), basis.entries(x), basis.outputs, basis.weights(x))
+    return encoded(basis, x, y, counts)
+
+
+def fitted(prior: Posterior, x: Any, y: Any, counts: Any) -> Posterior:
+    """With a full covariance, for a ``prior`` that leaves no variance to the evidence."""
+    basis, found = fit_rows(prior, x, y, counts)
+    gaussian = check_fit(Gaussian(found.mean, found.covariance), found, prior.likelihood)
+    return Posterior(basis, found.likelihood, prior.variance, gaussian)
+
+
+def check_fit(gaussian: Tree, found: Fit, likelihood: Likelihood) -> Tree:
+    """``gaussian``, which comes of the fit. ``likelihood`` is the one that the fit was given."""
+    if likelihood.noise is None:
         message = (
             "the weights can match every label, so the data do not show the noise; "
             "give noise_variance, or more rows"
         )
-        one = checks.require(one, (found.freedom >= 1) & found.converged, message, shown=0)
+        gaussian = required(gaussian, (found.freedom >= 1) & found.converged, message)
+    return check_rounding(check_converged(gaussian, found.converged), found.amplified)
+
+
+def check_converged(result: Tree, converged: Array) -> Tree:
     message = (
         f"the fit did not converge in {MAX_ROUNDS} rounds, as happens when the prior is far too "
-        'wide for the features; standardise them, or give prior_variance="evidence"'
+        "wide for the features; leave prior_variance to the evidence, or lower it"
     )
-    one = checks.require(one, found.converged, message, shown=0)
-    mean, covariance = check_rounding((found.mean, found.covariance), found.amplified)
-    if prior.variance is not None and prior.gaussian is None and not checks.is_traced(mean):
-        _warn_if_narrow(found, counts.sum() - found.freedom)
-    variance = found.prior_variance if prior.variance is None else prior.variance
-    if checks.is_traced(one):
-        mean, covariance = mean * one, covariance * one
-    return Posterior(basis, found.likelihood, variance, Gaussian(mean, covariance))
+    return required(result, converged, message)
 
 
-def _warn_if_narrow(found: Fit, determined: Array) -> None:
+def required(result: Tree, ok: Array, message: str, shown: Any = 0) -> Tree:
+    """``checks.require``, for all the arrays of a result."""
+    one = checks.require(np.ones((), np.float32), ok, message, shown=shown)
+    return jax.tree.map(lambda leaf: leaf * one, result) if checks.is_traced(one) else result
+
+
+def warn_if_narrow(found: Fit, counts: Array) -> None:
     """The prior expects the mean's squared length to be its variance × the determined weights."""
+    if checks.is_traced(found.mean):
+        return
+    determined = counts.sum() - found.freedom
     if (found.mean**2).sum() > NARROW * found.prior_variance * determined > 0:
         warnings.warn(
             f"prior_variance={found.prior_variance:g} is far too narrow for these data, so the "
-            'belief takes signal for noise, and is too sure; give prior_variance="evidence", or '
-            "standardise the features and labels",
+            "belief takes signal for noise, and is too sure; leave it out, and the evidence will "
+            "choose it",
             stacklevel=5,
         )
 
 
-def check_rounding(result: Any, amplified: Array) -> Any:
+def check_rounding(result: Tree, amplified: Array) -> Tree:
     dtype = amplified.dtype
     limit = ROUNDING_SHARE / float(jnp.finfo(dtype).eps)
     cure = "turn on jax_enable_x64, " if dtype == jnp.float32 else ""
@@ -112,5 +141,4 @@ def check_rounding(result: Any, amplified: Array) -> Any:
         f"the weights' covariance is too ill-conditioned for {dtype}: it magnifies rounding errors "
         f"{{}} times; {cure}standardise the features, or lower prior_variance"
     )
-    factor = checks.require(amplified * 0 + 1, amplified <= limit, message, shown=amplified)
-    return jax.tree.map(lambda leaf: leaf * factor, result) if checks.is_traced(factor) else result
+    return required(result, amplified <= limit, message, shown=amplified)

@@ -19,10 +19,11 @@ from jaxeu.core.base import block_size
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.numerics import einsum, with_score_gradient
 from jaxeu.core.beliefs.glm.design import Design
+from jaxeu.core.beliefs.glm.gaussians import Gaussian, sites_of
 from jaxeu.core.beliefs.glm.kernel_basis import KernelBasis
 from jaxeu.core.beliefs.glm.likelihoods.protocol import Likelihood, Site
 from jaxeu.core.beliefs.glm.likelihoods.proxy import Proxy, proxy_value
-from jaxeu.core.beliefs.glm.posterior import BLOCK, LEAST_BLOCK, Gaussian, Posterior
+from jaxeu.core.beliefs.glm.posterior import BLOCK, LEAST_BLOCK, Posterior
 from jaxeu.core.beliefs.glm.precision import marginals
 from jaxeu.core.beliefs.protocol import Lookahead
 from jaxeu.core.measures.value import Value, with_redundancy
@@ -224,7 +225,7 @@ class Futures(NamedTuple):
         """And the maps to them from the outputs."""
 
         def block(design: Design) -> tuple[Proxy, Array]:
-            sites = self.gaussian.sites(design)
+            sites = sites_of(self.gaussian, design)
             proxies = jax.vmap(lambda site: Proxy.of(*self.likelihood.explained(site)))(sites)
             return proxies, einsum("nak,nkl->nal", proxies.explained, sites.inverse)
 

@@ -36,6 +36,10 @@ class KernelBasis(Basis):
         self._set(outputs=outputs, width=len(centre), kernel=KernelStack([kernel]))
         self._set(centre=centre, scale=scale, offset=offset, inducing=None, inverse=None)
 
+    @property
+    def description(self) -> str:
+        return f"a Gaussian process on {self.width} inputs"
+
     def entries(self, x: Array) -> int:
         if self.inducing is not None:
             return len(self.inducing)

@@ -4,47 +4,57 @@ arguments. ``variational`` fits it, ``posterior`` reads it, and ``futures`` look
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxeu.core.base import checks
+from jaxeu.core.base.buckets import on_host, over_queries
 from jaxeu.core.base.checks import Numbers
-from jaxeu.core.base.numerics import einsum
 from jaxeu.core.base.precision import in_beliefs_precision
+from jaxeu.core.base.printing import is_concrete, labelled
 from jaxeu.core.base.pytree import Pytree, replaced, unchecked
-from jaxeu.core.beliefs.glm.design import Basis, widest
+from jaxeu.core.beliefs.glm import coefficients, function_space
+from jaxeu.core.beliefs.glm.design import DENSE_WEIGHTS, Basis, widest
 from jaxeu.core.beliefs.glm.draws import moments
-from jaxeu.core.beliefs.glm.fitting import check_rounding, checked_rows, fitted
+from jaxeu.core.beliefs.glm.feature_bases import Centred, RowSpace
+from jaxeu.core.beliefs.glm.fitting import check_rounding, checked_rows, fitted, required
 from jaxeu.core.beliefs.glm.futures import GLMLookahead
-from jaxeu.core.beliefs.glm.likelihoods.classes import helmert
+from jaxeu.core.beliefs.glm.gaussians import Downdated
+from jaxeu.core.beliefs.glm.heads import fitted_head
 from jaxeu.core.beliefs.glm.likelihoods.counts import CountLikelihood
 from jaxeu.core.beliefs.glm.likelihoods.names import check_name, likelihood_of, variance
-from jaxeu.core.beliefs.glm.posterior import Gaussian, Posterior, Strain
+from jaxeu.core.beliefs.glm.posterior import Posterior, Strain
 from jaxeu.core.measures.decomposition import Uncertainty
 from jaxeu.core.measures.mixture import Mixture
 from jaxeu.core.measures.negative_binomial import MOST_LOG_RATE
 from jaxeu.core.measures.value import Value, check_pairs
 
+FIRST_VARIANCE = 1.0  # of a weight, until there are data from which the evidence can choose
+
 
 class GLM(Pytree):
-    """A Gaussian belief over the weights of a linear head. Inputs are features ``[n, p]``.
+    """A Bayesian generalised linear model: a Gaussian posterior over the weights of a linear head.
 
-    There is no intercept: add a column of ones for one. The belief is exact for normal labels, and
-    otherwise the variational Gaussian. It computes in float64 even if JAX's is off, but for calls
-    under your own ``jit``, ``vmap`` or ``grad``.
+    Inputs are features ``[n, p]``, such as embeddings. By default it has an intercept, and the
+    evidence (the marginal likelihood) chooses the prior, so neither the features nor the labels
+    need centring or scaling. The posterior is exact for normal labels, and otherwise the
+    variational Gaussian. It computes in float64 even if JAX's is off, except under your own
+    ``jit``, ``vmap`` or ``grad``.
 
     Args:
         likelihood: ``"normal"``, ``"bernoulli"``, ``"categorical"`` or ``"poisson"``. The outputs
             are the mean, the logit, the logits or the log rate.
-        prior_variance: of each weight; or ``"evidence"``, to let the data choose it.
+        prior_variance: ``"evidence"``, or a number. A number states the whole prior: each weight
+            has mean 0 and that variance, and there is no intercept. Before any data the evidence
+            cannot choose, and the prior is that of the number 1.
         classes: how many a ``"categorical"`` label has, including any that the data lack.
         noise_variance: of a ``"normal"`` label. By default the evidence chooses it.
         dispersion: of a ``"poisson"`` label, which is negative binomial with variance
             mean + dispersion × mean². By default it is fitted, and is 0 unless the counts clearly
             vary more than Poisson counts do.
 
-    >>> belief = GLM("normal", noise_variance=1.0).condition([[1.0, 0.0]], [0.3])
+    >>> belief = GLM("normal", 1.0, noise_variance=1.0).condition([[1.0, 0.0]], [0.3])
     >>> print(*(f"{term:.4f}" for term in belief.uncertainty([[1, 0], [0, 1]]).epistemic))
     0.2027 0.3466
     """
@@ -58,7 +68,7 @@ class GLM(Pytree):
     def __init__(
         self,
         likelihood: str,
-        prior_variance: Numbers | str = 1.0,
+        prior_variance: Numbers | str = "evidence",
         classes: int | None = None,
         noise_variance: Numbers | str | None = None,
         dispersion: Numbers | None = None,
@@ -108,23 +118,32 @@ class GLM(Pytree):
         return glm_of(Posterior(basis, labels, 1.0, moments(flat)))
 
     @property
+    @in_beliefs_precision
     def mean(self) -> Float[Array, "p *classes"]:
-        """Of the weights. A feature's weights are centred over the classes."""
-        return self._by_feature(self._fitted().mean)
+        """The weights' posterior mean, so that the mean output is ``x @ mean + intercept``. A
+        feature's weights are centred over the classes."""
+        return coefficients.weight_moments(self._head())[0]
 
     @property
+    @in_beliefs_precision
     def std(self) -> Float[Array, "p *classes"]:
-        """Of the weights, shaped as ``mean``."""
-        covariance, k = self._fitted().covariance, self._posterior.basis.outputs
-        if self._posterior.likelihood.name != "categorical":
-            return jnp.sqrt(jnp.asarray(covariance.diagonal()))
-        blocks = jnp.asarray(covariance.reshape(-1, k, len(covariance) // k, k).diagonal(0, 0, 2))
-        return jnp.sqrt(einsum("kc,klp,lc->pc", helmert(k + 1), blocks, helmert(k + 1)))
+        """The weights' posterior standard deviation, shaped as ``mean``."""
+        return coefficients.weight_moments(self._head())[1]
+
+    @property
+    @in_beliefs_precision
+    def intercept(self) -> Float[Array, " *classes"]:
+        """The intercept's posterior mean. It is 0 under a stated prior."""
+        return coefficients.intercept(self._head())
 
     @property
     def prior_variance(self) -> Any:
-        """As given, or as the evidence chose it."""
-        return self._ready().variance
+        """Of each weight, as given or as the evidence chose it. If the evidence chose to
+        standardise the columns, there is one for each feature."""
+        basis, variance = _unprojected(self._posterior.basis), self._posterior.variance
+        if isinstance(basis, Centred) and (checks.is_traced(variance) or (basis.scale != 1).any()):
+            return variance / basis.scale**2
+        return FIRST_VARIANCE if variance is None else variance
 
     @property
     def noise_variance(self) -> Any:
@@ -150,11 +169,10 @@ class GLM(Pytree):
         rows: Any = checked_rows(self._posterior.basis, self._prior.likelihood, x, y, mask)
         if not len(rows[0]):
             return self
-        if self._rows is not None:
-            rows = tuple(map(jnp.concatenate, zip(self._rows, rows, strict=True)))
-        else:
-            rows = tuple(map(jnp.array, rows))  # a copy, since the belief keeps them
-        return replaced(self, _posterior=fitted(self._prior, *rows), _rows=rows)
+        earlier = self._rows or [each[:0] for each in rows]
+        xp: Any = np if on_host(earlier, rows) else jnp  # NumPy compiles nothing for a new shape
+        rows = tuple(map(xp.concatenate, zip(earlier, rows, strict=True)))
+        return replaced(self, _posterior=_conditioned(self._prior, *rows), _rows=rows)
 
     @in_beliefs_precision
     def predict(self, x: Numbers) -> Mixture:
@@ -169,48 +187,86 @@ class GLM(Pytree):
     @in_beliefs_precision
     def value(self, candidates: Numbers, targets: Numbers) -> Value:
         """What a label at each candidate is worth to each target: ``[candidates, targets]``."""
-        posterior = self._ready()
-        columns = checks.some(posterior.basis.inputs(targets, "targets"), "targets")
-        rows = checks.some(posterior.basis.inputs(candidates, "candidates", columns), "candidates")
+        basis = self._posterior.basis
+        columns = checks.some(basis.inputs(targets, "targets"), "targets")
+        rows = checks.some(basis.inputs(candidates, "candidates", columns), "candidates")
         check_pairs(len(rows), len(columns))
-        return _unstrained(*posterior.value(rows, columns))
+        posterior = self._sized(columns)
+
+        def to(columns: Array) -> Value:
+            return over_queries(lambda rows: _unstrained(*posterior.value(rows, columns)), rows, 0)
+
+        return over_queries(to, columns, 1)
 
     def __lookahead__(self, targets: Numbers) -> GLMLookahead:
-        posterior = self._ready()
-        return GLMLookahead(posterior, posterior.basis.inputs(targets, "targets"))
+        columns = self._posterior.basis.inputs(targets, "targets")
+        return GLMLookahead(self._sized(columns), columns)
 
     def __repr__(self) -> str:
-        gaussian = self._posterior.gaussian
-        size = "no data" if gaussian is None else f"{len(gaussian.mean)} free weights"
-        return f"<GLM: {self._posterior.likelihood.name}, {size}>"
+        posterior = self._posterior
+        name, basis = posterior.likelihood.name, _unprojected(posterior.basis)
+        rows: dict[str, object] = {"classes": basis.outputs + 1} if name == "categorical" else {}
+        if self._rows is not None and is_concrete(self._rows[2]):
+            rows["rows"] = int(np.sum(self._rows[2]))
+        if posterior.gaussian is not None:
+            rows["model"] = basis.description
+        if posterior.variance is None:
+            rows["prior variance"] = "the evidence will choose it"
+        elif self._prior.gaussian is None or type(basis) is not Basis:  # draws show no prior
+            rows["prior variance"] = self.prior_variance
+        if name == "normal":
+            noise = posterior.likelihood.noise
+            rows["noise variance"] = "the evidence will choose it" if noise is None else noise
+        if name == "poisson":
+            rows["dispersion"] = self.dispersion
+        return labelled(f"GLM ({name}{', no data' * (posterior.gaussian is None)})", rows)
 
     def _ready(self) -> Posterior:
-        given = {
-            "prior_variance": self._posterior.variance,
-            "noise_variance": self._posterior.likelihood.noise,
-        }
-        if unknown := [name for name, value in given.items() if value is None]:
+        if self._posterior.likelihood.noise is None:
             raise ValueError(
-                f"the evidence is to choose {unknown[0]}, but there are no data; "
-                f"condition on some, or give {unknown[0]} as a number"
+                "the evidence is to choose noise_variance, but there are no data; "
+                "condition on some, or give noise_variance as a number"
             )
+        if self._posterior.variance is None:
+            return replaced(self._posterior, variance=np.float64(FIRST_VARIANCE))
         return self._posterior
 
-    def _fitted(self) -> Gaussian:
-        if self._posterior.gaussian is None or type(self._posterior.basis) is not Basis:
-            raise ValueError("only a GLM on features, with data or draws, has weights to show")
-        return self._posterior.gaussian
+    def _sized(self, x: Array) -> Posterior:
+        """A prior with too many weights for a full covariance takes the form that a fit gives it,
+        from one row that does not count."""
+        posterior = self._ready()
+        if posterior.gaussian is not None or posterior.basis.weights(x) <= DENSE_WEIGHTS:
+            return posterior
+        return _conditioned(posterior, np.zeros((1, x.shape[1])), np.zeros(1), np.zeros(1))
 
-    def _by_feature(self, weights: Array) -> Array:
-        k = self._posterior.basis.outputs
-        if self._posterior.likelihood.name != "categorical":
-            return jnp.asarray(weights)
-        return einsum("pk,kc->pc", weights.reshape(-1, k), helmert(k + 1))
+    def _head(self) -> Posterior:
+        basis = _unprojected(self._posterior.basis)
+        if self._posterior.gaussian is None or type(basis) not in (Basis, Centred):
+            raise ValueError("only a GLM on features, with data or draws, has weights to show")
+        return self._posterior
 
     def _each(self, method: str, x: Numbers) -> Any:
-        posterior = self._ready()
-        queries = checks.some(posterior.basis.inputs(x, "x"), "x")
-        return _unstrained(*posterior.each(method, queries))
+        queries = checks.some(self._posterior.basis.inputs(x, "x"), "x")
+        posterior = self._sized(queries)
+        return over_queries(lambda some: _unstrained(*posterior.each(method, some)), queries, 0)
+
+
+def _conditioned(prior: Posterior, x: Any, y: Any, counts: Any) -> Posterior:
+    if isinstance(prior.gaussian, Downdated):
+        return function_space.conditioned(prior, x, y, counts)
+    if prior.gaussian is None and type(prior.basis) is Basis:
+        return fitted_head(prior, x, y, counts)
+    return fitted(prior, x, y, counts)
+
+
+def _unprojected(basis: Basis) -> Basis:
+    return basis.inner if isinstance(basis, RowSpace) else basis
+
+
+def as_stated(belief: GLM) -> GLM:
+    """A model with no data, with its first prior stated, so that no label can change that prior.
+    Labels that are drawn from it one at a time then have one joint distribution."""
+    return glm_of(belief._ready()) if belief._posterior.gaussian is None else belief
 
 
 def glm_of(posterior: Posterior) -> GLM:
@@ -230,6 +286,5 @@ def _unstrained(result: Any, strain: Strain) -> Any:
         f"the log rate could reach {{}} at some input, and the limit is {MOST_LOG_RATE:g}; "
         "standardise the features, or lower prior_variance"
     )
-    one = checks.require(1 + 0 * largest, ~(largest > 1), message, shown=largest * MOST_LOG_RATE)
-    result = jax.tree.map(lambda leaf: leaf * one, result) if checks.is_traced(one) else result
+    result = required(result, largest <= 1, message, shown=largest * MOST_LOG_RATE)
     return check_rounding(result, strain.amplified.max())

@@ -17,6 +17,7 @@ from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.base.pytree import Pytree
 from jaxeu.core.beliefs.glm.design import Basis, Design, Places, widest
+from jaxeu.core.beliefs.glm.gaussians import AnyGaussian, Gaussian, sites_of
 from jaxeu.core.beliefs.glm.likelihoods.protocol import Likelihood, Site
 from jaxeu.core.measures.value import Value, with_redundancy
 
@@ -29,34 +30,30 @@ class Strain(NamedTuple):
     largest: Array  # see ``Likelihood.largest``
 
 
-class Gaussian(NamedTuple):
-    mean: Float[Array, " weights"]
-    covariance: Float[Array, "weights weights"]
-
-    def sites(self, design: Design) -> Site:
-        return jax.vmap(Site.of)(design.mean(self.mean), design.marginal(self.covariance))
-
-
 class Posterior(Pytree):
     basis: Basis
     likelihood: Likelihood
     variance: Any  # the prior's
-    gaussian: Gaussian | None  # None before any data, when the inputs have yet to set its size
+    gaussian: AnyGaussian | None  # None before any data, while the inputs have yet to set its size
 
     def __init__(
-        self, basis: Basis, likelihood: Likelihood, variance: Any, gaussian: Gaussian | None = None
+        self,
+        basis: Basis,
+        likelihood: Likelihood,
+        variance: Any,
+        gaussian: AnyGaussian | None = None,
     ) -> None:
         self._set(basis=basis, likelihood=likelihood, variance=variance, gaussian=gaussian)
 
-    def weights(self, x: Array) -> Gaussian:
+    def weights(self, x: Array) -> AnyGaussian:
         if self.gaussian is not None:
             return jax.tree.map(lambda leaf: jnp.asarray(leaf, widest()), self.gaussian)
         identity = jnp.eye(self.basis.weights(x), dtype=widest())
         return Gaussian(jnp.zeros_like(identity[0]), self.variance * identity)
 
-    def strain(self, weights: Gaussian, design: Design, sites: Site) -> Strain:
+    def strain(self, weights: AnyGaussian, design: Design, sites: Site) -> Strain:
         """What cancels in an output's variance is what it would be for independent weights."""
-        squares = jax.tree.map(jnp.square, design).times(jnp.diagonal(weights.covariance))
+        squares = jax.tree.map(jnp.square, design).times(weights.variances)
         amplified = squares / ((sites.root**2).sum(2) + self.likelihood.noise)
         return Strain(amplified.max(1), jax.vmap(self.likelihood.largest)(sites))
 
@@ -64,7 +61,7 @@ class Posterior(Pytree):
         weights, entries = self.weights(x), block_size.entries(BLOCK)
 
         def block(x: Array) -> tuple[Any, Strain]:
-            sites = weights.sites(design := self.basis.design(x))
+            sites = sites_of(weights, design := self.basis.design(x))
             found = in_slices(jax.vmap(function), sites, entries // (8 * self.likelihood.cost))
             return found, self.strain(weights, design, sites)
 
@@ -78,10 +75,10 @@ class Posterior(Pytree):
 
     def covariance_with(self, x: Array) -> Callable[[Array], Float[Array, "a k x k"]]:
         """The covariance between the outputs at any inputs and those at ``x``."""
-        loadings = self.basis.design(x).times(self.weights(x).covariance).transpose(2, 0, 1)
+        by_weights = self.weights(x).covariance_with(self.basis.design(x))
 
         def covariance(others: Array) -> Array:
-            found = self.basis.design(others).times(loadings)
+            found = by_weights(self.basis.design(others))
             if self.basis.finite:
                 return found
             identity = jnp.eye(self.basis.outputs, dtype=found.dtype)

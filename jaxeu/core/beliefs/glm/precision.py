@@ -29,27 +29,45 @@ class Prior(NamedTuple):
     variance: Any  # None, if the evidence is to choose it
     mean: Float[Array, " weights"] | None = None
     precision: Float[Array, "weights weights"] | None = None
+    intercepts: Float[Array, " k"] | None = None  # the last feature's own variances
+    typical: Any = None  # a guess at the variance, from the scale of the features and labels
+
+    def shared(self, weights: Array) -> Array:
+        """Those of the weights that have the common variance."""
+        return weights if self.intercepts is None else weights[: -len(self.intercepts)]
+
+    def variances(self, like: Float[Array, " weights"]) -> Float[Array, " weights"]:
+        shared = jnp.full_like(self.shared(like), self.variance)
+        return shared if self.intercepts is None else jnp.concatenate([shared, self.intercepts])
 
     def gradient(self, weights: Array) -> Array:
         if self.precision is None or self.mean is None:
-            return -weights / self.variance
+            return -weights / self.variances(weights)
         return einsum("vw,w->v", self.precision, self.mean - weights)
 
 
 class Round(NamedTuple):
     step: Float[Array, " weights"]
-    determined: Array  # how many weights the rows fix; it means nothing for a general prior
+    # The share of each weight's prior variance that the rows remove. Their sum is MacKay's number
+    # of well-determined weights. They mean nothing for a general prior.
+    determined: Float[Array, " weights"]
     marginal: Callable[[], Float[Array, "n k k"]]
     covariance: Any = None
     amplified: Any = None
+    log_determinant: Any = None  # of the precision
 
 
 def inverted(matrix: Array) -> tuple[Array, Array]:
     """The inverse, and how many times it magnifies rounding errors."""
-    root = whiten(matrix, jnp.eye(len(matrix), dtype=matrix.dtype))[1]
+    return _inverted(matrix)[:2]
+
+
+def _inverted(matrix: Array) -> tuple[Array, Array, Array]:
+    factor, root = whiten(matrix, jnp.eye(len(matrix), dtype=matrix.dtype))
     inverse = einsum("ki,kj->ij", root, root)
     amplified = (jnp.diagonal(matrix) * jnp.diagonal(inverse)).max()
-    return inverse, jnp.where(jnp.isnan(amplified), jnp.inf, amplified)
+    log_determinant = 2 * jnp.log(jnp.diagonal(factor)).sum()
+    return inverse, jnp.where(jnp.isnan(amplified), jnp.inf, amplified), log_determinant
 
 
 def marginals(design: Design, covariance: Array) -> Float[Array, "n k k"]:
@@ -77,27 +95,37 @@ def _summed(function: Callable[[Design, Array], Array], design: Design, curvatur
 
 
 def full_round(design: Design, curvature: Array, prior: Prior, slope: Array) -> Round:
-    own = prior.precision
-    if own is None:
-        own = jnp.eye(len(slope), dtype=slope.dtype) / prior.variance
-    covariance, amplified = inverted(_summed(type(design).gram, design, curvature) + own)
+    variances = prior.variances(slope)
+    own = jnp.diag(1 / variances) if prior.precision is None else prior.precision
+    covariance, amplified, log_determinant = _inverted(
+        _summed(type(design).gram, design, curvature) + own
+    )
     return Round(
         einsum("vw,w->v", covariance, slope),
-        (1 - jnp.diagonal(covariance) / prior.variance).sum(),
+        1 - jnp.diagonal(covariance) / variances,
         lambda: marginals(design, covariance),
         covariance,
         amplified,
+        log_determinant,
     )
 
 
-def rotated(design: Design) -> tuple[Design, Callable[[Array], Array], Callable[[Array], Array]]:
-    """The design on the features' principal axes; and the weights' maps to them, and back."""
-    features = design.matrix
-    ones = jnp.ones((len(features), 1, 1), features.dtype)
+def principal_axes(design: Design, prior: Prior) -> Float[Array, "p p"]:
+    """Of the features. An intercept has a prior of its own, so it stays as the last."""
+    ones = jnp.ones((len(design.matrix), 1, 1), design.matrix.dtype)
     gram = _summed(
         lambda some, w: einsum("np,nq->pq", some.matrix * w[:, 0], some.matrix), design, ones
     )
-    axes = eigh(gram)[1]
+    if prior.intercepts is None:
+        return eigh(gram)[1]
+    return jnp.pad(eigh(gram[:-1, :-1])[1], (0, 1)).at[-1, -1].set(1)
+
+
+def rotated(
+    design: Design, prior: Prior
+) -> tuple[Design, Callable[[Array], Array], Callable[[Array], Array]]:
+    """The design on the features' principal axes; and the weights' maps to them, and back."""
+    features, axes = design.matrix, principal_axes(design, prior)
 
     def by(matrix: Array) -> Callable[[Array], Array]:
         return lambda weights: einsum("pq,qk->pk", matrix, weights.reshape(len(axes), -1)).ravel()
@@ -106,13 +134,13 @@ def rotated(design: Design) -> tuple[Design, Callable[[Array], Array], Callable[
 
 
 def factored_round(design: Design, curvature: Array, prior: Prior, slope: Array) -> Round:
-    k = curvature.shape[1]
+    k, variances = curvature.shape[1], prior.variances(slope)
     blocks = _summed(lambda some, w: einsum("nkl,np->pkl", w, some.matrix**2), design, curvature)
-    covariance = jax.vmap(inverted)(blocks + jnp.eye(k, dtype=slope.dtype) / prior.variance)[0]
+    covariance = jax.vmap(inverted)(blocks + jax.vmap(jnp.diag)(1 / variances.reshape(-1, k)))[0]
 
     def precision_times(weights: Array) -> Array:
         outputs = (curvature * design.times(weights)[:, None]).sum(2)
-        return design.transposed(outputs) + weights / prior.variance
+        return design.transposed(outputs) + weights / variances
 
     def roughly_solved(weights: Array) -> Array:
         return einsum("pkl,pl->pk", covariance, weights.reshape(-1, k)).ravel()
@@ -123,6 +151,6 @@ def factored_round(design: Design, curvature: Array, prior: Prior, slope: Array)
     step, _ = jax.scipy.sparse.linalg.cg(
         precision_times, slope, tol=CG_TOLERANCE, maxiter=CG_STEPS, M=roughly_solved
     )
-    determined = (1 - jnp.diagonal(covariance, axis1=1, axis2=2) / prior.variance).sum()
+    determined = 1 - jnp.diagonal(covariance, axis1=1, axis2=2).ravel() / variances
     most = ROWS_BLOCK // len(covariance)
     return Round(step, determined, lambda: in_slices(marginal, design, most))

@@ -7,6 +7,7 @@ to choose take MacKay's (1992) update. Laplace's method would leave the rows' va
 """
 
 from collections.abc import Callable
+from enum import Enum, auto
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,14 +19,25 @@ from jaxeu.core.base import block_size
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.beliefs.glm.design import Design, Features
-from jaxeu.core.beliefs.glm.likelihoods.normal import NormalLikelihood
 from jaxeu.core.beliefs.glm.likelihoods.protocol import Likelihood, Site
-from jaxeu.core.beliefs.glm.precision import Prior, factored_round, full_round, rotated
+from jaxeu.core.beliefs.glm.precision import Prior, Round, factored_round, full_round, rotated
 
 MAX_ROUNDS = 300
 SETTLED = 5e-3  # the change in a log variance; and the nats that another step would gain
 FULL_ROUND = 3e10  # (rows + weights) × weights², past which the rounds factor the covariance
-REACH = 1e6  # how far the evidence may take a variance from its first guess
+
+
+class Trained(Enum):
+    """Where the evidence is taken, for a mean that stays at trained weights.
+
+    Those are a mode of the posterior only if weight decay has had time to act. Otherwise they still
+    hold their random initial values, which would pass for a wide prior; and a network that has
+    learned its labels by heart shows no noise. The optimum of the linear model has neither fault
+    (Antorán et al., 2022).
+    """
+
+    AT_WEIGHTS = auto()
+    AT_OPTIMUM = auto()
 
 
 class Rows(NamedTuple):
@@ -44,96 +56,121 @@ class Fit(NamedTuple):
     freedom: Array  # the rows, less the weights that they determine
     gradient: Float[Array, "n k"]  # of each row's expected log likelihood
     curvature: Float[Array, "n k k"]
+    bound: Array  # on the log evidence, if the prior's weights are independent
+
+
+class Spread(NamedTuple):
+    """The covariance of each row's outputs, or its diagonal, on its way to a fixed point."""
+
+    covariance: Float[Array, "n k k"] | Float[Array, "n k"]
+    stride: Array
+    last_move: Float[Array, " n"]
+
+    @classmethod
+    def start(cls, covariance: Array) -> "Spread":
+        dtype = covariance.dtype
+        return cls(covariance, jnp.asarray(0.8, dtype), jnp.zeros(len(covariance), dtype))
+
+    def towards(self, implied: Array, counts: Array) -> tuple["Spread", Array]:
+        """A step, and the relative distance that was left. The stride halves when the rows turn
+        back, since a wide prior makes them overshoot."""
+        old, new = (
+            a.sum(1) if a.ndim == 2 else jnp.trace(a, axis1=1, axis2=2)
+            for a in (self.covariance, implied)
+        )
+        move = counts * jnp.log((0.1 + new) / (0.1 + old))
+        turned = (move * self.last_move).sum() < -0.3 * (self.last_move**2).sum()
+        stride = jnp.where(turned, self.stride / 2, jnp.minimum(1.2 * self.stride, 0.9))
+        share = stride * jnp.minimum(1, (2 + old) / jnp.maximum(new - old, 1e-9))
+        covariance = self.covariance + (share * (implied - self.covariance).T).T
+        change = jnp.sqrt((move * move).sum() / jnp.maximum(counts.sum(), 1))
+        return Spread(covariance, stride, move), change
 
 
 class State(NamedTuple):
     mean: Array
-    spread: Float[Array, "n k k"]  # the covariance of each row's outputs
+    spread: Spread
     variance: Array  # the prior's
     dispersion: Array
-    stride: Array
-    last_move: Float[Array, " n"]
     unsettled: Array
     rounds: Array
 
 
 @partial(jax.jit, static_argnames="trained")
 def fit(
-    rows: Rows, likelihood: Likelihood, prior: Prior, start: Array, trained: bool = False
+    rows: Rows, likelihood: Likelihood, prior: Prior, start: Array, trained: Trained | None = None
 ) -> Fit:
     """If the weights are ``trained``, the mean stays at ``start``."""
-    (n, k), dtype = rows.design.offset.shape, start.dtype
-    normal = isinstance(likelihood, NormalLikelihood)
-    choose_prior = prior.variance is None
-    variance, wide, missed = _guesses(rows, start, normal)
-    if trained:  # The evidence then has one peak; and dead units would make ``wide`` vast.
-        wide = jnp.maximum(variance, (start * start).mean())
+    n, dtype, normal = len(rows.y), start.dtype, likelihood.name == "normal"
+    missed = average((rows.y - rows.design.mean(start)[:, 0]) ** 2, rows.counts)
+    typical, variance = prior.typical, prior.variance
+    if variance is None and trained:
+        squares = average((rows.design.matrix**2).reshape(n, -1).sum(1), rows.counts)
+        typical = (missed if normal else 1) / squares
+        variance = jnp.maximum(typical, (start * start).mean())
     first = State(
         start,
-        rows.design.unexplained,
-        wide if choose_prior else jnp.asarray(prior.variance, dtype),
+        Spread.start(rows.design.unexplained),
+        jnp.asarray(typical if variance is None else variance, dtype),
         likelihood.first_dispersion(missed),
-        jnp.asarray(0.8, dtype),
-        jnp.zeros(n, dtype),
         jnp.asarray(jnp.inf, dtype),
         jnp.zeros((), int),
     )
 
     def derivatives(state: State, means: Array) -> tuple[Array, Array]:
         labels = likelihood.with_dispersion(state.dispersion)
+        return each_row(labels.derivatives, means, state.spread.covariance, rows.y, rows.counts)
 
-        def one(row: tuple[Array, ...]) -> tuple[Array, Array]:
-            gradient, curvature = labels.derivatives(Site.of(*row[:2]), row[2])
-            return jax.tree.map(
-                lambda a: jnp.where(row[3] == 0, 0, a * row[3]), (gradient, curvature)
-            )
-
-        each = means, state.spread, rows.y, rows.counts
-        return in_slices(jax.vmap(one), each, block_size.entries(1) // (128 * k))
-
-    def advance(design: Design, solve: Callable[..., Any], state: State) -> State:
+    def advance(design: Design, solve: Callable[..., Round], state: State) -> State:
         means, now = design.mean(state.mean), prior._replace(variance=state.variance)
         gradient, curvature = derivatives(state, means)
-        pull = now.gradient(state.mean)
-        slope = design.transposed(gradient) + pull
+        slope = design.transposed(gradient) + now.gradient(state.mean)
         found = solve(design, curvature, now, slope)
-        mean, gain = state.mean, jnp.zeros((), dtype)
+        mean, gain, moved = state.mean, jnp.zeros((), dtype), design.times(found.step)
         if not trained:
-            gain, moved = einsum("w,w->", slope, found.step), design.times(found.step)
+            gain = einsum("w,w->", slope, found.step)
 
             def slope_at(length: Array) -> Array:
                 rows_part = (derivatives(state, means + length * moved)[0] * moved).sum()
                 return rows_part + (now.gradient(mean + length * found.step) * found.step).sum()
 
-            length = 1 if normal else _step_length(slope_at, gain)
+            length = 1 if normal else step_length(slope_at, gain)
             mean, means = mean + length * found.step, means + length * moved
+        elif trained is Trained.AT_OPTIMUM and normal:
+            means = less_flattering(means, means + moved, rows.y, rows.counts)
         new = state._replace(mean=mean, rounds=state.rounds + 1)
-        if choose_prior:
-            best = einsum("w,w->", mean, mean) / jnp.maximum(found.determined, 1e-9)
-            # With no signal in sight the evidence would take it to zero, and all doubt with it.
-            best = jnp.maximum(best, variance / (1 + found.determined))
-            if trained:  # the whole update would then swing about its goal without end
-                best = jnp.sqrt(best * state.variance)
-            new = new._replace(variance=_towards(best, state.variance, wide))
+        if prior.variance is None:
+            update = _next_trained_variance if trained else next_variance
+            determined = prior.shared(found.determined).sum()
+            mode = mean + found.step if trained is Trained.AT_OPTIMUM else mean
+            variance = update(prior.shared(mode), determined, state.variance, typical)
+            new = new._replace(variance=variance)
         changes = [gain, abs(jnp.log(new.variance / state.variance))]
         if likelihood.fits_dispersion:
-            sites = jax.vmap(Site.of)(means, state.spread)
+            sites = jax.vmap(Site.of)(means, state.spread.covariance)
+            freedom = rows.counts.sum() - found.determined.sum()
             dispersion, change = likelihood.with_dispersion(state.dispersion).next_dispersion(
-                sites, rows.y, rows.counts, rows.counts.sum() - found.determined, first.dispersion
+                sites, rows.y, rows.counts, freedom, first.dispersion
             )
+            if normal and (prior.intercepts is not None or trained is Trained.AT_OPTIMUM):
+                # With fewer rows than features the evidence often peaks at no noise at all. Chung
+                # et al.'s (2013) boundary-avoiding prior prevents that, for one degree of freedom.
+                dispersion += state.dispersion / jnp.maximum(freedom, 0.5)
+                change = abs(jnp.log(dispersion / state.dispersion))
             new = new._replace(dispersion=dispersion)
             changes.append(change)
         if not normal:
-            new, change = _spread_towards(new, found.marginal(), rows.counts)
+            spread, change = state.spread.towards(found.marginal(), rows.counts)
+            new = new._replace(spread=spread)
             changes.append(change)
         return new._replace(unsettled=jnp.stack(changes).max())
 
     last = first
-    if not normal or choose_prior or likelihood.fits_dispersion:
+    if not normal or prior.variance is None or likelihood.fits_dispersion:
         design, solve, forth, back = rows.design, full_round, lambda w: w, lambda w: w
         large = (n + len(start)) * len(start) ** 2 > FULL_ROUND
         if large and isinstance(design, Features) and prior.precision is None:
-            (design, forth, back), solve = rotated(design), factored_round
+            (design, forth, back), solve = rotated(design, prior), factored_round
         last = jax.lax.while_loop(
             lambda state: (state.unsettled > SETTLED) & (state.rounds < MAX_ROUNDS),
             partial(advance, design, solve),
@@ -141,52 +178,73 @@ def fit(
         )
         last = last._replace(mean=back(last.mean))
     gradient, curvature = derivatives(last, rows.design.mean(last.mean))
-    now = prior._replace(variance=last.variance)
+    now, labels = (
+        prior._replace(variance=last.variance),
+        likelihood.with_dispersion(last.dispersion),
+    )
     slope = rows.design.transposed(gradient) + now.gradient(last.mean)
     found = full_round(rows.design, curvature, now, slope)
+    mean = last.mean + found.step if normal and not trained else last.mean
+    given = rows.design.mean(mean), last.spread.covariance, rows.y, rows.counts
+    # The second term stands for the trace in the divergence from the prior.
+    twice_bound = 2 * each_row(labels.expected_log_likelihood, *given).sum()
+    twice_bound += (curvature * last.spread.covariance).sum() + (now.gradient(mean) * mean).sum()
+    twice_bound -= found.log_determinant + jnp.log(now.variances(mean)).sum()
     return Fit(
-        last.mean + found.step if normal and not trained else last.mean,
+        mean,
         found.covariance,
         last.variance,
-        likelihood.with_dispersion(last.dispersion),
+        labels,
         (last.rounds == 0) | (last.unsettled <= SETTLED),
         found.amplified,
-        rows.counts.sum() - found.determined,
+        rows.counts.sum() - found.determined.sum(),
         gradient,
         curvature,
+        twice_bound / 2,
     )
 
 
-def _guesses(rows: Rows, start: Array, normal: bool) -> tuple[Array, Array, Array]:
-    """A prior variance at which the outputs are as large as the labels need; one at which even the
-    smaller features could make them so; and the labels' mean squared gap from the outputs.
+def each_row(
+    function: Callable[[Site, Array], Any], means: Array, spread: Array, y: Array, counts: Array
+) -> Any:
+    """``function(site, label)`` for each row, and zero for those that do not count."""
 
-    If the features' scales differ, the evidence has a lesser peak where only the largest counts.
-    From the wider start it comes to the other first.
-    """
+    def one(row: tuple[Array, Array, Array, Array]) -> Any:
+        mean, covariance, label, count = row
+        found = function(Site.of(mean, covariance), label)
+        return jax.tree.map(lambda a: jnp.where(count == 0, 0, a * count), found)
 
-    def average(values: Array) -> Array:
-        mean = (rows.counts * values).sum() / jnp.maximum(rows.counts.sum(), 1)
-        return jnp.where(mean > 0, mean, 1)
-
-    design = rows.design
-    squares = average((design.matrix**2).reshape(len(rows.y), -1).sum(1))
-    missed = average((rows.y - design.mean(start)[:, 0]) ** 2)
-    columns, shares = design.matrix.reshape(len(rows.y), -1), rows.counts / rows.counts.sum()
-    centre = einsum("n,np->p", shares, columns)
-    variances = einsum("n,np->p", shares, (columns - centre) ** 2)
-    small = jnp.nanquantile(
-        jnp.where(variances > 1e-10 * centre**2, variances, jnp.nan), 0.25, method="lower"
-    )
-    size = missed if normal else 1
-    return size / squares, 10 * size / jnp.fmin(squares, len(centre) * small), missed
+    most = block_size.entries(1) // (128 * means.shape[1])
+    return in_slices(jax.vmap(one), (means, spread, y, counts), most)
 
 
-def _towards(best: Array, now: Array, guess: Array) -> Array:
-    return jnp.clip(jnp.clip(best, now / 10, now * 10), guess / REACH**3, guess * REACH)
+def average(values: Array, counts: Array) -> Array:
+    """Over the rows that count; but 1 in place of 0, since it serves as a scale."""
+    mean = (counts * values).sum() / jnp.maximum(counts.sum(), 1)
+    return jnp.where(mean > 0, mean, 1)
 
 
-def _step_length(slope_at: Callable[[Array], Array], gain: Array) -> Array:
+def next_variance(weights: Array, determined: Array, now: Array, typical: Array) -> Array:
+    """MacKay's update, under a conjugate hyperprior that counts as one ``typical`` weight. With no
+    signal in sight, the evidence alone would take the variance to zero, and all doubt with it."""
+    best = ((weights * weights).sum() + typical) / (determined + 1)
+    return jnp.clip(best, now / 10, now * 10)
+
+
+def _next_trained_variance(weights: Array, determined: Array, now: Array, typical: Array) -> Array:
+    """Half of MacKay's update, since with fixed weights the whole would swing without end."""
+    best = (weights * weights).sum() / jnp.maximum(determined, 1e-9)
+    best = jnp.maximum(best, typical / (1 + determined))
+    return jnp.clip(jnp.sqrt(best * now), now / 10, now * 10)
+
+
+def less_flattering(trained: Array, optimal: Array, y: Array, counts: Array) -> Array:
+    """Whichever outputs miss normal labels by more."""
+    misses = [(counts * (y - each[:, 0]) ** 2).sum() for each in (trained, optimal)]
+    return jnp.where(misses[0] >= misses[1], trained, optimal)
+
+
+def step_length(slope_at: Callable[[Array], Array], gain: Array) -> Array:
     """Shortens a Newton step until it no longer passes far beyond the top of its line."""
 
     def shorten(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -199,15 +257,3 @@ def _step_length(slope_at: Callable[[Array], Array], gain: Array) -> Array:
 
     one = jnp.ones_like(gain)
     return jax.lax.while_loop(too_far, shorten, (jnp.zeros((), int), one, -jnp.inf * one))[1]
-
-
-def _spread_towards(state: State, implied: Array, counts: Array) -> tuple[State, Array]:
-    """The stride halves when the rows turn back, since a wide prior makes them overshoot."""
-    old, new = (jnp.trace(a, axis1=1, axis2=2) for a in (state.spread, implied))
-    move = counts * jnp.log((0.1 + new) / (0.1 + old))
-    turned = (move * state.last_move).sum() < -0.3 * (state.last_move**2).sum()
-    stride = jnp.where(turned, state.stride / 2, jnp.minimum(1.2 * state.stride, 0.9))
-    share = stride * jnp.minimum(1, (2 + old) / jnp.maximum(new - old, 1e-9))
-    spread = state.spread + share[:, None, None] * (implied - state.spread)
-    change = jnp.sqrt((move * move).sum() / jnp.maximum(counts.sum(), 1))
-    return state._replace(spread=spread, stride=stride, last_move=move), change

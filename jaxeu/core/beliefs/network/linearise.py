@@ -14,12 +14,13 @@ import jax
 from jaxeu.core.base import checks, precision
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.pytree import unchecked
-from jaxeu.core.beliefs.glm.design import check_weights
-from jaxeu.core.beliefs.glm.fitting import checked_rows, fitted
+from jaxeu.core.beliefs.glm.fitting import checked_rows
 from jaxeu.core.beliefs.glm.likelihoods.names import check_name, likelihood_of, variance
 from jaxeu.core.beliefs.glm.model import GLM, glm_of
 from jaxeu.core.beliefs.glm.posterior import Posterior
+from jaxeu.core.beliefs.glm.variational import Trained
 from jaxeu.core.beliefs.network.basis import NetworkBasis
+from jaxeu.core.beliefs.network.fitting import fitted_network
 from jaxeu.core.beliefs.network.last_layer import last_layer_basis
 from jaxeu.core.beliefs.network.reading import read
 from jaxeu.core.beliefs.network.tangent import tangent_basis
@@ -32,9 +33,10 @@ def linearise(
     y: Numbers,
     likelihood: str,
     *,
-    over: Literal["last", "all"] = "last",
-    prior_variance: Numbers | str = "evidence",
+    over: Literal["last", "all"] = "all",
+    prior_variance: Numbers | str | None = None,
     noise_variance: Numbers | str | None = None,
+    dispersion: Numbers | None = None,
 ) -> GLM:
     """The ``GLM`` of a trained JAX network, about its weights. Its inputs are the network's own.
 
@@ -53,7 +55,7 @@ def linearise(
     inputs = checks.some(checks.array(x, "x"), "x")
     network, arrays, outputs = read(apply, params, inputs, likelihood)
     classes = outputs if likelihood == "categorical" else None
-    labels = likelihood_of(likelihood, classes, noise_variance)
+    labels = likelihood_of(likelihood, classes, noise_variance, dispersion)
     plain = likelihood_of(likelihood, classes, None)
     basis = unchecked(
         NetworkBasis, outputs=labels.outputs, network=network, arrays=arrays, likelihood=plain
@@ -61,12 +63,9 @@ def linearise(
     traced = checks.is_tracing() or any(map(checks.is_traced, jax.tree.leaves((arrays, x, y))))
     with nullcontext() if traced or jax.enable_x64.value else precision.float64():
         rows = checked_rows(basis, labels, inputs, y)
-        if over == "all":
-            basis = tangent_basis(basis)
-            check_weights(basis.weights(inputs), 'use over="last"')
-        else:
-            basis = last_layer_basis(basis, outputs, rows[0])
-            check_weights(basis.weights(inputs), "end the network in a narrower layer")
+        basis = tangent_basis(basis) if over == "all" else last_layer_basis(basis, outputs, rows[0])
         prior = Posterior(basis, labels, variance(prior_variance, "prior_variance"))
-        belief = glm_of(fitted(prior, *rows, basis.trained()))
+        at_optimum = prior_variance is None and over == "all"
+        trained = Trained.AT_OPTIMUM if at_optimum else Trained.AT_WEIGHTS
+        belief = glm_of(fitted_network(prior, *rows, trained))
         return belief if traced else jax.device_get(belief)

@@ -1,0 +1,71 @@
+"""The prior of a head whose user states none. It needs no centring or scaling of the data.
+
+The features are centred, and an intercept has a weakly informative prior about the labels' mean, as
+in Gelman et al. (2008). The other weights share one variance, which the evidence chooses. Where the
+columns differ in scale, the evidence also says whether to standardise them.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxeu.core.base.numerics import einsum
+from jaxeu.core.beliefs.glm.design import widest
+from jaxeu.core.beliefs.glm.feature_bases import Centred
+from jaxeu.core.beliefs.glm.likelihoods.protocol import Likelihood
+
+WEAK_STD = 2.5  # Gelman et al.'s, for a logit or a log rate, or in a normal label's own stds
+UNEVEN = 10  # columns whose standard deviations lie within this factor are left as they are
+
+
+class DefaultPrior(NamedTuple):
+    as_given: Centred
+    standardised: Centred
+    uneven: Bool[Array, ""]  # whether the second is worth a fit
+    intercepts: Float[Array, " k"]  # their prior variances
+    typical: Float[Array, ""]  # the weights' variance at which the outputs are of a usual size
+    typical_standardised: Float[Array, ""]
+
+
+@jax.jit
+def default_prior(likelihood: Likelihood, x: Array, y: Array, counts: Array) -> DefaultPrior:
+    outputs = likelihood.outputs
+    x, y, counts = (each.astype(widest()) for each in (x, y, counts))
+    rows = jnp.maximum(counts.sum(), 1)
+    centre, variances = _moments(x, counts)
+    varies = variances > 0
+    stds = jnp.sqrt(jnp.where(varies, variances, jnp.nan))
+    # A column that is constant in the data has no scale, so it borrows one of the smaller ones.
+    usual = jnp.nan_to_num(jnp.nanquantile(stds, 0.25, method="lower"), nan=1)
+    scale = jnp.where(varies, stds, usual)
+
+    (level,), (spread,) = _moments(y[:, None], counts)
+    # ``size`` is a guess at the variance of the outputs over the rows.
+    offset, unit, size = jnp.zeros_like(level), jnp.ones_like(level), WEAK_STD**2
+    if likelihood.name == "normal":
+        unit = spread if likelihood.noise is None else jnp.maximum(spread, likelihood.noise)
+        unit = jnp.where(unit > 0, unit, 1).astype(x.dtype)
+        offset, size = level, unit
+    elif likelihood.name == "poisson":
+        offset, size = jnp.log(level + 0.5 / rows), unit
+    # If all the rows are alike, their length is the only sign of the features' scale.
+    squared_length = jnp.where(varies.any(), variances.sum(), (centre**2).sum())
+    return DefaultPrior(
+        Centred(outputs, centre, jnp.ones_like(scale), offset),
+        Centred(outputs, centre, scale, offset),
+        scale.max() > UNEVEN * scale.min(),
+        jnp.full(outputs, WEAK_STD**2 * unit),
+        size / jnp.where(squared_length > 0, squared_length, 1),
+        size / jnp.maximum(varies.sum(), 1),
+    )
+
+
+def _moments(columns: Float[Array, "n p"], counts: Array) -> tuple[Array, Array]:
+    """Means and variances. A column that is constant but for rounding has a variance of 0."""
+    shares, origin = counts / jnp.maximum(counts.sum(), 1), columns[counts.argmax()]
+    mean = origin + einsum("n,np->p", shares, columns - origin)
+    variance = einsum("n,np->p", shares, (columns - mean) ** 2)
+    rounding = 64 * jnp.finfo(columns.dtype).eps * mean
+    return mean, jnp.where(variance > rounding**2, variance, 0)
