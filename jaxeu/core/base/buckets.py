@@ -13,6 +13,7 @@ import numpy as np
 from jaxeu.core.base import checks
 
 LEAST_STEP = 32  # of a data set's rows
+POOL_STEP = 256  # the least, past that many; smaller pools go to a power of two
 FEW, MANY = 16, 2**16  # queries that are left as they are
 
 
@@ -22,6 +23,16 @@ def bucket(rows: int) -> int:
     [0, 32, 32, 64, 128, 1024]
     """
     return rows + -rows % max(LEAST_STEP, 1 << rows.bit_length() >> 4)
+
+
+def pool_bucket(count: int) -> int:
+    """For a pool, which may lose a whole batch at a time, and whose programs compile slowly.
+
+    >>> [pool_bucket(count) for count in (1, 3, 100, 200, 600, 1500, 10_000)]
+    [1, 4, 128, 256, 768, 1536, 10240]
+    """
+    power = 1 << (count - 1).bit_length()
+    return min(power, count + -count % max(POOL_STEP, power >> 4))
 
 
 def on_host(*trees: Any) -> bool:

@@ -73,6 +73,26 @@ class Lookahead(Pytree):
         """Checked inputs, typed ``like`` others, or as widely as those ``beside``."""
         raise NotImplementedError
 
+    def padded(self, candidates: int, targets: int, count: int) -> "Lookahead | None":
+        """If padding saves more compilation than it adds work: one that treats padded inputs as
+        this treats so many candidates and targets, with ``count`` futures."""
+        return None
+
+    @property
+    def capacity(self) -> int | None:
+        """The most new rows, candidates and targets that ``futures`` can hold, all together. Past
+        that, planning shortlists the candidates and samples the targets."""
+        return None
+
+    def at_once(self, others: int, count: int) -> int:
+        """How many of ``count`` inputs to work on at a time, beside so many others."""
+        return count
+
+    def indexed(self, x: Array, each: int, count: int) -> "Lookahead | None":
+        """If it saves work for ``count`` rollouts that take ``each`` of these inputs: one whose
+        rollouts take positions in ``x``."""
+        return None
+
     def check_size(self, rows: int, candidates: int, targets: int) -> None:
         """Refuse more new rows, or more inputs, than this belief can look ahead with."""
 
@@ -137,6 +157,13 @@ class Lookahead(Pytree):
         """Whether the futures have nothing left to tell apart, and scores to pick by if so.
         ``now`` holds the values before any new label, and ``best`` the largest on offer."""
         return jnp.zeros((), bool), now
+
+    def batch_values(
+        self, key: PRNGKeyArray, x: Array, targets: Array, importance: Array, count: int
+    ) -> Float[Array, " labels"] | None:
+        """If the futures' values are good only for ranking: what a label at each of ``x`` in turn
+        is worth to the weighted targets, from at most ``count`` futures."""
+        return None
 
     def shuffled(self) -> "Lookahead | None":
         """If the hypotheses are only samples: the same rollouts, but with the hypotheses' targets

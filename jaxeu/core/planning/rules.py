@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.control import control
-from jaxeu.core.base.pytree import Pytree
+from jaxeu.core.base.pytree import Pytree, replaced
 from jaxeu.core.beliefs.protocol import Lookahead
 
 MAX_PENDING = 4096
@@ -63,6 +63,15 @@ class Rules(Pytree):
         prices = (prices / prices.min())[np.arange(len(inputs)) % count]
         self._set(costs=prices, available=available, used=used, pending=pending)
         self._set(repeats=freely, in_rounds=repeats is None)
+
+    def take(self, which: Any, real: Any = True) -> "Rules":
+        """For those inputs, of which only the ``real`` may be picked. The pending stay last."""
+        xp: Any = jnp if checks.is_traced(which) else np
+        costs, available, used = (
+            (a if checks.is_traced(a) else xp.asarray(a))[which]
+            for a in (self.costs, self.available, self.used)
+        )
+        return replaced(self, costs=costs, available=available & real, used=used)
 
     def allowed(self, times: Float[Array, " inputs"]) -> Bool[Array, " inputs"]:
         """Which may be picked next, when each has been so many ``times``."""

@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxeu.core.base import checks
+from jaxeu.core.base.buckets import on_host
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.control import control
 from jaxeu.core.base.precision import in_beliefs_precision
@@ -22,6 +23,7 @@ from jaxeu.core.beliefs.protocol import Belief, Lookahead
 from jaxeu.core.beliefs.simulation import lookahead, weighted_values
 from jaxeu.core.planning.mechanisms import MAX_PROBES, Draws, checked_budget, draw_inputs
 from jaxeu.core.planning.rules import MAX_PENDING, Rules
+from jaxeu.core.planning.sizes import Choice, held, padded, shortlisted
 
 FUTURES = 256
 MAX_FUTURES = 2**20
@@ -37,15 +39,6 @@ class Batch(NamedTuple):
 
     def __repr__(self) -> str:
         return labelled_fields(self, "values in nats")
-
-
-class Choice(NamedTuple):
-    """Checked inputs, and the candidates' worth before any further label."""
-
-    candidates: Any  # and after them the pending inputs
-    targets: Any
-    importance: Float[Array, " targets"]
-    values: Float[Array, " candidates"]  # to the weighted targets
 
 
 @in_beliefs_precision
@@ -68,6 +61,7 @@ def choose(
     pick, for a single GP, and while a finite model's outcomes number at most ``replicates``;
     otherwise it takes that many samples. Once an ``Ensemble``'s members have nothing left to tell
     apart, it warns, and picks candidates that are valuable alone and unlike the earlier picks.
+    A ``GLM`` picks by a Gaussian approximation, and samples labels only to value its picks.
 
     Args:
         weights: how much each target matters; equal by default.
@@ -87,10 +81,10 @@ def choose(
     """
     key, count = checks.key(key), checks.count(replicates, "replicates", least=1)
     budget, ahead = checked_budget(budget, MAX_PROBES), lookahead(belief, candidates, targets)
-    inputs, waiting = _with_pending(ahead, candidates, targets, pending)
-    rules = Rules(ahead, inputs, budget, repeats, waiting, costs)
-    choice, _ = pose(belief, ahead, inputs, targets, weights, waiting + budget, count)
-    batch, spent = greedy(key, ahead, None, choice, rules, budget, count)
+    choice = checked_choice(ahead, candidates, targets, budget, repeats, weights, costs, pending)
+    ahead, choice = padded(ahead, choice, budget, count)
+    now, _ = first_values(belief, ahead, choice, 0, budget, count)
+    batch, spent = greedy(key, ahead, None, choice, now, budget, count)
     if not checks.is_traced(spent) and np.any(spent):
         warnings.warn(
             f"from pick {np.argmax(spent) + 1} of {budget} the members have nothing left to tell "
@@ -98,46 +92,64 @@ def choose(
             "to go by joint value, use more members or a smaller batch",
             stacklevel=3,
         )
-    return batch
+    return _revalued(key, ahead, choice, batch, count) if budget else batch
 
 
-def _with_pending(
-    ahead: Lookahead, candidates: Numbers, targets: Numbers, pending: Numbers | None
-) -> tuple[Any, int]:
-    """The checked candidates and then the pending inputs; and the number of those."""
-    columns = checks.some(ahead.inputs(targets, "targets", beside=candidates), "targets")
-    pool = checks.some(ahead.inputs(candidates, "candidates", like=columns), "candidates")
-    if pending is None or not checks.array(pending, "pending").size:
-        return pool, 0
-    waiting = ahead.inputs(pending, "pending", like=pool)
-    if len(waiting) > MAX_PENDING:
-        raise ValueError(f"{len(waiting):,} inputs are pending, but the limit is {MAX_PENDING:,}")
-    xp: Any = jnp if checks.is_traced(pool) or checks.is_traced(waiting) else np
-    return xp.concatenate([pool, waiting]), len(waiting)
-
-
-def pose(
-    belief: Belief,
+def checked_choice(
     ahead: Lookahead,
     candidates: Numbers,
     targets: Numbers,
-    weights: Numbers | None,
-    rows: int,
-    count: int,
-) -> tuple[Choice, Float[Array, " targets"]]:
-    """The choice that ``count`` futures of ``rows`` labels face; and each target's best value."""
+    budget: int,
+    repeats: bool | None,
+    weights: Numbers | None = None,
+    costs: Numbers | None = None,
+    pending: Numbers | None = None,
+) -> Choice:
     columns = checks.some(ahead.inputs(targets, "targets", beside=candidates), "targets")
     pool = checks.some(ahead.inputs(candidates, "candidates", like=columns), "candidates")
-    ahead.check_size(rows, len(pool), len(columns))
-    most = min(MAX_FUTURES, MAX_ENTRIES // max(1, ahead.future_size(rows, len(columns))))
+    waiting = 0
+    if pending is not None and checks.array(pending, "pending").size:
+        awaited = ahead.inputs(pending, "pending", like=pool)
+        if (waiting := len(awaited)) > MAX_PENDING:
+            raise ValueError(f"{waiting:,} inputs are pending, but the limit is {MAX_PENDING:,}")
+        xp: Any = jnp if checks.is_traced(pool) or checks.is_traced(awaited) else np
+        pool = xp.concatenate([pool, awaited])
+    rules = Rules(ahead, pool, budget, repeats, waiting, costs)
+    return Choice(pool, columns, checks.weights(weights, len(columns)), rules)
+
+
+def first_values(
+    belief: Belief, ahead: Lookahead, choice: Choice, draws: int, budget: int, count: int
+) -> tuple[Float[Array, " candidates"], Float[Array, " targets"]]:
+    """Before any new label: each candidate's value to the weighted targets, and each target's best
+    value. It refuses a choice that is too large for ``count`` futures."""
+    picks = choice.rules.pending + budget
+    candidates, targets = held(ahead, draws, picks, len(choice.candidates), len(choice.targets))
+    ahead.check_size(draws + picks, candidates, targets)
+    most = min(MAX_FUTURES, MAX_ENTRIES // max(1, ahead.future_size(draws + picks, targets)))
     if count > most:
         raise ValueError(
             f"{count:,} futures are too many for this belief, budget and targets; "
             f"use replicates={most:,} or fewer, or fewer targets"
         )
-    importance = checks.weights(weights, len(columns))
-    values, best = weighted_values(ahead.prices(belief), pool, columns, importance)
-    return Choice(pool, columns, importance.astype(values.dtype), values), best
+    return weighted_values(
+        ahead.prices(belief), choice.candidates, choice.targets, choice.importance
+    )
+
+
+def _revalued(
+    key: PRNGKeyArray, ahead: Lookahead, choice: Choice, batch: Batch, count: int
+) -> Batch:
+    """With the values that the belief gives its picks, if those differ from what they went by."""
+    waiting = choice.rules.pending
+    xp: Any = np if on_host(choice, batch) else jnp
+    inputs = xp.asarray(choice.candidates)
+    x = xp.concatenate([inputs[len(inputs) - waiting :], inputs[xp.asarray(batch.indices)]])
+    values = ahead.batch_values(key, x, choice.targets, choice.importance, count)
+    if values is None:
+        return batch
+    values = jax.lax.stop_gradient(values[waiting:]).astype(batch.values.dtype)
+    return batch._replace(values=checks.tainted(values, batch.values))
 
 
 def greedy(
@@ -145,14 +157,15 @@ def greedy(
     ahead: Lookahead,
     same: Draws | None,
     choice: Choice,
-    rules: Rules,
+    now: Float[Array, " candidates"],
     budget: int,
     count: int,
 ) -> tuple[Batch, Bool[Array, " budget"]]:
     """``choose``, on top of some draws; and which picks went by the belief's fallback."""
     if not budget:
-        return Batch(jnp.zeros(0, int), choice.values[:0]), jnp.zeros(0, bool)
-    given = ahead, same if same and same.budget else None, choice, rules
+        return Batch(jnp.zeros(0, int), now[:0]), jnp.zeros(0, bool)
+    choice = choice._replace(importance=choice.importance.astype(now.dtype))
+    given = ahead, same if same and same.budget else None, choice, now
     if not ahead.traceable:
         return jax.tree.map(jnp.asarray, _greedy(key, *given, budget, count))
     return _compiled_greedy(key, *jax.lax.stop_gradient(given), budget, count)
@@ -163,12 +176,16 @@ def _greedy(
     ahead: Lookahead,
     same: Draws | None,
     choice: Choice,
-    rules: Rules,
+    now: Array,
     budget: int,
     count: int,
 ) -> tuple[Batch, Array]:
-    (candidates, targets, importance, now), (scan, cond, _) = choice, control(ahead.traceable)
-    eps, waiting = jnp.finfo(now.dtype).eps, rules.pending
+    (scan, cond, _), waiting = control(ahead.traceable), choice.rules.pending
+    draws = same.budget if same else 0
+    sizes = held(ahead, draws, waiting + budget, len(choice.candidates), len(choice.targets))
+    choice, kept = shortlisted(jax.random.fold_in(key, 2), choice, now, *sizes)
+    (candidates, targets, importance, rules), now = choice, now[kept]
+    eps = jnp.finfo(now.dtype).eps
 
     def draw(key: PRNGKeyArray) -> Array:
         return targets[:0] if same is None else draw_inputs(key, same, ahead, targets)[0]
@@ -205,7 +222,8 @@ def _greedy(
         start, _ = scan(await_label, start, jnp.arange(waiting))
     state = start, jnp.zeros_like(now), jnp.zeros((), bool)
     batch, spent = scan(pick, state, waiting + jnp.arange(budget))[1]
-    return batch._replace(values=checks.tainted(batch.values, rules.costs.max())), spent
+    values = checks.tainted(batch.values, rules.costs.max())
+    return Batch(kept[batch.indices].astype(batch.indices.dtype), values), spent
 
 
 _compiled_greedy = jax.jit(_greedy, static_argnums=(5, 6))

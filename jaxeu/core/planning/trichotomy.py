@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxeu.core.base import checks
+from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.checks import Numbers, per_query
 from jaxeu.core.base.cholesky import check_conditioning
 from jaxeu.core.base.control import control
@@ -27,10 +28,10 @@ from jaxeu.core.beliefs.simulation import lookahead
 from jaxeu.core.measures.decomposition import Uncertainty
 from jaxeu.core.planning.description import describe
 from jaxeu.core.planning.mechanisms import Draws, Probes, draw_inputs
-from jaxeu.core.planning.rules import Rules
-from jaxeu.core.planning.selection import FUTURES, greedy, pose
+from jaxeu.core.planning.selection import FUTURES, checked_choice, first_values, greedy
 from jaxeu.core.planning.shuffle import artefact, check_artefact
 
+ROUNDING = 1e-3  # of a probe's value, which is a small difference of sums in float32
 ROLLOUT_ENTRIES = 2**20  # held at once, over the replicates of a batch
 
 PerTarget = Float[Array, " *targets"]
@@ -97,7 +98,7 @@ def trichotomy(
 
     A finite model's outcomes are summed exactly if there are few enough. Otherwise each curve is
     a mean over at least ``replicates`` futures drawn from the belief. The default is 1,024, or as
-    few as 16 for a large ``GLM``; a large ``GPMixture``'s default futures share 64 sets of inputs.
+    few as 16 for a costly ``GLM``; a large ``GPMixture``'s default futures share 64 sets of inputs.
     ``error`` says how far that leaves each part in doubt.
 
     For an ``Ensemble`` it runs the same futures with the members' targets shuffled, and refuses if
@@ -120,10 +121,12 @@ def trichotomy(
         like = ahead.inputs(targets, "targets", beside=different.candidates)
         same = replaced(same, pool=ahead.inputs(same.pool, "pool", like=like))
     rows, advance = same.budget + different.budget, steps("trichotomy", 4)
-    choice, best = pose(belief, ahead, different.candidates, targets, None, rows, FUTURES)
+    choice = checked_choice(
+        ahead, different.candidates, targets, different.budget, different.repeats
+    )
+    values, best = first_values(belief, ahead, choice, same.budget, different.budget, FUTURES)
     advance(1, best)
-    rules = Rules(ahead, choice.candidates, different.budget, different.repeats)
-    chosen = greedy(keys[0], ahead, same, choice, rules, different.budget, FUTURES)[0].indices
+    chosen = greedy(keys[0], ahead, same, choice, values, different.budget, FUTURES)[0].indices
     probes = jnp.asarray(choice.candidates)[chosen]
     advance(1, probes)
 
@@ -229,6 +232,39 @@ def _monte_carlo(
     sizes: Array,
     count: int,
 ) -> tuple[Float[Array, "2 sizes targets"], Array]:
+    """``_mean_rollout``, for as many targets at a time as the belief likes. They share futures."""
+    rows = len(probes) + (same.budget if same else 0)
+
+    def whole(targets: Array) -> tuple[Array, Array]:
+        if same is not None and same.weights is None:  # a sampler has no list
+            return _mean_rollout(key, ahead, targets, same, probes, sizes, count)
+        x = jnp.concatenate([targets, probes, same.pool if same else probes[:0]])
+        if (indexed := ahead.indexed(x, rows + len(targets), count)) is None:
+            return _mean_rollout(key, ahead, targets, same, probes, sizes, count)
+        ends = len(targets), len(targets) + len(probes)
+        at_targets, at_probes, at_pool = jnp.split(jnp.arange(len(x)), ends)
+        drawn = replaced(same, pool=at_pool) if same else None
+        return _mean_rollout(key, indexed, at_targets, drawn, at_probes, sizes, count)
+
+    def block(targets: Array) -> tuple[Array, Array]:
+        moments, amplified = whole(targets)
+        return moments.T, jnp.full(len(targets), amplified)
+
+    if (most := ahead.at_once(rows, len(targets))) >= len(targets):
+        return whole(targets)
+    moments, amplified = in_slices(block, targets, most)
+    return moments.T, amplified.max()
+
+
+def _mean_rollout(
+    key: PRNGKeyArray,
+    ahead: Lookahead,
+    targets: Array,
+    same: Draws | None,
+    probes: Array,
+    sizes: Array,
+    count: int,
+) -> tuple[Float[Array, "2 sizes targets"], Array]:
     """The mean and its standard error, by Welford's updates in batches; and the amplification."""
     scan, _, vmap = control(ahead.traceable)
 
@@ -277,6 +313,7 @@ def _draws_to_reach(level: PerTarget, curve: Curve) -> PerTarget:
     drop = jnp.where(point > 0, above[last, each] - above[point, each], 1)
     share = jnp.minimum(above[last, each] / drop, 1)
     draws = curve.budgets[last] + share * (curve.budgets[point] - curve.budgets[last])
-    # To miss the level by no more than sampling error is to reach it at the end.
-    never = jnp.where(above[-1] < 3 * curve.error[-1], curve.budgets[-1], jnp.inf)
+    # To miss the level by no more than sampling error, or rounding, is to reach it at the end.
+    slack = jnp.maximum(3 * curve.error[-1], ROUNDING * above[0])
+    never = jnp.where(above[-1] < slack, curve.budgets[-1], jnp.inf)
     return checks.tainted(jnp.where(reached.any(0), draws, never), above.sum(0))

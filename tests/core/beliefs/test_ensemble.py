@@ -109,8 +109,7 @@ def test_screening_finds_the_best_for_its_cost():
     table /= table.sum(-1, keepdims=True)
     belief, targets = eu.Ensemble(eu.Categorical(probs=table)), range(300, 330)
     costs, pool = random.uniform(1, 3, 300), np.arange(300)
-    futures = belief.__lookahead__(targets).futures(KEY, lambda _: pool[:0], pool, targets, 256, 3)
-    assert screening.cheaper_than_summing(futures.weighed)
+    assert screening.cheaper_than_summing(300, 256 * 30 * 3)
 
     def worth(picks):
         return np.mean([information(table, picks, target) for target in targets])

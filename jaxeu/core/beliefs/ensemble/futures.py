@@ -10,8 +10,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxeu.core.base import checks
+from jaxeu.core.base.buckets import on_host, pool_bucket
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.base.pytree import replaced
 from jaxeu.core.beliefs.ensemble import diversity, screening
@@ -25,20 +28,47 @@ NOTHING = 1e-9  # nats
 
 
 class EnsembleLookahead(finite.FiniteLookahead):
-    _static = ("_shuffle",)
+    _static = ("_shuffle", "_screens")
     _shuffle: bool
+    _screens: bool | None  # if padding hides the sizes that decide it
     table: Any
 
     def __init__(self, table: Hypotheses | NormalMembers) -> None:
-        self._set(table=table, _shuffle=False)
+        self._set(table=table, _shuffle=False, _screens=None)
 
     @property
     def repeats(self) -> bool:
         return False
 
+    def inputs(self, value: Any, name: str, like: Any = None, beside: Any = None) -> Any:
+        given = checks.array(value, name)
+        if given.ndim != 1 or not given.size or not on_host(given):
+            return self.table.inputs(given, name)
+        # The check compiles for each length.
+        return self.table.inputs(np.resize(given, pool_bucket(len(given))), name)[: len(given)]
+
     def future_size(self, rows: int, targets: int) -> int:
         labels = 1 if isinstance(self.table, NormalMembers) else self.table.width
         return super().future_size(rows, targets) + targets * labels
+
+    def padded(self, candidates: int, targets: int, count: int) -> "EnsembleLookahead":
+        """The members' own inputs are padded too, since they may be just the pool that is left."""
+
+        def widened(leaf: Any) -> Any:
+            if leaf.ndim < 2:  # the members' weights
+                return leaf
+            return np.asarray(leaf).take(np.arange(pool_bucket(leaf.shape[1])), 1, mode="clip")
+
+        table = jax.tree.map(widened, self.table) if on_host(self.table) else self.table
+        return replaced(self, table=table, _screens=self._screened(candidates, targets, count))
+
+    def _screened(self, candidates: int, targets: int, count: int) -> bool:
+        """Normal labels cannot be listed, so they are always sampled."""
+        if self._screens is not None:
+            return self._screens
+        if isinstance(self.table, NormalMembers):
+            return True
+        return screening.cheaper_than_summing(candidates, count * targets * self.table.width)
 
     def shuffled(self) -> "EnsembleLookahead":
         return replaced(self, _shuffle=True)
@@ -70,7 +100,7 @@ class EnsembleLookahead(finite.FiniteLookahead):
         return Futures(weighed, directions, jnp.zeros(len(candidates), directions.dtype))
 
     def shortlist(self, futures: Any, key: PRNGKeyArray, importance: Array, costs: Array) -> Any:
-        if screening.cheaper_than_summing(futures.weighed):
+        if self._screened(len(costs), len(importance), len(futures.weighed.chances)):
             return screening.screen(key, futures.weighed, importance, costs)
         return super().shortlist(futures.weighed, key, importance, costs)
 

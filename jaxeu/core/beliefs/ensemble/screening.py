@@ -33,13 +33,10 @@ class Samples(NamedTuple):
     share: Float[Array, " samples"]
 
 
-def cheaper_than_summing(futures: Futures) -> bool:
-    """Normal labels cannot be listed, so they are always sampled."""
-    if isinstance(futures.targets, Normal):
-        return True
-    candidates = futures.candidates.shape[1]
+def cheaper_than_summing(candidates: int, outcomes: int) -> bool:
+    """``outcomes`` are the futures × the targets × their labels."""
     sampled = sum(min(most, candidates) * blocks * BLOCK for most, blocks in ROUNDS)
-    return 2 * sampled < candidates * len(futures.chances) * futures.targets[0].size
+    return 2 * sampled < candidates * outcomes
 
 
 def screen(

@@ -1,14 +1,12 @@
 """What a Gaussian over the weights expects to believe after labels that it has not yet seen.
 
-A future draws each label from the present prediction, and keeps the Gaussian with the mean and
-covariance that the label leaves: assumed-density filtering (Opper, 1998). Giving each row the
-Fisher information at a drawn truth is cheaper, but overstated the term on digits by up to twice.
-
-A batch needs no labels. Each pick takes from the covariance what its label is expected to.
+A forecast averages over futures from ``filtering``. Picking a batch needs no labels: each pick
+takes from the covariance what its label is expected to. Futures then say what the picks are worth.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -18,20 +16,25 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxeu.core.base import block_size
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.numerics import einsum, with_score_gradient
-from jaxeu.core.beliefs.glm.design import Design
+from jaxeu.core.base.pytree import replaced, unchecked
+from jaxeu.core.beliefs.glm import filtering
+from jaxeu.core.beliefs.glm.design import Design, Places
+from jaxeu.core.beliefs.glm.filtering import Moments
 from jaxeu.core.beliefs.glm.gaussians import Gaussian, sites_of
 from jaxeu.core.beliefs.glm.kernel_basis import KernelBasis
-from jaxeu.core.beliefs.glm.likelihoods.protocol import Likelihood, Site
+from jaxeu.core.beliefs.glm.likelihoods.protocol import Likelihood
 from jaxeu.core.beliefs.glm.likelihoods.proxy import Proxy, proxy_value
 from jaxeu.core.beliefs.glm.posterior import BLOCK, LEAST_BLOCK, Posterior
-from jaxeu.core.beliefs.glm.precision import marginals
 from jaxeu.core.beliefs.protocol import Lookahead
 from jaxeu.core.measures.value import Value, with_redundancy
 
-DELAY = 64  # outputs whose updates reach the covariance together, in one matrix product
 MAX_OUTPUTS = 8192  # of all the inputs together, for a basis with a residual
+LEAST_OUTPUTS = 512  # in a block of inputs, so that its matrix products are not small
 EXACT_WORK = 5e7  # pairs × their cost
 WORK = 1e11  # operations that a trichotomy's futures take by default
+SIZES = 32  # about how many budgets a trichotomy's curves have
+FEW_TARGETS = 16  # fewer are charged as this many, so that a small question has a quick answer
+BATCH_WORK = 4e9  # the same for a batch's values, whose sampling error is far smaller
 
 
 class GLMLookahead(Lookahead):
@@ -39,12 +42,12 @@ class GLMLookahead(Lookahead):
     posterior: Posterior
     weights: int
     entries: int  # of the design, for each input
+    pairs: float | None  # of real candidates and targets, if they are padded
 
     def __init__(self, posterior: Posterior, targets: Array) -> None:
         basis = posterior.basis
-        self._set(
-            posterior=posterior, weights=basis.weights(targets), entries=basis.entries(targets)
-        )
+        self._set(weights=basis.weights(targets), entries=basis.entries(targets))
+        self._set(posterior=posterior, pairs=None)
 
     @property
     def labels_matter(self) -> bool:
@@ -57,12 +60,29 @@ class GLMLookahead(Lookahead):
     def inputs(self, value: Any, name: str, like: Any = None, beside: Any = None) -> Any:
         return self.posterior.basis.inputs(value, name, like)
 
+    def padded(self, candidates: int, targets: int, count: int) -> "GLMLookahead":
+        return replaced(self, pairs=float(candidates * targets))
+
+    @property
+    def capacity(self) -> int | None:
+        """There is none if futures can carry the weights' own Gaussian."""
+        basis, dense = self.posterior.basis, isinstance(self.posterior.gaussian, Gaussian | None)
+        return None if basis.finite and dense else MAX_OUTPUTS // basis.outputs
+
+    def at_once(self, others: int, count: int) -> int:
+        """The work goes as the square of all the inputs, so is least for a block as large as the
+        others."""
+        if self.capacity is None:
+            return count
+        cheapest = max(others, LEAST_OUTPUTS // self.posterior.basis.outputs)
+        return max(1, min(count, cheapest, self.capacity - others))
+
     def check_size(self, rows: int, candidates: int, targets: int) -> None:
         k, inputs = self.posterior.basis.outputs, rows + candidates + targets
-        if not self.posterior.basis.finite and inputs * k > MAX_OUTPUTS:
+        if self.capacity is not None and inputs > self.capacity:
             raise ValueError(
-                f"the budgets, candidates and targets add up to {inputs:,}, but this GP's limit "
-                f"is {MAX_OUTPUTS // k:,}; give fewer"
+                f"the budgets and the candidates and targets that they need add up to {inputs:,}, "
+                f"but this belief's limit is {self.capacity:,}; lower the budgets"
             )
         size = 3 * k * self._size(inputs) * targets + self.entries * inputs
         block_size.check_fits(size, "the weights' loadings on these inputs", "give fewer of them")
@@ -71,60 +91,108 @@ class GLMLookahead(Lookahead):
         """Of the Gaussian that a future carries: over the weights; or over the inputs' outputs, if
         that is much smaller or the weights leave a residual."""
         local = inputs * self.posterior.basis.outputs
-        return self.weights if self.posterior.basis.finite and 2 * local >= self.weights else local
+        return self.weights if self.capacity is None and 2 * local >= self.weights else local
 
     def replicates(self, rows: int, targets: int) -> int:
-        likelihood, size = self.posterior.likelihood, self._size(rows + targets)
-        k = likelihood.outputs
-        work = 2 * rows * k * size * (size + DELAY + targets) + 2000 * targets * likelihood.cost
-        return int(
-            2 ** np.clip(np.log2(WORK / (work + 200 * rows * likelihood.cost)), 4, 10).round()
-        )
+        return int(2 ** np.clip(np.log2(WORK / self._work(rows, targets, SIZES)), 4, 10).round())
+
+    def _work(self, rows: int, targets: int, sizes: int) -> float:
+        """About how many operations a future takes, if the targets are measured at ``sizes``."""
+        likelihood, block = self.posterior.likelihood, self.at_once(rows, targets)
+        size = self._size(rows + block)
+        filtered = 2 * likelihood.outputs * size * (size + filtering.DELAY + block)
+        each_row = (filtered + 200 * likelihood.cost) * targets / block
+        return rows * each_row + 128 * sizes * max(targets, FEW_TARGETS) * likelihood.cost
 
     def rollout_size(self, rows: int, targets: int) -> int:
         likelihood = self.posterior.likelihood
         own = self._size(rows + targets) ** 2 + rows * self.entries
-        return own + targets * (likelihood.cost + 64 * likelihood.outputs**2)
+        return own + targets * (likelihood.cost + 3 * SIZES * likelihood.outputs**2)
 
     def future_size(self, rows: int, targets: int) -> int:
         return 0
 
     def _over(self, *inputs: Array) -> tuple[Gaussian, list[Design]]:
-        posterior, ends = self.posterior, np.cumsum([0, *map(len, inputs)])
-        x = jnp.concatenate(inputs)
-        if posterior.basis.finite and self._size(len(x)) == self.weights:
-            gaussian, design = posterior.weights(x), posterior.basis.design(x)
-        else:
-            gaussian, design = posterior.at(x)
+        """The Gaussian that a future carries, and the design of each list of inputs."""
+        gaussian, design = self._joint(jnp.concatenate(inputs))
+        ends = np.cumsum([0, *map(len, inputs)])
         return gaussian, [design.take(slice(*ends[i : i + 2])) for i in range(len(inputs))]
+
+    def _joint(self, x: Array) -> tuple[Gaussian, Design]:
+        if self.capacity is None and self._size(len(x)) == self.weights:
+            return cast(Gaussian, self.posterior.weights(x)), self.posterior.basis.design(x)
+        return self.posterior.at(x)
+
+    def indexed(self, x: Array, each: int, count: int) -> "IndexedLookahead | None":
+        if self.capacity is None or len(x) > self.capacity or len(x) ** 2 > count * each**2:
+            return None
+        return unchecked(IndexedLookahead, **vars(self), joint=self.posterior.at(x)[0])
 
     def prices(self, belief: Any) -> Any:
         return Prices(belief, self)
 
     @jax.jit
     def by_proxies(self, candidates: Array, targets: Array) -> Float[Array, "candidates targets"]:
-        gaussian, designs = self._over(candidates, targets)
-        return Futures(self.posterior.likelihood, gaussian, *designs).reduced(lambda worth: worth)
+        def to_targets(targets: Array) -> Float[Array, "targets candidates"]:
+            def block(candidates: Array) -> Array:
+                gaussian, designs = self._over(candidates, targets)
+                futures = Futures(self.posterior.likelihood, gaussian, *designs)
+                return futures.reduced(lambda worth: worth)
+
+            return in_slices(block, candidates, self.at_once(len(targets), len(candidates))).T
+
+        return in_slices(to_targets, targets, self.at_once(0, len(targets))).T
 
     def rollout(self, key: PRNGKeyArray, x: Array, targets: Array, sizes: Array) -> Any:
+        """The last label of each size is summed out: the term before it, less its value."""
         likelihood = self.posterior.likelihood
         gaussian, (rows, design) = self._over(x, targets)
-        now = design.mean(gaussian.mean), marginals(design, gaussian.covariance)
-        _, (means, covariances), log_chance = _filter(
-            key, likelihood, gaussian, rows, design, now, sizes
+        now = Moments.of(gaussian, design)
+        if not len(x):
+            term = filtering.terms(likelihood, now.sites())
+            return jnp.broadcast_to(term, (len(sizes), len(term))), jnp.ones((), term.dtype)
+        _, steps, log_chance = filtering.filtered(key, likelihood, gaussian, rows, design, sizes)
+        if self.labels_matter:
+            before, values = filtering.terms_and_values(
+                likelihood, gaussian, rows, design, steps, sizes
+            )
+            curve = before - values
+        else:
+            curve = jax.vmap(lambda after: filtering.terms(likelihood, after.sites()))(steps.after)
+        first, last = (
+            jnp.trace(a, axis1=-2, axis2=-1) for a in (now.covariance, steps.after.covariance[-1])
         )
-
-        def terms(moments: tuple[Array, Array], rough: bool = True) -> Array:
-            sites = jax.vmap(Site.of)(*moments)
-            return jax.vmap(lambda site: likelihood.uncertainty(site, rough).epistemic)(sites)
-
-        # Scaling by the present terms takes out most of the rough rule's error.
-        rough, tiny = terms(now), jnp.finfo(jnp.float32).tiny
-        scale = (terms(now, rough=False) + tiny) / (rough + tiny)
-        curve = scale * jax.lax.map(terms, (means, covariances))
-        before, after = (jnp.trace(a, axis1=-2, axis2=-1) for a in (now[1], covariances[-1]))
-        amplified = ((before + likelihood.noise) / (abs(after) + likelihood.noise)).max()
+        amplified = ((first + likelihood.noise) / (abs(last) + likelihood.noise)).max()
         return with_score_gradient(curve, log_chance), amplified
+
+    def batch_values(
+        self, key: PRNGKeyArray, x: Array, targets: Array, importance: Array, count: int
+    ) -> Array | None:
+        if not self.labels_matter and self.capacity is None:  # the picks' values are exact
+            return None
+        affordable = max(4, int(BATCH_WORK / self._work(len(x), len(targets), len(x))))
+        count = min(count, affordable) if self.labels_matter and len(x) > 1 else 1
+        return self._batch_values(key, x, targets, importance, count)
+
+    @partial(jax.jit, static_argnums=5)
+    def _batch_values(
+        self, key: PRNGKeyArray, x: Array, targets: Array, importance: Array, count: int
+    ) -> Float[Array, " labels"]:
+        likelihood, sizes = self.posterior.likelihood, jnp.arange(1, len(x) + 1)
+
+        def block(targets: Array) -> Float[Array, "targets labels"]:
+            gaussian, (rows, design) = self._over(x, targets)
+
+            def future(key: PRNGKeyArray) -> tuple[Array, Array]:
+                steps = filtering.filtered(key, likelihood, gaussian, rows, design, sizes)[1]
+                return filtering.terms_and_values(likelihood, gaussian, rows, design, steps, sizes)
+
+            most = block_size.entries(BLOCK) // self.rollout_size(len(x), len(targets))
+            before, values = in_slices(jax.vmap(future), jax.random.split(key, count), most)
+            return filtering.falls(before.mean(0), values.mean(0)).T
+
+        falls = in_slices(block, targets, self.at_once(len(x), len(targets)))
+        return einsum("t,tl->l", importance.astype(falls.dtype), falls)
 
     def futures(
         self,
@@ -138,10 +206,25 @@ class GLMLookahead(Lookahead):
         """It has the covariance of one future after the draws, and the present mean."""
         likelihood, (for_inputs, for_labels) = self.posterior.likelihood, jax.random.split(key)
         gaussian, (rows, *designs) = self._over(draw(for_inputs), candidates, targets)
-        one = rows.take(slice(0))
-        nothing = one.offset, one.unexplained
-        after = _filter(for_labels, likelihood, gaussian, rows, one, nothing, jnp.zeros(1, int))[0]
-        return Futures(likelihood, gaussian._replace(covariance=after.covariance), *designs)
+        if len(rows.offset):
+            unread, sizes = rows.take(slice(1)), jnp.zeros(1, int)
+            after = filtering.filtered(for_labels, likelihood, gaussian, rows, unread, sizes)[0]
+            gaussian = gaussian._replace(covariance=after.covariance)
+        return Futures(likelihood, gaussian, *designs)
+
+
+class IndexedLookahead(GLMLookahead):
+    """Its inputs are positions in a list, whose outputs have the Gaussian ``joint``."""
+
+    joint: Gaussian
+
+    def _joint(self, x: Array) -> tuple[Gaussian, Design]:
+        k = self.posterior.basis.outputs
+        outputs = (k * x[:, None] + jnp.arange(k)).ravel()
+        gaussian = Gaussian(
+            self.joint.mean[outputs], self.joint.covariance[outputs[:, None], outputs]
+        )
+        return gaussian, Places(jnp.zeros((len(x), k), gaussian.mean.dtype), jnp.arange(len(x)))
 
 
 class Prices(NamedTuple):
@@ -151,68 +234,11 @@ class Prices(NamedTuple):
     ahead: GLMLookahead
 
     def value(self, candidates: Array, targets: Array) -> Value:
-        if len(candidates) * len(targets) * self.ahead.posterior.likelihood.pair_cost <= EXACT_WORK:
+        pairs = self.ahead.pairs or len(candidates) * len(targets)
+        if pairs * self.ahead.posterior.likelihood.pair_cost <= EXACT_WORK:
             return self.belief.value(candidates, targets)
         gain = self.belief.uncertainty(candidates).epistemic
         return with_redundancy(gain, self.ahead.by_proxies(candidates, targets))
-
-
-def _filter(
-    key: PRNGKeyArray,
-    likelihood: Likelihood,
-    gaussian: Gaussian,
-    rows: Design,
-    targets: Design,
-    moments: tuple[Array, Array],
-    sizes: Array,
-) -> tuple[Gaussian, tuple[Array, Array], Array]:
-    """After a label at each row in turn: the Gaussian, the targets' ``moments`` at each of the
-    rising ``sizes``, and the labels' log chance."""
-    (n, k), dtype = rows.offset.shape, gaussian.mean.dtype
-    saved = jax.tree.map(lambda a: jnp.broadcast_to(a, (len(sizes), *a.shape)), moments)
-    if not n:
-        return gaussian, saved, jnp.zeros((), dtype)
-    length = max(1, min(DELAY, len(gaussian.mean) // 4) // k)
-
-    def chunk(state: Any, ranks: Array) -> tuple[Any, None]:
-        (mean, covariance), *rest = state
-        own = rows.take(jnp.minimum(ranks, n - 1))
-
-        def step(state: Any, row: tuple[Any, ...]) -> tuple[Any, None]:
-            mean, loadings, losses, (means, covariances), saved, log_chance = state
-            place, rank, here, loading = row
-            here = jax.tree.map(lambda leaf: leaf[None], here)
-            loading -= einsum("jk,jw->kw", here.beside(loadings[None])[0], losses)
-            site = Site.of(here.mean(mean)[0], here.beside(loading[None])[0])
-            update = likelihood.update(jax.random.fold_in(key, rank), site)
-            loading = einsum("jk,kw->jw", site.inverse, loading) * (rank < n)
-            lost = jnp.eye(k, dtype=dtype) - update.covariance
-            moved = targets.times(loading.T)
-            moments = (
-                means + einsum("tkj,j->tk", moved, update.mean),
-                covariances - einsum("tki,ij,tlj->tkl", moved, lost, moved),
-            )
-            slot = jnp.searchsorted(sizes, rank + 1, method="compare_all")
-            put = jax.lax.dynamic_update_slice_in_dim
-            return (
-                mean + einsum("j,jw->w", update.mean, loading),
-                put(loadings, loading, place * k, 0),
-                put(losses, einsum("ij,jw->iw", lost, loading), place * k, 0),
-                moments,
-                jax.tree.map(lambda a, new: a.at[slot].set(new, mode="drop"), saved, moments),
-                log_chance + update.log_chance * (rank < n),
-            ), None
-
-        blank = jnp.zeros((length * k, len(mean)), dtype)
-        each = jnp.arange(length), ranks, own, own.times(covariance)
-        (mean, loadings, losses, *rest), _ = jax.lax.scan(step, (mean, blank, blank, *rest), each)
-        return (Gaussian(mean, covariance - einsum("jv,jw->vw", loadings, losses)), *rest), None
-
-    ranks = jnp.arange(length * -(-n // length)).reshape(-1, length)
-    start = gaussian, moments, saved, jnp.zeros((), dtype)
-    (gaussian, _, saved, log_chance), _ = jax.lax.scan(chunk, start, ranks)
-    first = jnp.searchsorted(sizes, sizes, method="compare_all")  # a size may be listed twice
-    return gaussian, jax.tree.map(lambda a: a[first], saved), log_chance
 
 
 class Futures(NamedTuple):
