@@ -85,7 +85,7 @@ def needs_float64(mean: Any, std: Any, dtype: Any) -> bool:
         return False
     if not isinstance(mean, np.ndarray) or mean.dtype.itemsize < 8:
         return False
-    return bool((np.finfo(dtype).eps * abs(mean) > VISIBLE * np.asarray(std)).any())
+    return bool((np.finfo(dtype).eps * abs(mean) > VISIBLE * np.asarray(std, float)).any())
 
 
 def check_resolved(mean: Any, std: Any) -> Any:

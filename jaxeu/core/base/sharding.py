@@ -40,17 +40,19 @@ def result_axes(function: Callable[..., PyTree], *arguments: PyTree) -> Axes:
     return found[0] | varying_axes(arguments)
 
 
-def per_device(function: Callable[[Tree], PyTree], point: Tree) -> Tree:
-    """``point``, typed so that ``function``'s reverse-mode derivative there is each device's own.
+def grad(function: Callable[[Tree], Any], point: Tree, has_aux: bool = False) -> Any:
+    """``jax.grad(function)(point)``, on each device by itself.
 
     JAX would sum the derivative with respect to a replicated array over all the devices.
     """
-    return varying(point, result_axes(function, point))
+    return jax.grad(function, has_aux=has_aux)(varying(point, result_axes(function, point)))
 
 
-def grad(function: Callable[[Tree], Any], point: Tree, has_aux: bool = False) -> Any:
-    """``jax.grad(function)(point)``, on each device by itself."""
-    return jax.grad(function, has_aux=has_aux)(per_device(function, point))
+def vjp(function: Callable[[Tree], Array], point: Tree, cotangent: Array) -> Tree:
+    """The product of ``cotangent`` and the Jacobian at ``point``, on each device by itself."""
+    axes = result_axes(function, point) | varying_axes(cotangent)
+    _, pullback = jax.vjp(function, varying(point, axes))
+    return pullback(varying(cotangent, axes))[0]
 
 
 def key_for(key: Array, parameters: PyTree) -> Array:

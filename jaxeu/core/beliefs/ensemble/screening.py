@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxeu.core.base import block_size
+from jaxeu.core.base import block_size, loops
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.numerics import divergence, einsum, weighted_sum
 from jaxeu.core.beliefs.ensemble.normal import after_labels, levels
@@ -118,7 +118,7 @@ def _estimate(key: PRNGKeyArray, futures: Futures, laws: Any, samples: Samples) 
 
     blocks = jax.tree.map(lambda a: a.reshape(-1, BLOCK), samples)
     zero = jnp.zeros(jax.tree.leaves(laws)[0].shape[1], futures.weights.dtype)
-    return jax.lax.scan(add_block, zero, (jax.random.split(key, len(blocks.share)), blocks))[0]
+    return loops.scan(add_block, zero, (jax.random.split(key, len(blocks.share)), blocks))[0]
 
 
 def _divergences(after: Array, before: Array, share: Array, laws: Any) -> Array:

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxeu.core.base import block_size, checks
+from jaxeu.core.base import block_size, checks, loops
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.normal_points import sobol_normals
 from jaxeu.core.base.numerics import einsum
@@ -109,7 +109,7 @@ def fit_by_class(rows: Rows, prior: Prior) -> ByClassFit:
         return State(mean, spread, variance, unsettled.max(), state.rounds + 1)
 
     def settled(state: State, correction: Array) -> State:
-        return jax.lax.while_loop(
+        return loops.while_loop(
             lambda state: (state.unsettled > SETTLED) & (state.rounds < MAX_ROUNDS),
             partial(advance, correction),
             state._replace(unsettled=jnp.asarray(jnp.inf, dtype)),
@@ -136,7 +136,7 @@ def fit_by_class(rows: Rows, prior: Prior) -> ByClassFit:
         jnp.asarray(jnp.inf, dtype),
         jnp.zeros((), int),
     )
-    last = jax.lax.fori_loop(0, CORRECTIONS, corrected, settled(first, jnp.ones((n, classes))))
+    last = loops.fori_loop(0, CORRECTIONS, corrected, settled(first, jnp.ones((n, classes))))
     curvature = expected(last, last.mean)[1]
     blocks, amplified = jax.lax.map(partial(block, last, rows.design.matrix), curvature.T)
     mean = einsum("pq,qc,kc->pk", axes, last.mean, helmert(classes).astype(dtype))

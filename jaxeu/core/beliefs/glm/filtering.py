@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxeu.core.base import block_size
+from jaxeu.core.base import block_size, loops
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.beliefs.glm.design import Design
@@ -101,12 +101,12 @@ def filtered(
 
         blank = jnp.zeros((length * k, len(mean)), dtype)
         each = jnp.arange(length), ranks, own, own.times(covariance)
-        (mean, loadings, losses, *rest), _ = jax.lax.scan(step, (mean, blank, blank, *rest), each)
+        (mean, loadings, losses, *rest), _ = loops.scan(step, (mean, blank, blank, *rest), each)
         return (Gaussian(mean, covariance - einsum("jv,jw->vw", loadings, losses)), *rest), None
 
     ranks = jnp.arange(length * -(-n // length)).reshape(-1, length)
     start = gaussian, moments, saved, jnp.zeros((), dtype)
-    (gaussian, _, saved, log_chance), _ = jax.lax.scan(chunk, start, ranks)
+    (gaussian, _, saved, log_chance), _ = loops.scan(chunk, start, ranks)
     first = jnp.searchsorted(sizes, sizes, method="compare_all")  # a size may be listed twice
     return gaussian, jax.tree.map(lambda a: a[first], saved), log_chance
 
@@ -180,4 +180,4 @@ def falls(
         fall = jnp.minimum(value * jnp.where(term > 0, left / term, 0) ** 2, left)
         return left - fall, fall
 
-    return jax.lax.scan(step, before[0], (before, values))[1]
+    return loops.scan(step, before[0], (before, values))[1]

@@ -6,11 +6,10 @@ kernel is the residual, so the prior is exact, and so is the posterior if every 
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxeu.core.base import checks, precision
+from jaxeu.core.base import checks, loops, precision
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.cholesky import whiten
 from jaxeu.core.base.numerics import einsum
@@ -78,7 +77,7 @@ class KernelBasis(Basis):
             return (factor.at[step].set(row), left - row * row), pivot
 
         start = jnp.zeros((count, len(x)), x.dtype), variances
-        return jax.lax.scan(pick, start, jnp.arange(count))[1]
+        return loops.scan(pick, start, jnp.arange(count))[1]
 
     def _features(self, standard: Array) -> Float[Array, "n m"]:
         inducing: Any = self.inducing

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxeu.core.base import block_size
+from jaxeu.core.base import block_size, loops
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.cholesky import eigh, whiten
 from jaxeu.core.base.numerics import einsum
@@ -91,7 +91,7 @@ def _summed(function: Callable[[Design, Array], Array], design: Design, curvatur
         return function(some, own * (start + jnp.arange(size) >= index * size)[:, None, None])
 
     zero = jnp.zeros_like(jax.eval_shape(block, 0))
-    return jax.lax.fori_loop(0, blocks, lambda index, total: total + block(index), zero)
+    return loops.fori_loop(0, blocks, lambda index, total: total + block(index), zero)
 
 
 def full_round(design: Design, curvature: Array, prior: Prior, slope: Array) -> Round:

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxeu.core.base import block_size
+from jaxeu.core.base import block_size, loops
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.beliefs.glm.design import Design, Features
@@ -171,7 +171,7 @@ def fit(
         large = (n + len(start)) * len(start) ** 2 > FULL_ROUND
         if large and isinstance(design, Features) and prior.precision is None:
             (design, forth, back), solve = rotated(design, prior), factored_round
-        last = jax.lax.while_loop(
+        last = loops.while_loop(
             lambda state: (state.unsettled > SETTLED) & (state.rounds < MAX_ROUNDS),
             partial(advance, design, solve),
             first._replace(mean=forth(start)),
@@ -256,4 +256,4 @@ def step_length(slope_at: Callable[[Array], Array], gain: Array) -> Array:
         return (state[0] < 40) & ~(state[2] >= -0.3 * gain - SETTLED / 100)
 
     one = jnp.ones_like(gain)
-    return jax.lax.while_loop(too_far, shorten, (jnp.zeros((), int), one, -jnp.inf * one))[1]
+    return loops.while_loop(too_far, shorten, (jnp.zeros((), int), one, -jnp.inf * one))[1]

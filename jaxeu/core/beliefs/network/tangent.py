@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int8
 
+from jaxeu.core.base import sharding
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.pytree import unchecked
 from jaxeu.core.beliefs.glm.design import Design, Jacobian, widest
@@ -78,8 +79,10 @@ class TangentBasis(NetworkBasis):
 
         def gradient(group: tuple[Array, Array]) -> Array:
             rows, cotangent = group
-            pullback = jax.vjp(lambda own: self.contrasts(own, x[rows]), self.own_weights)[1]
-            return self._compressed(pullback(cotangent)[0])
+            pulled = sharding.vjp(
+                lambda own: self.contrasts(own, x[rows]), self.own_weights, cotangent
+            )
+            return self._compressed(pulled)
 
         most = min(GRADIENTS_BLOCK // self.size, 4 * ROWS // groups.shape[1])
         return in_slices(jax.vmap(gradient), (jnp.asarray(groups), cotangents), most)
