@@ -97,8 +97,8 @@ def trichotomy(
     batch for all the targets, so ``remaining`` is an upper bound.
 
     A finite model's outcomes are summed exactly if there are few enough. Otherwise each curve is
-    a mean over at least ``replicates`` futures drawn from the belief. The default is 1,024, or as
-    few as 16 for a costly ``GLM``; a large ``GPMixture``'s default futures share 64 sets of inputs.
+    a mean over at least ``replicates`` futures drawn from the belief. The default is 1,024, or
+    16 or more for a ``GLM``; a large ``GPMixture``'s default futures share 64 sets of inputs.
     ``error`` says how far that leaves each part in doubt.
 
     For an ``Ensemble`` it runs the same futures with the members' targets shuffled, and refuses if

@@ -29,6 +29,9 @@ DELAY = 64  # outputs whose updates reach the covariance together, in one matrix
 TINY = float(jnp.finfo(jnp.float32).tiny)
 
 
+BySize = Float[Array, "sizes targets"]
+
+
 class Moments(NamedTuple):
     """Of the outputs at each target."""
 
@@ -111,19 +114,8 @@ def filtered(
     return gaussian, jax.tree.map(lambda a: a[first], saved), log_chance
 
 
-def terms_and_values(
-    likelihood: Likelihood,
-    gaussian: Gaussian,
-    rows: Design,
-    targets: Design,
-    steps: Step,
-    sizes: Array,
-) -> tuple[Float[Array, "sizes targets"], Float[Array, "sizes targets"]]:
-    """The epistemic term before each of ``filtered``'s steps, and the value of the step's label.
-
-    The first label's value is the belief's own, and later ones are their proxies'.
-    """
-    now = Moments.of(gaussian, targets).sites()
+def terms_and_values(likelihood: Likelihood, steps: Step) -> tuple[BySize, BySize]:
+    """Roughly: the epistemic term before each step, and the value of its label, by proxies."""
 
     def measured(step: Step) -> tuple[Array, Array]:
         sites = step.before.sites()
@@ -135,7 +127,19 @@ def terms_and_values(
         correlation = einsum("caj,tbj->catb", ours.explained, moved)
         return terms(likelihood, sites, rough=True), proxy_value(ours, theirs, correlation)[0]
 
-    before, values = jax.lax.map(measured, steps)
+    return jax.lax.map(measured, steps)
+
+
+def calibrated(
+    likelihood: Likelihood,
+    gaussian: Gaussian,
+    rows: Design,
+    targets: Design,
+    sizes: Array,
+    rough: tuple[BySize, BySize],
+) -> tuple[BySize, BySize]:
+    """``terms_and_values``, made to agree with the belief's own term now and first value."""
+    (before, values), now = rough, Moments.of(gaussian, targets).sites()
     # Scaling by the present terms takes out most of the rough rule's error.
     before *= (terms(likelihood, now) + TINY) / (terms(likelihood, now, rough=True) + TINY)
     if type(likelihood).shared is not Likelihood.shared:  # which is itself by proxies

@@ -34,6 +34,7 @@ EXACT_WORK = 5e7  # pairs × their cost
 WORK = 1e11  # operations that a trichotomy's futures take by default
 SIZES = 32  # about how many budgets a trichotomy's curves have
 FEW_TARGETS = 16  # fewer are charged as this many, so that a small question has a quick answer
+LEAST_COST = 1024  # of a term: two classes have few nodes, but place them anew for each target
 BATCH_WORK = 4e9  # the same for a batch's values, whose sampling error is far smaller
 
 
@@ -94,7 +95,8 @@ class GLMLookahead(Lookahead):
         return self.weights if self.capacity is None and 2 * local >= self.weights else local
 
     def replicates(self, rows: int, targets: int) -> int:
-        return int(2 ** np.clip(np.log2(WORK / self._work(rows, targets, SIZES)), 4, 10).round())
+        affordable = np.log2(WORK / self._work(rows, targets, SIZES))
+        return int(2 ** np.clip(affordable, 4, 9 if self.labels_matter else 10).round())
 
     def _work(self, rows: int, targets: int, sizes: int) -> float:
         """About how many operations a future takes, if the targets are measured at ``sizes``."""
@@ -102,7 +104,8 @@ class GLMLookahead(Lookahead):
         size = self._size(rows + block)
         filtered = 2 * likelihood.outputs * size * (size + filtering.DELAY + block)
         each_row = (filtered + 200 * likelihood.cost) * targets / block
-        return rows * each_row + 128 * sizes * max(targets, FEW_TARGETS) * likelihood.cost
+        measured = sizes * max(targets, FEW_TARGETS) * max(likelihood.cost, LEAST_COST)
+        return rows * each_row + 128 * measured if self.labels_matter else rows * each_row + targets
 
     def rollout_size(self, rows: int, targets: int) -> int:
         likelihood = self.posterior.likelihood
@@ -153,9 +156,8 @@ class GLMLookahead(Lookahead):
             return jnp.broadcast_to(term, (len(sizes), len(term))), jnp.ones((), term.dtype)
         _, steps, log_chance = filtering.filtered(key, likelihood, gaussian, rows, design, sizes)
         if self.labels_matter:
-            before, values = filtering.terms_and_values(
-                likelihood, gaussian, rows, design, steps, sizes
-            )
+            rough = filtering.terms_and_values(likelihood, steps)
+            before, values = filtering.calibrated(likelihood, gaussian, rows, design, sizes, rough)
             curve = before - values
         else:
             curve = jax.vmap(lambda after: filtering.terms(likelihood, after.sites()))(steps.after)
@@ -185,11 +187,13 @@ class GLMLookahead(Lookahead):
 
             def future(key: PRNGKeyArray) -> tuple[Array, Array]:
                 steps = filtering.filtered(key, likelihood, gaussian, rows, design, sizes)[1]
-                return filtering.terms_and_values(likelihood, gaussian, rows, design, steps, sizes)
+                return filtering.terms_and_values(likelihood, steps)
 
             most = block_size.entries(BLOCK) // self.rollout_size(len(x), len(targets))
             before, values = in_slices(jax.vmap(future), jax.random.split(key, count), most)
-            return filtering.falls(before.mean(0), values.mean(0)).T
+            rough = before.mean(0), values.mean(0)
+            before, values = filtering.calibrated(likelihood, gaussian, rows, design, sizes, rough)
+            return filtering.falls(before, values).T
 
         falls = in_slices(block, targets, self.at_once(len(x), len(targets)))
         return einsum("t,tl->l", importance.astype(falls.dtype), falls)
