@@ -150,8 +150,8 @@ def tail_probability(
     low = -jnp.sqrt(2 * depth) * width - depth / following
     high = jnp.sqrt(2 * depth) * width + depth * law.dispersion
     scale = 2 * jnp.minimum(width, 1)
-    ends = (jnp.arcsinh((end - likelihood.bend) / scale) for end in (low, high))
-    density_edges = likelihood.bend + scale * jnp.sinh(jnp.linspace(*ends, PANELS + 1))
+    first, last = (jnp.arcsinh((end - likelihood.bend) / scale) for end in (low, high))
+    density_edges = likelihood.bend + scale * jnp.sinh(jnp.linspace(first, last, PANELS + 1))
     prior = law.mean - jnp.log(following)
     normal_edges = prior + law.std * jnp.sqrt(2 * depth) * jnp.linspace(-1, 1, PANELS, dtype=dtype)
     edges = jnp.sort(jnp.concatenate([density_edges, normal_edges.clip(low, high)]))

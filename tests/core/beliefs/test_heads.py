@@ -1,5 +1,6 @@
 """A head with no options, and heads with more weights than rows or than one covariance holds."""
 
+import jax
 import numpy as np
 import pytest
 from oracles import approx
@@ -162,3 +163,24 @@ def test_a_fitted_head_prints_what_it_chose():
         f"  prior variance: {belief.prior_variance:.4g}",
         f"  noise variance: {belief.noise_variance:.4g}",
     ]
+
+
+@pytest.mark.slow
+def test_a_covariance_for_each_class_forecasts_a_real_refit(digits, monkeypatch):
+    _, belief, new = digits
+    labels, targets, key = held_out(datasets.load_digits, 60)[3], new[-64:], jax.random.key(0)
+    ways = eu.Draws(new[:1000], 60), eu.Probes(new[:16], 0)
+    forecast = eu.trichotomy(key, belief, targets, *ways, replicates=8).same.epistemic[-1]
+    monkeypatch.setattr(heads, "DENSE_WEIGHTS", 100)
+    real = belief.condition(new[:60], labels[:60]).uncertainty(targets).epistemic
+    assert forecast.mean() == approx(real.mean(), rel=0.2)
+
+
+@pytest.mark.slow
+def test_a_covariance_for_each_class_prices_a_batch(digits):
+    full, belief, new = digits
+    batch = eu.choose(jax.random.key(0), belief, new[:16], new[-64:], 3)
+    exact = full.value(new[:16], new[-64:]).value.mean(1)
+    assert exact[batch.indices[0]] > 0.95 * exact.max()
+    assert batch.values[0] == approx(exact[batch.indices[0]], rel=0.2)
+    assert len(set(batch.indices.tolist())) == 3

@@ -145,17 +145,25 @@ def fit_by_class(rows: Rows, prior: Prior) -> ByClassFit:
     )
 
 
+def probabilities(
+    mean: Float[Array, " classes"], variance: Float[Array, " classes"], points: int
+) -> Float[Array, "classes points"]:
+    """The softmax of independent Gaussian logits, on Sobol points in float32."""
+    normals = jnp.asarray(sobol_normals(len(mean), points)[0].T, jnp.float32)
+    std = jnp.sqrt(jnp.maximum(variance, 0))
+    return jax.nn.softmax(jnp.float32(mean)[:, None] + jnp.float32(std)[:, None] * normals, 0)
+
+
 def _expectations(
     logits: Float[Array, "n classes"], variances: Float[Array, "n classes"]
 ) -> tuple[Array, Array]:
-    """The means of p and of p (1 − p), for the softmax p of independent Gaussian logits."""
-    points = jnp.asarray(sobol_normals(logits.shape[1], FIT_POINTS)[0].T, jnp.float32)
-    ones = jnp.full(points.shape[1], 1 / points.shape[1], points.dtype)
+    """The means of each class's probability p, and of p (1 − p)."""
 
     def row(each: tuple[Array, Array]) -> tuple[Array, Array]:
-        mean, variance = (a.astype(points.dtype)[:, None] for a in each)
-        probs = jax.nn.softmax(mean + jnp.sqrt(variance) * points, 0)
-        return einsum("cs,s->c", probs, ones), einsum("cs,s->c", probs * (1 - probs), ones)
+        probs = probabilities(*each, FIT_POINTS)
+        return probs.mean(1).astype(logits.dtype), (probs * (1 - probs)).mean(1).astype(
+            logits.dtype
+        )
 
-    found = in_slices(jax.vmap(row), (logits, variances), block_size.entries(1) // points.size)
-    return found[0].astype(logits.dtype), found[1].astype(logits.dtype)
+    most = block_size.entries(1) // (4 * FIT_POINTS * logits.shape[1])
+    return in_slices(jax.vmap(row), (logits, variances), most)

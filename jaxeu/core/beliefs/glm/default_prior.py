@@ -43,7 +43,7 @@ def default_prior(likelihood: Likelihood, x: Array, y: Array, counts: Array) -> 
 
     (level,), (spread,) = _moments(y[:, None], counts)
     # ``size`` is a guess at the variance of the outputs over the rows.
-    offset, unit, size = jnp.zeros_like(level), jnp.ones_like(level), WEAK_STD**2
+    offset, unit, size = jnp.zeros_like(level), jnp.ones_like(level), jnp.asarray(WEAK_STD**2)
     if likelihood.name == "normal":
         unit = spread if likelihood.noise is None else jnp.maximum(spread, likelihood.noise)
         unit = jnp.where(unit > 0, unit, 1).astype(x.dtype)

@@ -28,6 +28,10 @@ class LastLayerBasis(NetworkBasis):
     _static = ("outputs", "network", "head")
     head: Head
 
+    @property
+    def description(self) -> str:
+        return "a network, linearised in its last layer"
+
     def entries(self, x: Array) -> int:
         head = self.head
         return self.arrays[head.kernel].shape[1 - head.axis] + (head.bias is not None)

@@ -38,7 +38,10 @@ def linearise(
     noise_variance: Numbers | str | None = None,
     dispersion: Numbers | None = None,
 ) -> GLM:
-    """The ``GLM`` of a trained JAX network, about its weights. Its inputs are the network's own.
+    """Turns a trained JAX network into a ``GLM``, by the linearised Laplace approximation.
+
+    The belief's mean is the network, and its inputs are the network's own. It covers every weight
+    by default, at any size: in function space if the rows are few, and otherwise by a sketch.
 
     Args:
         apply: ``apply(params, x)`` gives the means, logits or log rates of a batch of inputs. For
@@ -46,8 +49,20 @@ def linearise(
         params: any pytree, such as linen's variables or an nnx or equinox module, which is run in
             inference mode. Only parameters count as weights, and running statistics do not.
         x: the inputs that it was trained on, and ``y`` their labels.
-        likelihood: as for ``GLM``; so are ``prior_variance`` and ``noise_variance``.
-        over: the weights that count as unknown: the ``"last"`` dense layer's, or ``"all"``.
+        likelihood: as for ``GLM``; so are ``noise_variance`` and ``dispersion``.
+        over: the weights that count as unknown: ``"all"``, or the ``"last"`` dense layer's.
+        prior_variance: of each weight. By default the evidence chooses it, at the linear model's
+            optimum. ``"evidence"``, which is the default for the last layer, takes the trained
+            weights as that optimum, and suits only a network trained to the posterior's mode.
+
+    Raises:
+        ValueError: if ``apply`` ends in a sigmoid, softmax or exp, or runs in training mode.
+
+    >>> import numpy as np
+    >>> x = np.array([[1.0], [2.0], [3.0]])
+    >>> belief = linearise(lambda w, x: x @ w, np.array([2.0]), x, [2.1, 3.8, 6.1], "normal")
+    >>> print(f"{belief.predict([[2.7]]).mean[0]:.1f}")
+    5.4
     """
     check_name(likelihood)
     if over not in ("last", "all"):

@@ -70,7 +70,9 @@ class Sketch(NamedTuple):
 
         return at(brentq(excess, -200, 200))
 
-    def _shrunk(self, vectors: Float[Array, "m weights"], gain: Array, noise: Any = 0) -> Array:
+    def _shrunk(
+        self, vectors: Float[Array, "m weights"], gain: Array | float, noise: Any = 0
+    ) -> Array:
         """(I + gain ZᵀZ)⁻¹ times each vector, by Woodbury's identity."""
         seen = einsum("mw,rw->mr", vectors, self.matrix) + noise
         along = einsum("mr,rs->ms", seen, self.eigenvectors) / (self.eigenvalues + 1 / gain)

@@ -103,7 +103,7 @@ class TangentBasis(NetworkBasis):
 
     def expanded(self, step: Float[Array, " weights"]) -> Weights:
         """The step in the network's own weights that one in the basis's stands for."""
-        flat = step if self.signs is None else jnp.resize(step, self.size) * self.signs
+        flat = step if self.signs is None else jnp.resize(step, (self.size,)) * self.signs
         own = self.own_weights
         parts = jnp.split(flat, np.cumsum([array.size for array in own.values()])[:-1])
         return {
