@@ -15,12 +15,12 @@ PIXELS, LABELS = load_digits(return_X_y=True)
 PIXELS = PIXELS / 16
 _centred = PIXELS - PIXELS.mean(0)
 _axes = np.linalg.svd(_centred, full_matrices=False)[2]
-FEATURES = np.c_[_centred @ _axes[:24].T, np.ones(len(PIXELS))]
+FEATURES = _centred @ _axes[:24].T
 NETWORK = nn.Sequential([nn.Dense(16), nn.tanh, nn.Dense(10)])
 
 
 def linear_head(seed, rows):
-    return eu.GLM("categorical", "evidence", classes=10).condition(FEATURES[rows], LABELS[rows])
+    return eu.GLM("categorical", classes=10).condition(FEATURES[rows], LABELS[rows])
 
 
 @jax.jit

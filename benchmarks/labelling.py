@@ -25,7 +25,8 @@ def members(rng, belief, rows):
     """Chances ``[members, inputs, classes]``."""
     mean, covariance = belief._posterior.gaussian
     weights = rng.multivariate_normal(mean, covariance, MEMBERS, method="cholesky")
-    logits = FEATURES[rows] @ weights.reshape(MEMBERS, -1, 9) @ helmert(10)
+    features = np.asarray(belief._posterior.basis.design(FEATURES[rows]).matrix)
+    logits = features @ weights.reshape(MEMBERS, -1, 9) @ helmert(10)
     return special.softmax(logits, -1).astype(np.float32)
 
 

@@ -29,7 +29,7 @@ def markdown(docstring):
     for paragraph in inspect.cleandoc(docstring or "").replace("``", "`").split("\n\n"):
         if paragraph.startswith(">>>"):
             paragraph = f"```pycon\n{paragraph}\n```"
-        elif paragraph.startswith("Returns:"):
+        elif paragraph.startswith(("Returns:", "Raises:")):
             paragraph = " ".join(paragraph.split())
         elif paragraph.startswith(("Args:", "Attributes:")):
             paragraph = re.sub(r"\n    (\S[^:]*):", r"\n- `\1`:", paragraph.partition(":")[2])

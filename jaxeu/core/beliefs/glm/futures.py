@@ -18,9 +18,9 @@ from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.numerics import einsum, with_score_gradient
 from jaxeu.core.base.pytree import replaced, unchecked
 from jaxeu.core.beliefs.glm import filtering
-from jaxeu.core.beliefs.glm.design import Design, Places
+from jaxeu.core.beliefs.glm.design import DENSE_WEIGHTS, Design, Places
 from jaxeu.core.beliefs.glm.filtering import Moments
-from jaxeu.core.beliefs.glm.gaussians import Gaussian, sites_of
+from jaxeu.core.beliefs.glm.gaussians import Downdated, Gaussian, sites_of
 from jaxeu.core.beliefs.glm.kernel_basis import KernelBasis
 from jaxeu.core.beliefs.glm.likelihoods.protocol import Likelihood
 from jaxeu.core.beliefs.glm.likelihoods.proxy import Proxy, proxy_value
@@ -35,6 +35,7 @@ WORK = 1e11  # operations that a trichotomy's futures take by default
 SIZES = 32  # about how many budgets a trichotomy's curves have
 FEW_TARGETS = 16  # fewer are charged as this many, so that a small question has a quick answer
 LEAST_COST = 1024  # of a term: two classes have few nodes, but place them anew for each target
+MOST_PADDED = 2**17  # weights × outputs, past which an input costs more than compilation saves
 BATCH_WORK = 4e9  # the same for a batch's values, whose sampling error is far smaller
 
 
@@ -61,14 +62,16 @@ class GLMLookahead(Lookahead):
     def inputs(self, value: Any, name: str, like: Any = None, beside: Any = None) -> Any:
         return self.posterior.basis.inputs(value, name, like)
 
-    def padded(self, candidates: int, targets: int, count: int) -> "GLMLookahead":
-        return replaced(self, pairs=float(candidates * targets))
+    def padded(self, candidates: int, targets: int, count: int) -> "GLMLookahead | None":
+        costly = self.weights * self.posterior.basis.outputs > MOST_PADDED
+        return None if costly else replaced(self, pairs=float(candidates * targets))
 
     @property
     def capacity(self) -> int | None:
         """There is none if futures can carry the weights' own Gaussian."""
-        basis, dense = self.posterior.basis, isinstance(self.posterior.gaussian, Gaussian | None)
-        return None if basis.finite and dense else MAX_OUTPUTS // basis.outputs
+        basis = self.posterior.basis
+        large = isinstance(self.posterior.gaussian, Downdated) and self.weights > DENSE_WEIGHTS
+        return None if basis.finite and not large else MAX_OUTPUTS // basis.outputs
 
     def at_once(self, others: int, count: int) -> int:
         """The work goes as the square of all the inputs, so is least for a block as large as the
@@ -81,9 +84,11 @@ class GLMLookahead(Lookahead):
     def check_size(self, rows: int, candidates: int, targets: int) -> None:
         k, inputs = self.posterior.basis.outputs, rows + candidates + targets
         if self.capacity is not None and inputs > self.capacity:
+            network = isinstance(self.posterior.gaussian, Downdated)
             raise ValueError(
                 f"the budgets and the candidates and targets that they need add up to {inputs:,}, "
                 f"but this belief's limit is {self.capacity:,}; lower the budgets"
+                + (', or linearise with over="last"' if network else "")
             )
         size = 3 * k * self._size(inputs) * targets + self.entries * inputs
         block_size.check_fits(size, "the weights' loadings on these inputs", "give fewer of them")
@@ -123,7 +128,9 @@ class GLMLookahead(Lookahead):
 
     def _joint(self, x: Array) -> tuple[Gaussian, Design]:
         if self.capacity is None and self._size(len(x)) == self.weights:
-            return cast(Gaussian, self.posterior.weights(x)), self.posterior.basis.design(x)
+            gaussian = self.posterior.weights(x)
+            dense = gaussian.dense() if isinstance(gaussian, Downdated) else gaussian
+            return cast(Gaussian, dense), self.posterior.basis.design(x)
         return self.posterior.at(x)
 
     def indexed(self, x: Array, each: int, count: int) -> "IndexedLookahead | None":

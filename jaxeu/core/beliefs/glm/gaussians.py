@@ -60,7 +60,8 @@ class Downdated(NamedTuple):
 
         def covariance(others: Design) -> Array:
             prior = self.variance * einsum("akw,blw->akbl", others.matrix, design.matrix)
-            return prior - einsum("akr,blr->akbl", others.times(self.factor), lost)
+            theirs = lost if others is design else others.times(self.factor)
+            return prior - einsum("akr,blr->akbl", theirs, lost)
 
         return covariance
 

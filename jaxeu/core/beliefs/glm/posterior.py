@@ -76,21 +76,21 @@ class Posterior(Pytree):
     def covariance_with(self, x: Array) -> Callable[[Array], Float[Array, "a k x k"]]:
         """The covariance between the outputs at any inputs and those at ``x``."""
         by_weights = self.weights(x).covariance_with(self.basis.design(x))
-
-        def covariance(others: Array) -> Array:
-            found = by_weights(self.basis.design(others))
-            if self.basis.finite:
-                return found
-            identity = jnp.eye(self.basis.outputs, dtype=found.dtype)
-            return found + self.basis.residual(others, x)[:, None, :, None] * identity[:, None]
-
-        return covariance
+        return lambda others: self._with_residual(by_weights(self.basis.design(others)), others, x)
 
     def at(self, x: Array) -> tuple[Gaussian, Design]:
         """The same belief about these inputs alone, with their outputs as its weights."""
-        mean = self.basis.design(x).mean(self.weights(x).mean)
-        covariance = self.covariance_with(x)(x).reshape(mean.size, -1)
-        return Gaussian(mean.ravel(), covariance), Places(jnp.zeros_like(mean), jnp.arange(len(x)))
+        weights, design = self.weights(x), self.basis.design(x)
+        mean = design.mean(weights.mean)
+        covariance = self._with_residual(weights.covariance_with(design)(design), x, x)
+        places = Places(jnp.zeros_like(mean), jnp.arange(len(x)))
+        return Gaussian(mean.ravel(), covariance.reshape(mean.size, -1)), places
+
+    def _with_residual(self, covariance: Float[Array, "a k b k"], a: Array, b: Array) -> Array:
+        if self.basis.finite:
+            return covariance
+        identity = jnp.eye(self.basis.outputs, dtype=covariance.dtype)
+        return covariance + self.basis.residual(a, b)[:, None, :, None] * identity[:, None]
 
     @jax.jit
     def value(self, candidates: Array, targets: Array) -> tuple[Value, Strain]:

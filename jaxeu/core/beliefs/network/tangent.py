@@ -13,15 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int8
 
-from jaxeu.core.base import sharding
+from jaxeu.core.base import block_size, sharding
 from jaxeu.core.base.batching import in_slices
+from jaxeu.core.base.numerics import fold
 from jaxeu.core.base.pytree import unchecked
 from jaxeu.core.beliefs.glm.design import Design, Jacobian, widest
 from jaxeu.core.beliefs.glm.gaussians import Downdated
 from jaxeu.core.beliefs.network.basis import ROWS, NetworkBasis
 
 MOST_WEIGHTS = 32_749  # a prime, so that its strides do not line up with any layer's shape
-GRADIENTS_BLOCK = 2**24  # numbers of whole gradients that are held at once
 
 Weights = dict[int, Array]  # by their place among the network's leaves
 
@@ -84,7 +84,7 @@ class TangentBasis(NetworkBasis):
             )
             return self._compressed(pulled)
 
-        most = min(GRADIENTS_BLOCK // self.size, 4 * ROWS // groups.shape[1])
+        most = min(block_size.entries(1) // self.size, 4 * ROWS // groups.shape[1])
         return in_slices(jax.vmap(gradient), (jnp.asarray(groups), cotangents), most)
 
     def transposed(self, x: Array, cotangents: Float[Array, "n k"]) -> Float[Array, " weights"]:
@@ -116,7 +116,7 @@ class TangentBasis(NetworkBasis):
         if self.signs is not None:
             signed = flat.astype(jnp.promote_types(flat.dtype, jnp.float32)) * self.signs
             strides = jnp.pad(signed, (0, -self.size % MOST_WEIGHTS)).reshape(-1, MOST_WEIGHTS)
-            flat = strides.sum(0)
+            flat = fold(jnp.add, strides)
         return flat.astype(widest())
 
 
