@@ -55,7 +55,7 @@ def plan(
     if len(kept) > (most := max(min(model.shortlist for model in models), 2 * count)):
         kept = kept[_shortlist(belief, candidates[kept], targets, importance, costs[kept], most)]
     batch = choose(
-        jax.random.key(0),  # nothing is random in a planner's choice
+        jax.random.key(0),  # the picks do not depend on it
         belief,
         candidates[kept],
         targets,

@@ -8,7 +8,7 @@ from scipy import optimize, stats
 from sklearn import datasets, linear_model, metrics, pipeline, preprocessing
 
 import jaxeu as eu
-from jaxeu.core.beliefs.glm import heads
+from jaxeu.core.beliefs.glm.head import fitting
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(96, 3))
@@ -138,7 +138,7 @@ def digits():
     x, y, new, _ = held_out(datasets.load_digits, 60)
     model = eu.GLM("categorical", classes=10)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(heads, "DENSE_WEIGHTS", 100)
+        patch.setattr(fitting, "DENSE_WEIGHTS", 100)
         by_class = model.condition(x, y)
     return model.condition(x, y), by_class, new
 
@@ -171,7 +171,7 @@ def test_a_covariance_for_each_class_forecasts_a_real_refit(digits, monkeypatch)
     labels, targets, key = held_out(datasets.load_digits, 60)[3], new[-64:], jax.random.key(0)
     ways = eu.Draws(new[:1000], 60), eu.Probes(new[:16], 0)
     forecast = eu.trichotomy(key, belief, targets, *ways, replicates=8).same.epistemic[-1]
-    monkeypatch.setattr(heads, "DENSE_WEIGHTS", 100)
+    monkeypatch.setattr(fitting, "DENSE_WEIGHTS", 100)
     real = belief.condition(new[:60], labels[:60]).uncertainty(targets).epistemic
     assert forecast.mean() == approx(real.mean(), rel=0.2)
 

@@ -14,15 +14,16 @@ from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.precision import in_beliefs_precision
 from jaxeu.core.base.printing import is_concrete, labelled
 from jaxeu.core.base.pytree import Pytree, replaced, unchecked
-from jaxeu.core.beliefs.glm import coefficients, function_space
-from jaxeu.core.beliefs.glm.by_class_futures import ByClassLookahead
+from jaxeu.core.beliefs.glm import function_space
 from jaxeu.core.beliefs.glm.design import DENSE_WEIGHTS, Basis, widest
 from jaxeu.core.beliefs.glm.draws import moments
-from jaxeu.core.beliefs.glm.feature_bases import Centred, RowSpace
 from jaxeu.core.beliefs.glm.fitting import check_rounding, checked_rows, fitted, required
 from jaxeu.core.beliefs.glm.futures import GLMLookahead
 from jaxeu.core.beliefs.glm.gaussians import ByClass, Downdated
-from jaxeu.core.beliefs.glm.heads import fitted_head
+from jaxeu.core.beliefs.glm.head import coefficients
+from jaxeu.core.beliefs.glm.head.bases import Centred, RowSpace
+from jaxeu.core.beliefs.glm.head.by_class_futures import ByClassLookahead
+from jaxeu.core.beliefs.glm.head.fitting import fitted_head
 from jaxeu.core.beliefs.glm.likelihoods.counts import CountLikelihood
 from jaxeu.core.beliefs.glm.likelihoods.names import check_name, likelihood_of, variance
 from jaxeu.core.beliefs.glm.posterior import Posterior, Strain

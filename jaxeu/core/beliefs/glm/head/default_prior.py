@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.beliefs.glm.design import widest
-from jaxeu.core.beliefs.glm.feature_bases import Centred
+from jaxeu.core.beliefs.glm.head.bases import Centred
 from jaxeu.core.beliefs.glm.likelihoods.protocol import Likelihood
 
 WEAK_STD = 2.5  # Gelman et al.'s, for a logit or a log rate, or in a normal label's own stds

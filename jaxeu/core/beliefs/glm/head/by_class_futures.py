@@ -16,10 +16,11 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxeu.core.base import block_size, loops
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.numerics import divergence, einsum
+from jaxeu.core.base.pytree import Pytree, replaced
 from jaxeu.core.beliefs.glm import filtering
-from jaxeu.core.beliefs.glm.by_class import probabilities
 from jaxeu.core.beliefs.glm.futures import GLMLookahead
 from jaxeu.core.beliefs.glm.gaussians import ByClass
+from jaxeu.core.beliefs.glm.head.by_class import probabilities
 from jaxeu.core.beliefs.glm.likelihoods.classes import ROUGH_POINTS, helmert
 from jaxeu.core.beliefs.glm.likelihoods.proxy import Proxy, proxy_value
 from jaxeu.core.beliefs.glm.posterior import LEAST_BLOCK
@@ -95,9 +96,7 @@ class ByClassLookahead(GLMLookahead):
     def by_proxies(self, candidates: Array, targets: Array) -> Float[Array, "candidates targets"]:
         def to_targets(targets: Array) -> Float[Array, "targets candidates"]:
             def block(candidates: Array) -> Array:
-                return Futures(
-                    self._logits(candidates, targets), jnp.zeros(len(candidates))
-                ).worth()
+                return Futures(self._logits(candidates, targets), len(candidates)).worth()
 
             return in_slices(block, candidates, max(len(targets), LEAST_BLOCK)).T
 
@@ -153,15 +152,19 @@ class ByClassLookahead(GLMLookahead):
         if n:
             lost = _filtered(for_labels, logits, n)[1][:, :, n:]
             covariance -= einsum("cra,crb->cab", lost, lost)
-        return Futures(Logits(logits.mean[n:], covariance), jnp.zeros(len(candidates)))
+        return Futures(Logits(logits.mean[n:], covariance), len(candidates))
 
 
-class Futures(NamedTuple):
-    logits: Logits  # at the candidates, and then the targets
-    candidates: Float[Array, " candidates"]  # only its length counts
+class Futures(Pytree):
+    _static = ("candidates",)
+    logits: Logits  # at so many candidates, and then the targets
+    candidates: int
+
+    def __init__(self, logits: Logits, candidates: int) -> None:
+        self._set(logits=logits, candidates=candidates)
 
     def worth(self) -> Float[Array, "candidates targets"]:
-        count, each = len(self.candidates), _summaries(self.logits.mean, self.logits.variances)
+        count, each = self.candidates, _summaries(self.logits.mean, self.logits.variances)
         ours, theirs = (
             jax.tree.map(lambda a: a[:count], each),
             jax.tree.map(lambda a: a[count:], each),
@@ -177,7 +180,7 @@ class Futures(NamedTuple):
         variance = covariance[:, candidate, candidate]
         probs = probabilities(mean[candidate], variance, ROUGH_POINTS)
         lost = _lost(covariance[:, candidate], variance, (probs * (1 - probs)).mean(1))
-        return self._replace(logits=Logits(mean, covariance - lost[:, :, None] * lost[:, None]))
+        return replaced(self, logits=Logits(mean, covariance - lost[:, :, None] * lost[:, None]))
 
 
 def _lost(column: Float[Array, "classes n"], variance: Array, curvature: Array) -> Array:

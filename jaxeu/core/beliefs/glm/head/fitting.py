@@ -8,10 +8,7 @@ from jaxtyping import Array
 
 from jaxeu.core.base import block_size, checks
 from jaxeu.core.base.pytree import replaced
-from jaxeu.core.beliefs.glm.by_class import fit_by_class
-from jaxeu.core.beliefs.glm.default_prior import default_prior
 from jaxeu.core.beliefs.glm.design import DENSE_WEIGHTS, Basis, widest
-from jaxeu.core.beliefs.glm.feature_bases import RowSpace
 from jaxeu.core.beliefs.glm.fitting import (
     check_converged,
     check_fit,
@@ -22,6 +19,9 @@ from jaxeu.core.beliefs.glm.fitting import (
     warn_if_narrow,
 )
 from jaxeu.core.beliefs.glm.gaussians import Gaussian
+from jaxeu.core.beliefs.glm.head.bases import RowSpace
+from jaxeu.core.beliefs.glm.head.by_class import fit_by_class
+from jaxeu.core.beliefs.glm.head.default_prior import default_prior
 from jaxeu.core.beliefs.glm.likelihoods.protocol import Likelihood
 from jaxeu.core.beliefs.glm.posterior import Posterior
 from jaxeu.core.beliefs.glm.precision import Prior
