@@ -63,6 +63,17 @@ def test_one_large_column_does_not_hide_the_others(likelihood):
     assert belief.prior_variance[0] / belief.prior_variance[2] == approx(1e12, rel=0.5)
 
 
+def test_columns_in_different_units_are_standardised_when_the_labels_say_little():
+    x, rare = X * [1, 1, 1e4], LABELS["bernoulli"] & (F > 2)
+    ours, theirs = (eu.GLM("bernoulli").condition(a, rare, np.arange(96) < 30) for a in (x, X))
+    assert ours.predict(x).probs == approx(theirs.predict(X).probs, abs=0.05)
+
+
+def test_equal_labels_show_no_noise():
+    with pytest.raises(ValueError, match="all equal"):
+        eu.GLM("normal").condition(X, np.full(96, 5e4))
+
+
 def test_a_column_of_ones_changes_nothing():
     x, y = X[:, :2], LABELS["normal"]
     with_ones, with_zeros = (np.c_[x, np.full(96, value)] for value in (1.0, 0.0))

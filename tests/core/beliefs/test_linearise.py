@@ -88,6 +88,8 @@ def test_integer_inputs_reach_the_network_as_integers():
     )
     terms = belief.uncertainty(np.arange(5)).epistemic
     assert terms[4] > terms[:4].max()  # the one that it has not seen
+    with pytest.raises(ValueError, match="not finite at some input"):
+        belief.uncertainty(np.arange(5) + 1)
 
 
 @pytest.mark.slow

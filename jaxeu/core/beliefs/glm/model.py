@@ -215,7 +215,7 @@ class GLM(Pytree):
         if posterior.gaussian is not None:
             rows["model"] = basis.description
         if posterior.variance is None:
-            rows["prior variance"] = "the evidence will choose it"
+            rows["prior variance"] = f"{FIRST_VARIANCE:g}, until the evidence can choose"
         elif self._prior.gaussian is None or type(basis) is not Basis:  # draws show no prior
             rows["prior variance"] = self.prior_variance
         if name == "normal":
@@ -285,10 +285,12 @@ def chances(belief: GLM, x: Numbers) -> Float[Array, "3 queries classes"]:
 
 
 def _unstrained(result: Any, strain: Strain) -> Any:
+    message = "the model's output is not finite at some input; check it, such as for unknown ids"
+    result = required(result, ~jnp.isnan(strain.amplified).any(), message)
     largest = strain.largest.max()
     message = (
         f"the log rate could reach {{}} at some input, and the limit is {MOST_LOG_RATE:g}; "
-        "standardise the features, or lower prior_variance"
+        "check that input for a wrong unit, or lower prior_variance"
     )
     result = required(result, largest <= 1, message, shown=largest * MOST_LOG_RATE)
     return check_rounding(result, strain.amplified.max())

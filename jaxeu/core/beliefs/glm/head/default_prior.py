@@ -18,12 +18,15 @@ from jaxeu.core.beliefs.glm.likelihoods.protocol import Likelihood
 
 WEAK_STD = 2.5  # Gelman et al.'s, for a logit or a log rate, or in a normal label's own stds
 UNEVEN = 10  # columns whose standard deviations lie within this factor are left as they are
+STRONG_EVIDENCE = 3.0  # the log Bayes factor that Kass and Raftery (1995) call strong
 
 
 class DefaultPrior(NamedTuple):
     as_given: Centred
     standardised: Centred
-    uneven: Bool[Array, ""]  # whether the second is worth a fit
+    # The log Bayes factor that the second needs; infinite if it is not worth a fit.
+    margin: Float[Array, ""]
+    labels_vary: Bool[Array, ""]
     intercepts: Float[Array, " k"]  # their prior variances
     typical: Float[Array, ""]  # the weights' variance at which the outputs are of a usual size
     typical_standardised: Float[Array, ""]
@@ -52,10 +55,14 @@ def default_prior(likelihood: Likelihood, x: Array, y: Array, counts: Array) -> 
         offset, size = jnp.log(level + 0.5 / rows), unit
     # If all the rows are alike, their length is the only sign of the features' scale.
     squared_length = jnp.where(varies.any(), variances.sum(), (centre**2).sum())
+    # Columns in different units are standardised unless the evidence is strongly against it. A few
+    # faint columns among even ones, as embeddings have, need strong evidence for it.
+    margin = jnp.where(scale.max() > UNEVEN * scale.min(), STRONG_EVIDENCE, jnp.inf)
     return DefaultPrior(
         Centred(outputs, centre, jnp.ones_like(scale), offset),
         Centred(outputs, centre, scale, offset),
-        scale.max() > UNEVEN * scale.min(),
+        jnp.where(scale.max() > UNEVEN * usual, -STRONG_EVIDENCE, margin),
+        spread > 0,
         jnp.full(outputs, WEAK_STD**2 * unit),
         size / jnp.where(squared_length > 0, squared_length, 1),
         size / jnp.maximum(varies.sum(), 1),

@@ -16,18 +16,18 @@ from jaxeu.core.beliefs.glm.fitting import (
     check_rounding,
     encoded,
     padded_rows,
+    required,
     warn_if_narrow,
 )
 from jaxeu.core.beliefs.glm.gaussians import Gaussian
 from jaxeu.core.beliefs.glm.head.bases import RowSpace
 from jaxeu.core.beliefs.glm.head.by_class import fit_by_class
-from jaxeu.core.beliefs.glm.head.default_prior import default_prior
+from jaxeu.core.beliefs.glm.head.default_prior import STRONG_EVIDENCE, default_prior
 from jaxeu.core.beliefs.glm.likelihoods.protocol import Likelihood
 from jaxeu.core.beliefs.glm.posterior import Posterior
 from jaxeu.core.beliefs.glm.precision import Prior
 from jaxeu.core.beliefs.glm.variational import Fit, Rows, fit
 
-STRONG_EVIDENCE = 3.0  # the log Bayes factor that Kass and Raftery (1995) call strong
 FEW_ROWS = 3  # for each weight; at 3, that test's rate of false alarms is still 1.5%
 
 
@@ -58,13 +58,16 @@ def fitted_head(prior: Posterior, x: Any, y: Any, counts: Any) -> Posterior:
         # The fit's own test of overdispersion holds the rates fixed, which many weights do not.
         if likelihood.name == "poisson" and likelihood.fits_dispersion and len(y) < FEW_ROWS * rank:
             plain = fit(rows, likelihood.with_dispersion(jnp.zeros((), start.dtype)), law, start)
-            return _likelier((basis, plain), (basis, found))
+            return _likelier((basis, plain), (basis, found), STRONG_EVIDENCE)
         return basis, found
 
     basis, law = prior.basis, Prior(prior.variance)
     if prior.variance is None:
         default = default_prior(likelihood, *given)
         basis = default.as_given
+        if likelihood.noise is None:
+            message = "the labels are all equal, so they show no noise; give noise_variance"
+            basis = required(basis, default.labels_vary, message)
         law = Prior(None, intercepts=default.intercepts, typical=default.typical)
     if by_class:
         basis, rows = prepared(basis)
@@ -72,9 +75,9 @@ def fitted_head(prior: Posterior, x: Any, y: Any, counts: Any) -> Posterior:
         gaussian = check_rounding(check_converged(gaussian, converged), amplified)
         return _posterior(basis, likelihood, variance, gaussian, large)
     basis, found = dense_fit(basis, law)
-    if prior.variance is None and (checks.is_traced(default.uneven) or default.uneven):
+    if prior.variance is None and (checks.is_traced(default.margin) or default.margin < jnp.inf):
         other = dense_fit(default.standardised, law._replace(typical=default.typical_standardised))
-        basis, found = _likelier((basis, found), other, default.uneven)
+        basis, found = _likelier((basis, found), other, default.margin)
     gaussian = check_fit(Gaussian(found.mean, found.covariance), found, likelihood)
     if prior.variance is not None:
         warn_if_narrow(found, counts)
@@ -90,11 +93,11 @@ def _in_row_space(basis: Basis, rows: Rows) -> tuple[Basis, Rows]:
 
 @jax.jit
 def _likelier(
-    simple: tuple[Basis, Fit], other: tuple[Basis, Fit], allowed: Array | bool = True
+    simple: tuple[Basis, Fit], other: tuple[Basis, Fit], margin: Array | float
 ) -> tuple[Basis, Fit]:
-    """The simple model's fit, unless the evidence is strongly for the other."""
+    """The simple model's fit, unless the other's log evidence is higher by ``margin``."""
     ours, theirs = (jnp.where(each.converged, each.bound, -jnp.inf) for _, each in (simple, other))
-    change = allowed & ~(ours + STRONG_EVIDENCE >= theirs)
+    change = theirs - ours > margin
     return jax.tree.map(lambda a, b: jnp.where(change, b, a), simple, other)
 
 
