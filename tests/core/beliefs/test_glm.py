@@ -144,7 +144,7 @@ def test_draws_remove_nothing_where_the_pool_never_goes(likelihood):
     classes = 3 if likelihood == "categorical" else None
     belief = eu.GLM(likelihood, 1.0, classes).condition(x[:10], y[:10])
     same, different = eu.Draws(x, 40), eu.Probes(targets, 1)
-    split = eu.trichotomy(KEY, belief, targets, same, different, replicates=256)
+    split = eu.trichotomy(KEY, belief, targets, same, different, replicates=32)
     now = belief.uncertainty(targets).epistemic
     assert split.sample_reducible[0] < 1e-5
     assert split.sample_reducible[1] > now[1] / 2

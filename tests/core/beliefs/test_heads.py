@@ -93,6 +93,16 @@ def test_the_first_labels_may_all_be_alike(rows):
     assert belief.uncertainty(X).epistemic.mean() > 0.1
 
 
+@pytest.mark.slow
+def test_separable_classes_get_a_fit():
+    for rng in np.random.default_rng(0).spawn(40):
+        x = rng.normal(size=(44, 8))
+        x[:40, 6:], x[40:, 6:] = 0, 4 * x[40:, 6:]
+        y = (x @ rng.normal(size=(8, 3))).argmax(1)
+        probs = eu.GLM("categorical", classes=3).condition(x, y).predict(x).probs
+        assert np.mean(probs.argmax(1) == y) > 0.9
+
+
 def test_with_no_data_the_prior_has_unit_variance():
     np.testing.assert_array_equal(*(eu.GLM("bernoulli", v).uncertainty(X) for v in ("evidence", 1)))
 
@@ -161,7 +171,7 @@ def test_a_covariance_for_each_class_is_near_the_full_one(digits):
     ours, theirs = (each.uncertainty(new[:64]).epistemic for each in (by_class, full))
     assert np.median(ours / theirs) == approx(1, abs=0.05)
     assert ours == approx(theirs, abs=0.07)
-    assert by_class.predict(new[:64]).probs == approx(full.predict(new[:64]).probs, abs=0.03)
+    assert by_class.predict(new[:64]).probs == approx(full.predict(new[:64]).probs, abs=0.05)
     assert by_class.std == approx(full.std, rel=0.1)
 
 

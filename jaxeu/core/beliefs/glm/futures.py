@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxeu.core.base import block_size
 from jaxeu.core.base.batching import in_slices
+from jaxeu.core.base.buckets import pool_bucket
 from jaxeu.core.base.numerics import einsum, with_score_gradient
 from jaxeu.core.base.pytree import replaced, unchecked
 from jaxeu.core.beliefs.glm import filtering
@@ -179,7 +180,8 @@ class GLMLookahead(Lookahead):
     ) -> Array | None:
         if not self.labels_matter and self.capacity is None:  # the picks' values are exact
             return None
-        affordable = max(4, int(BATCH_WORK / self._work(len(x), len(targets), len(x))))
+        padded = pool_bucket(len(targets))  # so that padding cannot change the count
+        affordable = max(4, int(BATCH_WORK / self._work(len(x), padded, len(x))))
         count = min(count, affordable) if self.labels_matter and len(x) > 1 else 1
         return self._batch_values(key, x, targets, importance, count)
 

@@ -24,6 +24,7 @@ from jaxeu.core.beliefs.glm.precision import Prior, Round, factored_round, full_
 
 MAX_ROUNDS = 300
 SETTLED = 5e-3  # the change in a log variance; and the nats that another step would gain
+PATIENCE, ROUGHLY_SETTLED = 60, 0.2  # see ``tolerance``
 FULL_ROUND = 3e10  # (rows + weights) × weights², past which the rounds factor the covariance
 
 
@@ -165,6 +166,10 @@ def fit(
             changes.append(change)
         return new._replace(unsettled=jnp.stack(changes).max())
 
+    def settled(state: State) -> Array:
+        loosens = prior.variance is None and not normal and trained is not Trained.AT_WEIGHTS
+        return state.unsettled <= (tolerance(state.rounds) if loosens else SETTLED)
+
     last = first
     if not normal or prior.variance is None or likelihood.fits_dispersion:
         design, solve, forth, back = rows.design, full_round, lambda w: w, lambda w: w
@@ -172,7 +177,9 @@ def fit(
         if large and isinstance(design, Features) and prior.precision is None:
             (design, forth, back), solve = rotated(design, prior), factored_round
         last = loops.while_loop(
-            lambda state: (state.unsettled > SETTLED) & (state.rounds < MAX_ROUNDS),
+            lambda state: (
+                ~(settled(state) | jnp.isnan(state.unsettled)) & (state.rounds < MAX_ROUNDS)
+            ),
             partial(advance, design, solve),
             first._replace(mean=forth(start)),
         )
@@ -195,13 +202,20 @@ def fit(
         found.covariance,
         last.variance,
         labels,
-        (last.rounds == 0) | (last.unsettled <= SETTLED),
+        (last.rounds == 0) | settled(last),
         found.amplified,
         rows.counts.sum() - found.determined.sum(),
         gradient,
         curvature,
         twice_bound / 2,
     )
+
+
+def tolerance(rounds: Array) -> Array:
+    """For a prior that the evidence chooses. If the classes are separable, the evidence hardly
+    depends on a wide prior, and the rounds wander with the quadrature's error. So after
+    ``PATIENCE`` rounds the tolerance loosens, and it is ``ROUGHLY_SETTLED`` after twice as many."""
+    return SETTLED * (ROUGHLY_SETTLED / SETTLED) ** jnp.clip(rounds / PATIENCE - 1, 0, 1)
 
 
 def each_row(

@@ -33,6 +33,7 @@ from jaxeu.core.beliefs.network.tangent import TangentBasis
 LEAST_RANK, MOST_RANK = 1024, 4096  # in the rounds; the belief's own sketch has twice the rank
 FULL = 0.75  # the share of the rank that the well-determined weights may take
 ROUNDS = 4
+OPTIMA = 4  # the most in a round; the optimum and the prior variance depend on each other
 
 
 class State(NamedTuple):
@@ -92,12 +93,14 @@ def _round(problem: Problem, x: Array, now: State, rank: int) -> State:
     sketch, means = Sketch.of(prior.basis, x, roots, rank), outputs
     likelihood, squared_length = now.likelihood, now.squared_length
     solution = sketch.solved(1.0, prior.variance, squared_length)
-    if problem.trained is Trained.AT_OPTIMUM:
+    for _ in range(OPTIMA if problem.trained is Trained.AT_OPTIMUM else 0):
         length, moved = sketch.optimum(solution, roots, gradient)
-        squared_length = float(length)
+        before, squared_length = squared_length, float(length)
         solution = sketch.solved(1.0, prior.variance, squared_length)
         if likelihood.name == "normal":
             means = less_flattering(outputs, outputs + moved, y, jnp.ones_like(y))
+        if abs(squared_length / before - 1) < 10 * SETTLED:
+            break
     implied = now.spread + 1 if likelihood.name == "normal" else sketch.spreads(solution.gain)
 
     def total(roots: Roots) -> float:

@@ -27,11 +27,11 @@ from jaxeu.core.beliefs.glm.precision import (
 )
 from jaxeu.core.beliefs.glm.variational import (
     MAX_ROUNDS,
-    SETTLED,
     Rows,
     Spread,
     next_variance,
     step_length,
+    tolerance,
 )
 
 CORRECTIONS = 1  # full rounds before the last
@@ -110,7 +110,7 @@ def fit_by_class(rows: Rows, prior: Prior) -> ByClassFit:
 
     def settled(state: State, correction: Array) -> State:
         return loops.while_loop(
-            lambda state: (state.unsettled > SETTLED) & (state.rounds < MAX_ROUNDS),
+            lambda state: (state.unsettled > tolerance(state.rounds)) & (state.rounds < MAX_ROUNDS),
             partial(advance, correction),
             state._replace(unsettled=jnp.asarray(jnp.inf, dtype)),
         )
@@ -141,7 +141,10 @@ def fit_by_class(rows: Rows, prior: Prior) -> ByClassFit:
     blocks, amplified = jax.lax.map(partial(block, last, rows.design.matrix), curvature.T)
     mean = einsum("pq,qc,kc->pk", axes, last.mean, helmert(classes).astype(dtype))
     return ByClassFit(
-        ByClass(mean.ravel(), blocks), last.variance, last.unsettled <= SETTLED, amplified.max()
+        ByClass(mean.ravel(), blocks),
+        last.variance,
+        last.unsettled <= tolerance(last.rounds),
+        amplified.max(),
     )
 
 
