@@ -30,7 +30,7 @@ class Prior(NamedTuple):
     mean: Float[Array, " weights"] | None = None
     precision: Float[Array, "weights weights"] | None = None
     intercepts: Float[Array, " k"] | None = None  # the last feature's own variances
-    typical: Any = None  # a guess at the variance, from the scale of the features and labels
+    typical: Any = None  # a guess at the variance, from the data's scale or the trained weights
 
     def shared(self, weights: Array) -> Array:
         """Those of the weights that have the common variance."""

@@ -108,7 +108,7 @@ def fit(
     if variance is None and trained:
         squares = average((rows.design.matrix**2).reshape(n, -1).sum(1), rows.counts)
         typical = (missed if normal else 1) / squares
-        variance = jnp.maximum(typical, (start * start).mean())
+        variance = jnp.maximum(typical, prior.typical)
     first = State(
         start,
         Spread.start(rows.design.unexplained),

@@ -52,7 +52,9 @@ def fitted_network(prior: Posterior, x: Any, y: Any, counts: Any, trained: Train
     gaussian: AnyGaussian
     if few_weights or isinstance(basis, LastLayerBasis):
         rows = dense_rows(basis, x, y, counts)[1]
-        found = fit(rows, prior.likelihood, Prior(prior.variance), basis.trained(), trained)
+        start = basis.trained()
+        law = Prior(prior.variance, typical=(start * start).mean())
+        found = fit(rows, prior.likelihood, law, start, trained)
         gaussian, amplified = Gaussian(found.mean, found.covariance), found.amplified
     elif outputs <= exact:
         needed = 3 * outputs * weights + 6 * outputs**2
@@ -88,9 +90,8 @@ def _in_function_space(
         local, offset=outputs - local.times(within), matrix=jnp.pad(local.matrix, padding)
     )
     start = jnp.append(within, rest)
-    found = fit(
-        rows._replace(design=local), prior.likelihood, Prior(prior.variance), start, trained
-    )
+    law = Prior(prior.variance, typical=basis.squared_length() / basis.size)
+    found = fit(rows._replace(design=local), prior.likelihood, law, start, trained)
     gaussian = basis.prior(found.prior_variance, rows.counts.sum() - found.freedom)
     found = found._replace(mean=within)  # the rest says nothing of whether a prior is too narrow
     return found, *gaussian.observed(jacobian, gaussian.variance * kernel, found.curvature)
