@@ -18,6 +18,7 @@ from jaxeu.core.beliefs.glm.likelihoods.protocol import Likelihood
 
 WEAK_STD = 2.5  # Gelman et al.'s, for a logit or a log rate, or in a normal label's own stds
 UNEVEN = 10  # columns whose standard deviations lie within this factor are left as they are
+LEAST_ROWS = 5  # with fewer, columns of one scale often look uneven by chance
 STRONG_EVIDENCE = 3.0  # the log Bayes factor that Kass and Raftery (1995) call strong
 
 
@@ -58,10 +59,11 @@ def default_prior(likelihood: Likelihood, x: Array, y: Array, counts: Array) -> 
     # Columns in different units are standardised unless the evidence is strongly against it. A few
     # faint columns among even ones, as embeddings have, need strong evidence for it.
     margin = jnp.where(scale.max() > UNEVEN * scale.min(), STRONG_EVIDENCE, jnp.inf)
+    margin = jnp.where(scale.max() > UNEVEN * usual, -STRONG_EVIDENCE, margin)
     return DefaultPrior(
         Centred(outputs, centre, jnp.ones_like(scale), offset),
         Centred(outputs, centre, scale, offset),
-        jnp.where(scale.max() > UNEVEN * usual, -STRONG_EVIDENCE, margin),
+        jnp.where(rows < LEAST_ROWS, jnp.inf, margin),
         spread > 0,
         jnp.full(outputs, WEAK_STD**2 * unit),
         size / jnp.where(squared_length > 0, squared_length, 1),
