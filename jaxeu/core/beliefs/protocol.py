@@ -65,6 +65,12 @@ class Lookahead(Pytree):
         again, but a row of a pool has only one label."""
         return True
 
+    @property
+    def never_rises(self) -> bool:
+        """Whether no label can raise the expected epistemic term. That holds if the latent fixes
+        every label's distribution."""
+        return False
+
     def rounding(self, eps: Any) -> Any:
         """The absolute rounding error of a value, within which two candidates tie."""
         return 64 * eps**2

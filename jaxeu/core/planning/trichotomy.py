@@ -215,6 +215,8 @@ def _curves(
         sizes = jnp.array([*budgets[0], *(budgets[0][-1] + k for k in budgets[1])])
         simulate = _compiled_monte_carlo if ahead.traceable else _monte_carlo
         moments = check_conditioning(*simulate(key, ahead, targets, same, probes, sizes, count))
+        if ahead.never_rises:  # so a rise is an error of the approximation
+            moments = moments.at[0].set(jax.lax.cummin(moments[0]))
         sampled = jnp.split(moments, [len(budgets[0])], 1)
     first, second = (
         Curve(jnp.array(points), *(estimate if known is None else (known, jnp.zeros_like(known))))

@@ -58,3 +58,13 @@ def test_a_probe_is_worth_one_identical_draw(x):
     exact = terms_after("bernoulli", x, split.same.budgets.tolist())
     assert_allclose(split.same.epistemic[:, 0], exact, atol=0.02 * exact[0])
     assert_allclose(split.different.epistemic[:, 0], exact[:2], atol=0.005 * exact[0])
+
+
+@pytest.mark.slow
+def test_a_worthless_probe_after_a_strong_one_does_not_raise_the_term():
+    x = 10 * np.eye(2)
+    ways = eu.Draws(x, 0), eu.Probes(x, 2)
+    split = eu.trichotomy(KEY, eu.GLM("bernoulli", 1.0), x[:1], *ways, replicates=8)
+    _, first, second = split.different.epistemic[:, 0]
+    assert split.probes.tolist() == [0, 1]
+    assert second == first

@@ -60,6 +60,10 @@ class GLMLookahead(Lookahead):
     def repeats(self) -> bool:
         return isinstance(self.posterior.basis, KernelBasis)
 
+    @property
+    def never_rises(self) -> bool:
+        return True
+
     def inputs(self, value: Any, name: str, like: Any = None, beside: Any = None) -> Any:
         return self.posterior.basis.inputs(value, name, like)
 
