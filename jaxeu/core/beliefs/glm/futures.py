@@ -193,23 +193,26 @@ class GLMLookahead(Lookahead):
     def _batch_values(
         self, key: PRNGKeyArray, x: Array, targets: Array, importance: Array, count: int
     ) -> Float[Array, " labels"]:
-        likelihood, sizes = self.posterior.likelihood, jnp.arange(1, len(x) + 1)
-
         def block(targets: Array) -> Float[Array, "targets labels"]:
-            gaussian, (rows, design) = self._over(x, targets)
-
-            def future(key: PRNGKeyArray) -> tuple[Array, Array]:
-                steps = filtering.filtered(key, likelihood, gaussian, rows, design, sizes)[1]
-                return filtering.terms_and_values(likelihood, steps)
-
-            most = block_size.entries(BLOCK) // self.rollout_size(len(x), len(targets))
-            before, values = in_slices(jax.vmap(future), jax.random.split(key, count), most)
-            rough = before.mean(0), values.mean(0)
-            before, values = filtering.calibrated(likelihood, gaussian, rows, design, sizes, rough)
-            return filtering.falls(before, values).T
+            return filtering.falls(*self._mean_steps(jax.random.split(key, count), x, targets)).T
 
         falls = in_slices(block, targets, self.at_once(len(x), len(targets)))
         return einsum("t,tl->l", importance.astype(falls.dtype), falls)
+
+    def _mean_steps(self, keys: PRNGKeyArray, x: Array, targets: Array) -> tuple[Array, Array]:
+        """The term before each label and that label's value, averaged over a future for each key:
+        both are ``[labels, targets]``."""
+        likelihood, sizes = self.posterior.likelihood, jnp.arange(1, len(x) + 1)
+        gaussian, (rows, design) = self._over(x, targets)
+
+        def future(key: PRNGKeyArray) -> tuple[Array, Array]:
+            steps = filtering.filtered(key, likelihood, gaussian, rows, design, sizes)[1]
+            return filtering.terms_and_values(likelihood, steps)
+
+        most = block_size.entries(BLOCK) // self.rollout_size(len(x), len(targets))
+        before, values = in_slices(jax.vmap(future), keys, most)
+        rough = before.mean(0), values.mean(0)
+        return filtering.calibrated(likelihood, gaussian, rows, design, sizes, rough)
 
     def futures(
         self,

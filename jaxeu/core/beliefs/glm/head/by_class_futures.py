@@ -6,7 +6,6 @@ curvature to each class's precision. So its cost is linear in the classes, where
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -119,21 +118,14 @@ class ByClassLookahead(GLMLookahead):
     ) -> Array:
         return self._batch_values(key, x, targets, importance, min(count, BATCH_FUTURES))
 
-    @partial(jax.jit, static_argnums=5)
-    def _batch_values(
-        self, key: PRNGKeyArray, x: Array, targets: Array, importance: Array, count: int
-    ) -> Float[Array, " labels"]:
-        def block(targets: Array) -> Float[Array, "targets labels"]:
-            logits = self._logits(x, targets)
+    def _mean_steps(self, keys: PRNGKeyArray, x: Array, targets: Array) -> tuple[Array, Array]:
+        logits = self._logits(x, targets)
 
-            def future(key: PRNGKeyArray) -> tuple[Array, Array]:
-                return jax.lax.map(_measured, _filtered(key, logits, len(x))[0])
+        def future(key: PRNGKeyArray) -> tuple[Array, Array]:
+            return jax.lax.map(_measured, _filtered(key, logits, len(x))[0])
 
-            before, values = jax.lax.map(future, jax.random.split(key, count))
-            return filtering.falls(before.mean(0), values.mean(0)).T
-
-        falls = in_slices(block, targets, self.at_once(len(x), len(targets)))
-        return einsum("t,tl->l", importance.astype(falls.dtype), falls)
+        before, values = jax.lax.map(future, keys)
+        return before.mean(0), values.mean(0)
 
     def futures(
         self,

@@ -28,7 +28,7 @@ from jaxeu.core.beliefs.glm.posterior import Posterior
 from jaxeu.core.beliefs.glm.precision import Prior
 from jaxeu.core.beliefs.glm.variational import Fit, Rows, fit
 
-FEW_ROWS = 3  # for each weight; at 3, that test's rate of false alarms is still 1.5%
+FEW_ROWS = 3  # for each weight; with 3 to 20, the test of overdispersion erred in 1.5% of fits
 
 
 def fitted_head(prior: Posterior, x: Any, y: Any, counts: Any) -> Posterior:
