@@ -11,7 +11,7 @@ from limits import limit
 from timing import Contest, Rival, installed
 
 import jaxeu as eu
-from jaxeu.experiments.collapse import draw_tasks
+from jaxeu.experiments.paper.collapse import draw_tasks
 
 SEEDS, MEMBERS, STEPS = 4, 8, 1000
 WORK = SEEDS * MEMBERS * STEPS

@@ -16,11 +16,11 @@ from timing import Rival, fastest, seconds
 import jaxeu as eu
 from jaxeu.driver.chunks import Job, Line, in_order
 from jaxeu.driver.program import key_for
-from jaxeu.driver.store import Store
-from jaxeu.driver.survey import survey
+from jaxeu.driver.storage.store import Store
+from jaxeu.driver.storage.survey import survey
 from jaxeu.driver.sweep import fill, plan
 from jaxeu.driver.sweep_file import SweepFile
-from jaxeu.experiments.strict_increase import StrictIncrease
+from jaxeu.experiments.paper.strict_increase import StrictIncrease
 
 GRID = {"query": [3.5, 4.0, 4.5, 5.0, 6.0], "noise_variance": [0.01, 0.04, 0.1, 0.4]}
 SEEDS, CONTEXTS = 25, 2000

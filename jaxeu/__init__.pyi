@@ -13,6 +13,7 @@ from .core.beliefs.network.linearise import linearise as linearise
 from .core.beliefs.protocol import Belief as Belief
 from .core.measures.bernoulli import Bernoulli as Bernoulli
 from .core.measures.conversion import as_law as as_law
+from .core.measures.counts.poisson import Poisson as Poisson
 from .core.measures.decomposition import Uncertainty as Uncertainty
 from .core.measures.decomposition import decompose as decompose
 from .core.measures.dirichlet import Dirichlet as Dirichlet
@@ -26,7 +27,6 @@ from .core.measures.laws import Law as Law
 from .core.measures.laws import Normal as Normal
 from .core.measures.mixture import Mixture as Mixture
 from .core.measures.multivariate import MultivariateNormal as MultivariateNormal
-from .core.measures.poisson import Poisson as Poisson
 from .core.measures.quadrature import Grid as Grid
 from .core.measures.value import Value as Value
 from .core.measures.value import value as value

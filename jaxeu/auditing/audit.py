@@ -18,7 +18,7 @@ from jaxeu.core.base import checks
 from jaxeu.core.base.progress import steps
 from jaxeu.driver.compute import environment, job_for, outcomes, resolve_precision
 from jaxeu.driver.dataset import Placed, assemble
-from jaxeu.driver.store import reason
+from jaxeu.driver.storage.store import reason
 from jaxeu.experiments.content import content_key
 from jaxeu.experiments.parameters import nearest
 from jaxeu.learners.estimators import ESTIMATORS

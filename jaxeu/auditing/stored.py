@@ -11,8 +11,8 @@ from pathlib import Path
 from jaxeu.auditing import own, suites
 from jaxeu.auditing.audit import Audit, Design
 from jaxeu.auditing.trial import PricedTrial, Trial
-from jaxeu.driver.manifest import Manifest
-from jaxeu.driver.store import Store
+from jaxeu.driver.storage.manifest import Manifest
+from jaxeu.driver.storage.store import Store
 from jaxeu.driver.sweep import plan
 from jaxeu.driver.sweep_file import SweepFile
 

@@ -18,8 +18,8 @@ from jaxeu.cli.console import errors, output, print_table, progress_bars
 from jaxeu.cli.sweep import queue, read_shard
 from jaxeu.driver import slurm, sweep_file
 from jaxeu.driver.program import forget_compilations
-from jaxeu.driver.store import Store
-from jaxeu.driver.survey import survey
+from jaxeu.driver.storage.store import Store
+from jaxeu.driver.storage.survey import survey
 from jaxeu.driver.sweep import fill
 from jaxeu.report import leaderboard
 from jaxeu.report.boards import boards

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from jaxeu.cli.console import output, short_warnings
 from jaxeu.driver.load import load
-from jaxeu.driver.store import Store
+from jaxeu.driver.storage.store import Store
 from jaxeu.experiments.parameters import nearest
 from jaxeu.report.drawing import plain_text, save
 from jaxeu.report.sweep import draw, draw_comparison

@@ -10,10 +10,10 @@ from jaxeu.cli.console import output, print_table, progress_bars
 from jaxeu.core.base.block_size import accelerator_memory
 from jaxeu.driver.chunks import Advance, cores
 from jaxeu.driver.load import load
-from jaxeu.driver.manifest import Manifest
 from jaxeu.driver.program import forget_compilations
-from jaxeu.driver.store import Store
-from jaxeu.driver.survey import Survey
+from jaxeu.driver.storage.manifest import Manifest
+from jaxeu.driver.storage.store import Store
+from jaxeu.driver.storage.survey import Survey
 from jaxeu.driver.sweep import fill, plan
 from jaxeu.driver.sweep_file import SweepFile
 from jaxeu.experiments import registry

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from jaxeu.cli.console import output
 from jaxeu.driver.slurm import live_jobs, was_queued
-from jaxeu.driver.store import Store
-from jaxeu.driver.survey import STRAYS, Survey, shortened, survey
+from jaxeu.driver.storage.store import Store
+from jaxeu.driver.storage.survey import STRAYS, Survey, shortened, survey
 
 
 def status(folder: Path) -> None:

@@ -13,10 +13,10 @@ from jaxeu.cli.status import listing, report
 from jaxeu.driver import slurm, sweep_file
 from jaxeu.driver.compute import environment, resolve_precision
 from jaxeu.driver.estimate import estimate
-from jaxeu.driver.manifest import Manifest
 from jaxeu.driver.slurm_job import require_gpu
-from jaxeu.driver.store import Store
-from jaxeu.driver.survey import STRAYS, Survey, shortened, survey
+from jaxeu.driver.storage.manifest import Manifest
+from jaxeu.driver.storage.store import Store
+from jaxeu.driver.storage.survey import STRAYS, Survey, shortened, survey
 from jaxeu.driver.sweep import CHUNK_SECONDS, as_sweep, fill, jobs_for, plan
 
 CHUNKS_A_JOB = 20  # at least; those under way at its time limit are lost

@@ -11,9 +11,9 @@ from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.pytree import Pytree, replaced
 from jaxeu.core.beliefs.glm.likelihoods.counts import CountLikelihood
 from jaxeu.core.beliefs.gp.mixture import GPMixture, posterior_of
+from jaxeu.core.measures.counts.poisson import Poisson
 from jaxeu.core.measures.decomposition import Uncertainty
 from jaxeu.core.measures.mixture import Mixture
-from jaxeu.core.measures.poisson import Poisson
 from jaxeu.core.measures.value import Value
 from jaxeu.diagnosis.scales import BAND_STDS, Counts
 from jaxeu.fitting.noise import MOST_STEP, pseudo_labels

@@ -15,9 +15,9 @@ from jaxeu.core.paper.gp_problems import amplitude, lengthscale
 from jaxeu.driver.chunks import Job, Line
 from jaxeu.driver.compute import Precision, job_for
 from jaxeu.driver.estimate import time_calls
-from jaxeu.driver.store import reason
-from jaxeu.experiments.collapse import Collapse
-from jaxeu.experiments.strict_increase import StrictIncrease
+from jaxeu.driver.storage.store import reason
+from jaxeu.experiments.paper.collapse import Collapse
+from jaxeu.experiments.paper.strict_increase import StrictIncrease
 
 TOLERANCE = {"float64": 1e-8, "float32": 1e-5}  # nats
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxeu.driver.chunks import Advance, Job, averages
 from jaxeu.driver.program import Arrays, Program, key_for
-from jaxeu.driver.rows import Rows
+from jaxeu.driver.storage.rows import Rows
 from jaxeu.experiments.base import Experiment
 
 Precision = Literal["float32", "float64"]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from jaxeu.driver.rows import Dimensions, Rows
+from jaxeu.driver.storage.rows import Dimensions, Rows
 
 # Where some rows go: their place along each grid axis, and that of their first seed.
 Placed = tuple[tuple[int, ...], int, Rows]

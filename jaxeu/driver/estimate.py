@@ -12,9 +12,9 @@ import numpy as np
 
 from jaxeu.driver.chunks import Job, Line, averages, in_order
 from jaxeu.driver.compute import by_program, environment, rows_of
-from jaxeu.driver.manifest import Manifest, Unit
 from jaxeu.driver.program import Arrays
-from jaxeu.driver.store import Store, reason
+from jaxeu.driver.storage.manifest import Manifest, Unit
+from jaxeu.driver.storage.store import Store, reason
 from jaxeu.driver.sweep import jobs_for
 
 PROGRAMS = 4  # at most this many are tried, and the rest taken to cost their mean

@@ -8,9 +8,9 @@ import numpy as np
 import xarray as xr
 
 from jaxeu.driver.dataset import assemble, attributes
-from jaxeu.driver.manifest import label
-from jaxeu.driver.store import Store
-from jaxeu.driver.survey import STRAYS, Survey, shortened
+from jaxeu.driver.storage.manifest import label
+from jaxeu.driver.storage.store import Store
+from jaxeu.driver.storage.survey import STRAYS, Survey, shortened
 
 
 def load(folder: str | os.PathLike[str]) -> xr.Dataset:

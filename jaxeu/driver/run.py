@@ -10,7 +10,7 @@ import xarray as xr
 from jaxeu.core.base.progress import steps
 from jaxeu.driver.compute import Precision, environment, job_for, outcomes, resolve_precision
 from jaxeu.driver.dataset import assemble, attributes
-from jaxeu.driver.manifest import MAX_SEEDS
+from jaxeu.driver.storage.manifest import MAX_SEEDS
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.parameters import as_json, validated
 from jaxeu.experiments.registry import find

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from jaxeu.driver.manifest import Manifest, Unit, digest
 from jaxeu.driver.slurm_job import Task
-from jaxeu.driver.store import Store
+from jaxeu.driver.storage.manifest import Manifest, Unit, digest
+from jaxeu.driver.storage.store import Store
 from jaxeu.driver.sweep_file import Slurm
 
 ALIVE = "PENDING,CONFIGURING,RUNNING,SUSPENDED,REQUEUED"

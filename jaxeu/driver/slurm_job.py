@@ -13,8 +13,8 @@ from typing import Any
 
 import jax
 
-from jaxeu.driver.files import locked
-from jaxeu.driver.store import reason
+from jaxeu.driver.storage.files import locked
+from jaxeu.driver.storage.store import reason
 
 START_SECONDS = 300  # a process that has not begun by then never will
 

@@ -7,7 +7,7 @@ from importlib.util import decode_source, resolve_name
 from itertools import product
 from pathlib import Path
 
-from jaxeu.driver.manifest import digest
+from jaxeu.driver.storage.manifest import digest
 
 
 def digests(modules: Sequence[str], folders: Sequence[Path]) -> dict[str, str]:

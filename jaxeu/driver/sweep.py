@@ -9,7 +9,7 @@ from typing import Any
 from jaxeu.driver import source
 from jaxeu.driver.chunks import Advance, Job
 from jaxeu.driver.compute import environment, job_for, outcomes, resolve_precision
-from jaxeu.driver.manifest import (
+from jaxeu.driver.storage.manifest import (
     Definition,
     Manifest,
     Unit,
@@ -19,8 +19,8 @@ from jaxeu.driver.manifest import (
     places,
     point_at,
 )
-from jaxeu.driver.store import Found, Store
-from jaxeu.driver.survey import Survey
+from jaxeu.driver.storage.store import Found, Store
+from jaxeu.driver.storage.survey import Survey
 from jaxeu.driver.sweep_file import SweepFile
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.content import content_key

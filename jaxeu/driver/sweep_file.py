@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from jaxeu.driver.manifest import MAX_SEEDS
+from jaxeu.driver.storage.manifest import MAX_SEEDS
 from jaxeu.experiments.parameters import validated
 
 BLOCK = 100

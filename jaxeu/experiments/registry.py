@@ -9,7 +9,7 @@ from typing import Any
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.parameters import nearest
 
-# The paper's, and then ours. Each is a module here, imported on demand because one loads flax.
+# The paper's, and then ours. Each is a module of `paper`, imported on demand as one loads flax.
 NAMES = (
     "exchange_rates",
     "strict_increase",
@@ -33,7 +33,7 @@ def module(name: str) -> ModuleType:
     """The file of an experiment: it holds the class, the paper's ``RUNS`` and their ``claims``."""
     if name not in NAMES:
         raise ValueError(f"reproduce has no experiment {name!r}. {nearest(name, NAMES)}")
-    return import_module(f"jaxeu.experiments.{name}")
+    return import_module(f"jaxeu.experiments.paper.{name}")
 
 
 def find(name: str | type[Experiment]) -> type[Experiment]:

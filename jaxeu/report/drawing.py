@@ -9,8 +9,8 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxeu.driver.files import write_whole
-from jaxeu.experiments.claims import mean_and_error
+from jaxeu.driver.storage.files import write_whole
+from jaxeu.experiments.paper.claims import mean_and_error
 
 DPI = 130
 

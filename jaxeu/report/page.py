@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from jaxeu.experiments.claims import Claim, Results
+from jaxeu.experiments.paper.claims import Claim, Results
 from jaxeu.report.drawing import save
 from jaxeu.report.html import embedded, render
 from jaxeu.report.paper import PLATES

@@ -9,7 +9,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxeu.experiments.claims import Results, p_value
+from jaxeu.experiments.paper.claims import Results, p_value
 from jaxeu.report.drawing import add_legend, curve, panels
 from jaxeu.report.stack import clipped, draw_stack
 

@@ -7,12 +7,12 @@ from typer.testing import CliRunner
 
 import jaxeu as eu
 from jaxeu.cli.main import app
-from jaxeu.experiments import (
+from jaxeu.experiments import registry
+from jaxeu.experiments.paper import (
     acquisition,
     collapse,
     exchange_rates,
     falsification,
-    registry,
     strict_increase,
     trichotomy,
 )

@@ -18,7 +18,7 @@ from toys import draw
 import jaxeu as eu
 from jaxeu.driver import estimate
 from jaxeu.driver import sweep_file as files
-from jaxeu.driver.store import Store
+from jaxeu.driver.storage.store import Store
 from jaxeu.driver.sweep import plan
 
 SLOPES = "slope = [1, 2.5]"

@@ -9,8 +9,8 @@ from filelock import FileLock
 from toys import draw
 
 import jaxeu as eu
-from jaxeu.driver.manifest import FORMAT
-from jaxeu.driver.store import Store
+from jaxeu.driver.storage.manifest import FORMAT
+from jaxeu.driver.storage.store import Store
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))

@@ -6,7 +6,8 @@ import xarray as xr
 from scipy import stats
 
 import jaxeu as eu
-from jaxeu.experiments import claims, registry
+from jaxeu.experiments import registry
+from jaxeu.experiments.paper import claims
 
 
 def results(name, precision="float64", seeds=10):

@@ -6,7 +6,8 @@ import pytest
 from scipy import stats
 
 import jaxeu as eu
-from jaxeu.experiments import collapse, registry
+from jaxeu.experiments import registry
+from jaxeu.experiments.paper import collapse
 
 
 @pytest.mark.slow

@@ -23,8 +23,10 @@ from jaxeu.core.base.printing import labelled_fields
 from jaxeu.core.base.pytree import replaced
 from jaxeu.core.measures.bernoulli import Bernoulli, bernoulli_entropy
 from jaxeu.core.measures.conversion import law_or_mixture
-from jaxeu.core.measures.count_mixture import CountMixture, count_information
-from jaxeu.core.measures.count_nodes import summable
+from jaxeu.core.measures.counts.count_mixture import CountMixture, count_information
+from jaxeu.core.measures.counts.count_nodes import summable
+from jaxeu.core.measures.counts.poisson import Poisson
+from jaxeu.core.measures.counts.poisson_sums import poisson_entropy, poisson_information
 from jaxeu.core.measures.dirichlet import Dirichlet, dirichlet_parts
 from jaxeu.core.measures.laws import (
     BuiltIn,
@@ -40,8 +42,6 @@ from jaxeu.core.measures.laws import (
 from jaxeu.core.measures.mixture import Mixture
 from jaxeu.core.measures.multivariate import MultivariateNormal, multivariate_entropy
 from jaxeu.core.measures.multivariate_sums import multivariate_information
-from jaxeu.core.measures.poisson import Poisson
-from jaxeu.core.measures.poisson_sums import poisson_entropy, poisson_information
 from jaxeu.core.measures.quadrature import Grid, information
 
 BLOCK = 1 / 2  # members × inputs × classes held at once, for each byte of cache

@@ -12,10 +12,10 @@ import numpy as np
 
 from jaxeu.core.base import checks
 from jaxeu.core.measures.bernoulli import Bernoulli
+from jaxeu.core.measures.counts.poisson import Poisson
 from jaxeu.core.measures.dirichlet import Dirichlet
 from jaxeu.core.measures.laws import Categorical, Normal
 from jaxeu.core.measures.multivariate import MultivariateNormal
-from jaxeu.core.measures.poisson import Poisson
 
 LIBRARIES = "torch", "numpyro", "distrax"
 # Members that copy, check or summarise a distribution. A subclass may override these, and special

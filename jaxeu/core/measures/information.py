@@ -11,14 +11,14 @@ from jaxeu.core.base.numerics import divergence, log_or
 from jaxeu.core.base.precision import in_beliefs_precision
 from jaxeu.core.measures.bernoulli import Bernoulli, bernoulli_entropy
 from jaxeu.core.measures.conversion import law_or_mixture
+from jaxeu.core.measures.counts.poisson import Poisson
+from jaxeu.core.measures.counts.poisson_sums import poisson_entropy
 from jaxeu.core.measures.decomposition import decompose
 from jaxeu.core.measures.dirichlet import Dirichlet
 from jaxeu.core.measures.foreign import kind_of
 from jaxeu.core.measures.laws import Categorical, Law, Normal, Table, common_shape, normal_entropy
 from jaxeu.core.measures.mixture import Mixture
 from jaxeu.core.measures.multivariate import MultivariateNormal, multivariate_entropy, outcome_batch
-from jaxeu.core.measures.poisson import Poisson
-from jaxeu.core.measures.poisson_sums import poisson_entropy
 
 
 @in_beliefs_precision

@@ -18,6 +18,8 @@ from jaxeu.core.base.numerics import einsum, fold, log_or
 from jaxeu.core.base.precision import in_beliefs_precision, in_labels_precision, keeps_float64
 from jaxeu.core.base.pytree import Pytree, replaced
 from jaxeu.core.measures.bernoulli import Bernoulli
+from jaxeu.core.measures.counts.poisson import Poisson
+from jaxeu.core.measures.counts.poisson_quantile import poisson_quantile
 from jaxeu.core.measures.dirichlet import Dirichlet
 from jaxeu.core.measures.foreign import native
 from jaxeu.core.measures.laws import (
@@ -30,8 +32,6 @@ from jaxeu.core.measures.laws import (
     common_shape,
 )
 from jaxeu.core.measures.multivariate import MultivariateNormal, outcome_batch
-from jaxeu.core.measures.poisson import Poisson
-from jaxeu.core.measures.poisson_quantile import poisson_quantile
 
 NEWTON_STEPS, BISECTIONS = 12, 64  # a quantile that Newton's method leaves open is bisected
 

@@ -20,7 +20,9 @@ from jaxeu.core.base.numerics import divergence, einsum, weighted_sum
 from jaxeu.core.base.precision import in_beliefs_precision
 from jaxeu.core.base.printing import labelled_fields
 from jaxeu.core.measures.conversion import law_or_mixture
-from jaxeu.core.measures.count_nodes import summable
+from jaxeu.core.measures.counts.count_nodes import summable
+from jaxeu.core.measures.counts.poisson import Poisson
+from jaxeu.core.measures.counts.poisson_sums import poisson_information, shared_by_poissons
 from jaxeu.core.measures.decomposition import (
     decompose,
     members_axis,
@@ -34,8 +36,6 @@ from jaxeu.core.measures.mixture import Mixture
 from jaxeu.core.measures.multivariate import MultivariateNormal
 from jaxeu.core.measures.multivariate_sums import as_classes
 from jaxeu.core.measures.pair_quadrature import PAGE, Pairs, fall, sum_over_pages
-from jaxeu.core.measures.poisson import Poisson
-from jaxeu.core.measures.poisson_sums import poisson_information, shared_by_poissons
 from jaxeu.core.measures.quadrature import ORDER
 
 # Held at once, for each byte of cache.

@@ -9,7 +9,7 @@ import pytest
 from scipy import special, stats
 
 import jaxeu as eu
-from jaxeu.core.measures.count_mixture import CountMixture
+from jaxeu.core.measures.counts.count_mixture import CountMixture
 
 approx = pytest.approx
 NARROW = [(0, 1e-6, 0), (-12, 1, 2), (-5, 1.5, 0.5), (4, 0.3, 0.05), (8, 0.02, 1e-3), (1, 0.5, 5)]

@@ -27,9 +27,9 @@ from jaxeu.core.beliefs.glm.head.fitting import fitted_head
 from jaxeu.core.beliefs.glm.likelihoods.counts import CountLikelihood
 from jaxeu.core.beliefs.glm.likelihoods.names import check_name, likelihood_of, variance
 from jaxeu.core.beliefs.glm.posterior import Posterior, Strain
+from jaxeu.core.measures.counts.negative_binomial import MOST_LOG_RATE
 from jaxeu.core.measures.decomposition import Uncertainty
 from jaxeu.core.measures.mixture import Mixture
-from jaxeu.core.measures.negative_binomial import MOST_LOG_RATE
 from jaxeu.core.measures.value import Value, check_pairs
 
 FIRST_VARIANCE = 1.0  # of a weight, until there are data from which the evidence can choose

@@ -17,9 +17,8 @@ from jaxeu.core.base.normal_points import sinh_rule
 from jaxeu.core.base.pytree import replaced
 from jaxeu.core.beliefs.glm.likelihoods.overdispersion import fitted_dispersion
 from jaxeu.core.beliefs.glm.likelihoods.protocol import Likelihood, Site, Update
-from jaxeu.core.measures.count_mixture import CountMixture
-from jaxeu.core.measures.decomposition import Uncertainty
-from jaxeu.core.measures.lognormal_counts import (
+from jaxeu.core.measures.counts.count_mixture import CountMixture
+from jaxeu.core.measures.counts.lognormal_counts import (
     COUNTS,
     NODES,
     REACH,
@@ -29,8 +28,9 @@ from jaxeu.core.measures.lognormal_counts import (
     largest_count,
     over_counts,
 )
-from jaxeu.core.measures.negative_binomial import MOST_LOG_RATE, RateLikelihood
-from jaxeu.core.measures.poisson import checked_counts
+from jaxeu.core.measures.counts.negative_binomial import MOST_LOG_RATE, RateLikelihood
+from jaxeu.core.measures.counts.poisson import checked_counts
+from jaxeu.core.measures.decomposition import Uncertainty
 
 FIT_NODES, FIT_REACH = 48, 7.0  # of the rule for a row's expectations; in stds
 LARGE_RATE = 1e4  # past this, a Poisson draw is normal to within 1e-4 nat

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxeu.core.base import loops
-from jaxeu.core.measures.negative_binomial import RateLikelihood
+from jaxeu.core.measures.counts.negative_binomial import RateLikelihood
 
 # The log likelihood ratios at which a dispersion is taken up, and under which it is dropped. The
 # gap stops a fit from going back and forth. For Poisson counts, twice the ratio is 0 or χ²(1) with

@@ -13,7 +13,7 @@ from jaxeu.core.measures.decomposition import decompose
 from jaxeu.core.measures.laws import Categorical
 from jaxeu.core.paper.two_region import two_region
 from jaxeu.experiments.base import Experiment
-from jaxeu.experiments.claims import (
+from jaxeu.experiments.paper.claims import (
     Claim,
     Results,
     agrees,

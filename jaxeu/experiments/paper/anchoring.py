@@ -15,8 +15,8 @@ from jaxeu.core.beliefs.gp.kernels import Linear
 from jaxeu.core.beliefs.gp.mixture import GPMixture
 from jaxeu.core.paper.linear import gradient_descent
 from jaxeu.experiments.base import Experiment
-from jaxeu.experiments.claims import LEVEL, Claim, Results, within
-from jaxeu.experiments.inflation import PRIOR_SCALE, RATE, ROWS, WEIGHTS, linear_problem
+from jaxeu.experiments.paper.claims import LEVEL, Claim, Results, within
+from jaxeu.experiments.paper.inflation import PRIOR_SCALE, RATE, ROWS, WEIGHTS, linear_problem
 from jaxeu.experiments.parameters import Positive, Rising
 
 ENSEMBLES = "plain", "anchored", "self_anchored"

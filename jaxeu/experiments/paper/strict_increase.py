@@ -12,7 +12,7 @@ from jaxeu.core.beliefs.gp.mixture import Latent
 from jaxeu.core.measures.quadrature import Grid
 from jaxeu.core.paper.gp_problems import amplitude
 from jaxeu.experiments.base import Experiment
-from jaxeu.experiments.claims import (
+from jaxeu.experiments.paper.claims import (
     Claim,
     Results,
     agrees,
@@ -21,8 +21,8 @@ from jaxeu.experiments.claims import (
     rounding,
     within,
 )
+from jaxeu.experiments.paper.schur_check import worst_errors
 from jaxeu.experiments.parameters import Contexts, ContextSizes, Positive
-from jaxeu.experiments.schur_check import worst_errors
 
 
 class StrictIncrease(Experiment):

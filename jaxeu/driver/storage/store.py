@@ -12,9 +12,9 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxeu.driver.files import READ_ONLY, draft_of, locked, write_whole
-from jaxeu.driver.manifest import FORMAT, Manifest, Unit, digest, label
-from jaxeu.driver.rows import Rows, decode, encode
+from jaxeu.driver.storage.files import READ_ONLY, draft_of, locked, write_whole
+from jaxeu.driver.storage.manifest import FORMAT, Manifest, Unit, digest, label
+from jaxeu.driver.storage.rows import Rows, decode, encode
 
 
 class Found(NamedTuple):

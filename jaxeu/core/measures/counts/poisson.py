@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 from jaxeu.core.base import block_size, checks
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.pytree import Pytree
-from jaxeu.core.measures.count_nodes import extent, log_mass, nodes, summable, window
+from jaxeu.core.measures.counts.count_nodes import extent, log_mass, nodes, summable, window
 from jaxeu.core.measures.laws import Table, categorical
 
 TRACED_NODES = 512  # from a rate of 0, they reach 13,000 in float32 and 3,400 in float64

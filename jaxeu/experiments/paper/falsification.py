@@ -11,7 +11,7 @@ from jaxeu.core.measures.quadrature import Grid
 from jaxeu.core.paper import gp_problems
 from jaxeu.core.paper.falsification import hoeffding
 from jaxeu.experiments.base import Experiment
-from jaxeu.experiments.claims import Claim, Results, agrees, positive, within
+from jaxeu.experiments.paper.claims import Claim, Results, agrees, positive, within
 from jaxeu.experiments.parameters import Contexts, ContextSizes, Positive
 
 

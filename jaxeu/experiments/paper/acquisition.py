@@ -15,7 +15,7 @@ from jaxeu.core.measures.information import surprisal
 from jaxeu.core.measures.value import value_of_joint
 from jaxeu.core.paper.gp_problems import amplitude, two_sided
 from jaxeu.experiments.base import Experiment
-from jaxeu.experiments.claims import Claim, Results, between, positive, rounding, within
+from jaxeu.experiments.paper.claims import Claim, Results, between, positive, rounding, within
 from jaxeu.experiments.parameters import Contexts
 
 STRATEGIES = "value", "bald", "variance", "same"

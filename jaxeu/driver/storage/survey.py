@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from jaxeu.driver.manifest import Manifest, Unit
-from jaxeu.driver.store import Found, Store
+from jaxeu.driver.storage.manifest import Manifest, Unit
+from jaxeu.driver.storage.store import Found, Store
 
 STRAYS = "Not in the manifest, so left out (run the sweep that has them, or move them away)"
 SHOWN = 10  # entries of a long list that a message spells out

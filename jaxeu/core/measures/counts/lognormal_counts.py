@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool
 
 from jaxeu.core.base import loops
 from jaxeu.core.base.normal_points import sinh_rule
-from jaxeu.core.measures.negative_binomial import RateLikelihood
+from jaxeu.core.measures.counts.negative_binomial import RateLikelihood
 
 COUNTS, NODES = 160, 40  # in the sum over counts, and in the integral over u at each
 REACH = 5.5  # in stds of the log rate: the sum over counts leaves out a mass of 4e-8

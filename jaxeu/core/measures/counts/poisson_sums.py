@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 from jaxeu.core.base import block_size, loops, sharding
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.numerics import divergence, einsum
-from jaxeu.core.measures.count_nodes import log_mass, nodes, window
+from jaxeu.core.measures.counts.count_nodes import log_mass, nodes, window
 
 PAGE = 16  # nodes a turn
 BLOCK = 1 / 8  # numbers in a turn, for each byte of cache

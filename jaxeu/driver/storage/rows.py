@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from jaxeu.driver.manifest import digest
+from jaxeu.driver.storage.manifest import digest
 
 Dimensions = Mapping[str, Sequence[str]]  # of each output, after "seed"
 

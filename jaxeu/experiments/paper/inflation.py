@@ -13,7 +13,7 @@ from pydantic import Field
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.paper.linear import gradient_descent, gradient_flow
 from jaxeu.experiments.base import Experiment
-from jaxeu.experiments.claims import (
+from jaxeu.experiments.paper.claims import (
     PAPER_SEEDS,
     Claim,
     Results,

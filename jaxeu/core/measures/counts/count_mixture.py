@@ -14,8 +14,7 @@ from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.printing import labelled
 from jaxeu.core.base.pytree import unchecked
-from jaxeu.core.measures.laws import common_shape
-from jaxeu.core.measures.lognormal_counts import (
+from jaxeu.core.measures.counts.lognormal_counts import (
     COUNTS,
     NODES,
     ORDER,
@@ -27,10 +26,11 @@ from jaxeu.core.measures.lognormal_counts import (
     largest_count,
     tail_probability,
 )
+from jaxeu.core.measures.counts.negative_binomial import NegativeBinomial
+from jaxeu.core.measures.counts.poisson import Poisson, checked_counts
+from jaxeu.core.measures.counts.poisson_quantile import least_count
+from jaxeu.core.measures.laws import common_shape
 from jaxeu.core.measures.mixture import Mixture
-from jaxeu.core.measures.negative_binomial import NegativeBinomial
-from jaxeu.core.measures.poisson import Poisson, checked_counts
-from jaxeu.core.measures.poisson_quantile import least_count
 
 GRID = np.linspace(-REACH, REACH, 256)  # the components' log rates, in stds from their mean
 BLOCK = 1 / 8  # nodes held at once, for each byte of cache

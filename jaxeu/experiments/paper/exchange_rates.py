@@ -10,7 +10,7 @@ from pydantic import Field
 
 from jaxeu.core.paper.two_region import MAX_SIZE, two_region
 from jaxeu.experiments.base import Experiment
-from jaxeu.experiments.claims import Claim, Results, rounding, within
+from jaxeu.experiments.paper.claims import Claim, Results, rounding, within
 from jaxeu.experiments.parameters import Rising
 
 Sizes = Annotated[tuple[Annotated[int, Field(ge=0, le=MAX_SIZE)], ...], Rising]

@@ -15,8 +15,8 @@ from jaxeu.core.paper.two_region import two_region
 from jaxeu.core.planning.mechanisms import Draws, Probes
 from jaxeu.core.planning.trichotomy import draw_budgets, trichotomy
 from jaxeu.experiments.base import Experiment
-from jaxeu.experiments.claims import Claim, Results, between, rounding, within
-from jaxeu.experiments.exchange_rates import bounds
+from jaxeu.experiments.paper.claims import Claim, Results, between, rounding, within
+from jaxeu.experiments.paper.exchange_rates import bounds
 
 PARTS = "aleatoric", "sample_reducible", "mechanism_reducible", "remaining"
 

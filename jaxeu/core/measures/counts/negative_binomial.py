@@ -15,9 +15,9 @@ from jaxtyping import Array, Float
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.pytree import Pytree
-from jaxeu.core.measures.count_nodes import SMALL, stirling_series
+from jaxeu.core.measures.counts.count_nodes import SMALL, stirling_series
+from jaxeu.core.measures.counts.poisson import checked_counts, count_support, count_table
 from jaxeu.core.measures.laws import Table
-from jaxeu.core.measures.poisson import checked_counts, count_support, count_table
 
 MOST_LOG_RATE = 80.0  # float32 holds little more
 
