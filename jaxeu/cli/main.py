@@ -1,4 +1,4 @@
-"""The command line. Commands import their work when they run, so ``--help`` is instant."""
+"""The command line. Each command imports its work when it runs, so ``--help`` is instant."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,9 +19,17 @@ class Precision(StrEnum):
 
 
 Shard = Annotated[
-    str | None, typer.Option(metavar="I/N", help="Run one of N shares; I counts from 0.")
+    str | None,
+    typer.Option(
+        metavar="I/N",
+        help="Split the work into N parts and run only part I, counting from 0, as in 0/4. "
+        "Use it to share the work among machines.",
+    ),
 ]
-OnSlurm = Annotated[bool, typer.Option("--slurm", help="Queue jobs on Slurm, and return.")]
+OnSlurm = Annotated[
+    bool,
+    typer.Option("--slurm", help="Submit the work as Slurm jobs, and return without waiting."),
+]
 
 
 @contextmanager
@@ -35,14 +43,23 @@ def _computing() -> Iterator[None]:
 
 @app.callback()
 def main() -> None:
-    """Exact predictive uncertainty: what more data removes, and what only different data can."""
+    """Find out how much of a prediction's uncertainty more data would remove, how much only data
+    from elsewhere would remove, and how much is noise.
+
+    Run "jaxeu COMMAND --help" for a command's options.
+    """
 
 
 @app.command()
 def doctor(
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for a bug report.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the results as JSON, to attach to a bug report.")
+    ] = False,
 ) -> None:
-    """Check this machine's answers and speed, in about a minute. Exits 1 if a check fails."""
+    """Check that jaxeu gives the right answers on this machine, and measure its speed.
+
+    It takes about a minute. The exit code is 1 if a check fails.
+    """
     from jaxeu.cli.doctor import doctor
 
     with short_errors():
@@ -52,24 +69,36 @@ def doctor(
 
 @app.command()
 def reproduce(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path(
-        "reproduction"
-    ),
+    out: Annotated[
+        Path,
+        typer.Option(metavar="DIR", help="The folder for the report, the figures and the results."),
+    ] = Path("reproduction"),
     only: Annotated[
         list[str] | None,
         typer.Option(
             metavar="NAME",
-            help="Run just this experiment; may be repeated. One of exchange_rates, "
-            "strict_increase, falsification, collapse, inflation, trichotomy, acquisition, "
-            "anchoring.",
+            help="Run only this experiment: exchange_rates, strict_increase, falsification, "
+            "collapse, inflation, trichotomy, acquisition or anchoring. Repeat the option to run "
+            "several.",
+            show_default="all of them",
         ),
     ] = None,
-    seeds: Annotated[int, typer.Option(metavar="N", help="Seeds for each run.")] = 10,
+    seeds: Annotated[
+        int,
+        typer.Option(metavar="N", help="How many random seeds to run each experiment with."),
+    ] = 10,
     precision: Annotated[
-        Precision | None, typer.Option(show_default="float64, or float32 on a TPU")
+        Precision | None,
+        typer.Option(
+            help="The floating-point type to compute in.",
+            show_default="float64, or float32 on a TPU",
+        ),
     ] = None,
 ) -> None:
-    """Rebuild the figures of Young (2026) and check its claims. Exits 1 if a claim fails."""
+    """Rerun the experiments of the paper (Young, 2026), redraw its figures and check its claims.
+
+    The exit code is 1 if a claim fails.
+    """
     from jaxeu.cli.reproduce import reproduce
 
     with _computing():
@@ -79,20 +108,54 @@ def reproduce(
 
 @app.command()
 def sweep(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The sweep, as TOML.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The store to make, resume or extend.")],
-    seeds: Annotated[int | None, typer.Option(metavar="N", help="In place of the file's.")] = None,
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE",
+            help="A TOML file that names the experiment, its parameters and the grid of values.",
+        ),
+    ],
+    out: Annotated[
+        Path,
+        typer.Option(
+            metavar="DIR",
+            help="The folder for the results. If it already holds some, only the missing ones are "
+            "computed.",
+        ),
+    ],
+    seeds: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="How many random seeds to run at each grid point.",
+            show_default="the number in FILE, or 10",
+        ),
+    ] = None,
     shard: Shard = None,
     slurm: OnSlurm = False,
     dry_run: Annotated[
         bool,
-        typer.Option("--dry-run", help="Show the units, estimate time and disk, write nothing."),
+        typer.Option(
+            "--dry-run",
+            help="List the work that is left and estimate its time and disk space, without "
+            "saving any results.",
+        ),
     ] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Mix rows from changed settings or code with the old.")
+        bool,
+        typer.Option(
+            "--force",
+            help="Add to the folder's results even though the parameters or the code have changed "
+            "since they were computed. The old results are kept, mixed with the new.",
+        ),
     ] = False,
 ) -> None:
-    """Run an experiment over a grid and many seeds. Exits 1 if a unit fails."""
+    """Run an experiment at every point of a parameter grid, with many random seeds.
+
+    Results are saved in units, each of which is one grid point and one block of seeds.
+
+    Run the same command again to resume. The exit code is 1 if a unit fails.
+    """
     from jaxeu.cli.sweep import sweep
 
     with _computing():
@@ -100,12 +163,14 @@ def sweep(
     raise typer.Exit(0 if succeeded else 1)
 
 
-StoreFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A sweep's store.")]
+StoreFolder = Annotated[
+    Path, typer.Argument(metavar="DIR", help="A folder of results written by jaxeu sweep.")
+]
 
 
 @app.command()
 def status(folder: StoreFolder) -> None:
-    """Show a sweep's done, failed and missing units, and where its logs are."""
+    """Show which parts of a sweep are done, failed or missing, and where its logs are."""
     from jaxeu.cli.status import status
 
     with short_errors():
@@ -116,144 +181,294 @@ def status(folder: StoreFolder) -> None:
 def plot(
     folder: StoreFolder,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where to write.", show_default="DIR/plots")
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="The folder for the PNG files.",
+            show_default="plots, inside the sweep's folder",
+        ),
     ] = None,
     only: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Just this output; may be repeated.")
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Plot only this output of the experiment. Repeat the option to plot several.",
+            show_default="every output",
+        ),
     ] = None,
     along: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The dimension on the horizontal axis.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="The grid parameter or output dimension to put on the horizontal axis.",
+            show_default="the one with the most values",
+        ),
     ] = None,
     curves: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The dimension with a curve for each value.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Draw one curve for each value of this grid parameter or output dimension.",
+            show_default="the one with the next most values",
+        ),
     ] = None,
     select: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=VALUE", help="Fix a dimension; may be repeated."),
+        typer.Option(
+            metavar="NAME=VALUE",
+            help="Plot only the results where this grid parameter or output dimension has this "
+            "value. Repeat the option to fix several.",
+        ),
     ] = None,
     heat_map: Annotated[
-        bool, typer.Option("--heat-map", help="Draw maps in place of families of curves.")
+        bool, typer.Option("--heat-map", help="Draw a heat map instead of a set of curves.")
     ] = False,
 ) -> None:
-    """Draw each output's mean ± 2 standard errors along the grid."""
+    """Plot a sweep's results: each output's mean over the seeds, ± 2 standard errors."""
     from jaxeu.cli.plot import plot
 
     with short_errors():
         plot(folder, out, only, along, select or [], heat_map, curves)
 
 
-def _names(help: str) -> Any:
-    return typer.Option(metavar="COLUMN", help=f"{help}; may be repeated.")
+# The headings under which ``jaxeu diagnose --help`` lists its options.
+COLUMNS = "The columns of your table"
+PLACES = "Where to predict, and where you can measure"
+PLAN = "The plan of new measurements (runs)"
+FILES = "File formats (give each once for all files, or once for each file)"
 
 
-def _for_files(metavar: str, help: str, default: str) -> Any:
+def _option(
+    panel: str, metavar: str, help: str, default: str | bool = True, flag: str | None = None
+) -> Any:
+    """An option listed under ``panel``. ``default`` says in words what happens without it."""
+    flags = [flag] if flag else []
     return typer.Option(
-        metavar=metavar,
-        help=help,
-        show_default=default,
-        rich_help_panel="Text files (once for all, or once for each file, in the order above)",
+        *flags, metavar=metavar, help=help, show_default=default, rich_help_panel=panel
     )
 
 
 @app.command()
 def diagnose(
     data: Annotated[
-        Path, typer.Argument(metavar="DATA", help="Measurements: CSV, a workbook or Parquet.")
+        Path,
+        typer.Argument(
+            metavar="DATA",
+            help="Your measurements, one in each row: a CSV file, a spreadsheet or a Parquet file.",
+        ),
     ],
     response: Annotated[
-        list[str], typer.Option(metavar="COLUMN", help="What is to be predicted; may be repeated.")
+        list[str],
+        _option(COLUMNS, "COLUMN", "The column to predict. Repeat the option to predict several."),
     ],
     targets: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE",
-            help="Where predictions are needed.",
-            show_default="the region, or further rows like these",
+        _option(
+            PLACES,
+            "FILE",
+            "A table of the inputs at which you need predictions.",
+            "the region given by --range, or else new rows like those in DATA",
         ),
     ] = None,
     ranges: Annotated[
         list[str] | None,
-        typer.Option(
-            "--range",
-            metavar="COLUMN=VALUES",
-            help="A region, as oil=10:60:5 or mould=tin,glass; may be repeated.",
+        _option(
+            PLACES,
+            "COLUMN=VALUES",
+            "Define a region of interest by the values that an input can take: low:high:step, as "
+            "in oil=10:60:5, or a list, as in mould=tin,glass. Repeat the option for each input; "
+            "the others keep their range in DATA.",
+            flag="--range",
         ),
     ] = None,
     constraint: Annotated[
         list[str] | None,
-        typer.Option(metavar="TEXT", help='Such as "oil + 2*wax <= 90"; may be repeated.'),
+        _option(
+            PLACES,
+            "TEXT",
+            "A linear equality or inequality that the region and the candidates must satisfy, "
+            'such as "oil + 2*wax <= 90". Repeat the option for several.',
+        ),
     ] = None,
     cost: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="What a run costs; or one number.")
+        str | None,
+        _option(
+            PLAN,
+            "COLUMN",
+            "The column that holds the cost of each run, or one number if all runs cost the same.",
+            "1 for every run",
+        ),
     ] = None,
     budget: Annotated[
-        float | None, typer.Option(metavar="X", help="The most to spend; with no cost, in runs.")
+        float | None,
+        _option(
+            PLAN,
+            "X",
+            "The most that the planned runs may cost in total, in the units of --cost. Without "
+            "--cost, it is the largest number of runs.",
+        ),
     ] = None,
     pending: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Runs that are under way.")
+        Path | None,
+        _option(
+            PLAN,
+            "FILE",
+            "A table of the inputs of runs that have started but have no result yet. The plan "
+            "takes them into account.",
+        ),
     ] = None,
-    repeats: Annotated[bool, typer.Option(help="Whether a candidate may be run twice.")] = True,
+    repeats: Annotated[
+        bool,
+        typer.Option(
+            help="Whether the plan may run the same candidate more than once.", rich_help_panel=PLAN
+        ),
+    ] = True,
     inputs: Annotated[
         str | None,
-        typer.Option(metavar="A,B", help="The columns to use.", show_default="all others"),
+        _option(
+            COLUMNS,
+            "A,B",
+            "The columns to predict from, separated by commas.",
+            "all the other columns",
+        ),
     ] = None,
     pool: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Unlabelled inputs from the same process.")
+        Path | None,
+        _option(
+            PLACES,
+            "FILE",
+            "A table of inputs without responses, from the same source as DATA. They are used to "
+            "forecast what more rows of the same kind would gain.",
+            "that forecast uses DATA alone",
+        ),
     ] = None,
     candidates: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE", help="Where you can measure.", show_default="the region, or the targets"
+        _option(
+            PLACES,
+            "FILE",
+            "A table of the inputs at which you could measure. The plan chooses among them.",
+            "the region given by --range, or else the targets",
         ),
     ] = None,
     more: Annotated[
         int | None,
-        typer.Option(
-            metavar="N", help="The budget of further rows.", show_default="ten times the rows"
+        _option(
+            PLAN,
+            "N",
+            "How many more rows like those in DATA you might collect. The verdict says whether "
+            "that many would help.",
+            "ten times the rows in DATA",
         ),
     ] = None,
     probes: Annotated[
         int | None,
-        typer.Option(
-            metavar="N", help="The most runs to choose.", show_default="10, or the budget"
+        _option(
+            PLAN, "N", "The largest number of runs to plan.", "10, or as many as --budget pays for"
         ),
     ] = None,
     tolerance: Annotated[
         list[float] | None,
-        typer.Option(metavar="X", help="The 95% band you need: ±X; once for each response."),
+        _option(
+            PLAN,
+            "X",
+            "The accuracy that you need: a 95% prediction interval within ±X, in the response's "
+            "units, at nine targets in ten. The report says how many runs or rows that takes. "
+            "Give one for each --response, in the same order.",
+        ),
     ] = None,
-    log: Annotated[list[str] | None, _names("Model it on a log scale")] = None,
-    category: Annotated[list[str] | None, _names("Its numbers are only labels")] = None,
+    log: Annotated[
+        list[str] | None,
+        _option(
+            COLUMNS, "COLUMN", "Model this column on a log scale. Repeat the option for several."
+        ),
+    ] = None,
+    category: Annotated[
+        list[str] | None,
+        _option(
+            COLUMNS,
+            "COLUMN",
+            "Treat this column's numbers as category labels, not as quantities. Repeat the option "
+            "for several.",
+        ),
+    ] = None,
     likelihood: Annotated[
         str | None,
-        typer.Option(
-            metavar="KIND",
-            help="normal, binary, classes or count.",
-            show_default="from the response's values",
+        _option(
+            COLUMNS,
+            "KIND",
+            "The kind of response: normal (real numbers), binary (two values), classes (several "
+            "categories) or count (whole numbers from 0).",
+            "chosen from the response's values",
         ),
     ] = None,
     group: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Labels a subject, a batch or a site.")
+        str | None,
+        _option(
+            COLUMNS,
+            "COLUMN",
+            "The column that says which rows belong together, such as a subject, batch or site.",
+        ),
     ] = None,
     error: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Holds each row's standard error.")
+        str | None,
+        _option(
+            COLUMNS, "COLUMN", "The column that holds the standard error of each row's response."
+        ),
     ] = None,
     na: Annotated[
-        list[str] | None, typer.Option(metavar="TEXT", help="Also means missing; may be repeated.")
+        list[str] | None,
+        _option(
+            COLUMNS,
+            "TEXT",
+            "A word or number that marks a missing value, such as -999, in addition to the usual "
+            "ones. Repeat the option for several.",
+        ),
     ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="For the fit and the subsamples.")] = 0,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path("diagnosis"),
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not the summary.")] = False,
+    seed: Annotated[
+        int, typer.Option(metavar="N", help="The random seed for fitting and for subsampling.")
+    ] = 0,
+    out: Annotated[
+        Path,
+        typer.Option(
+            metavar="DIR", help="The folder for the report, the plan and the predictions."
+        ),
+    ] = Path("diagnosis"),
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the result as JSON instead of a summary.")
+    ] = False,
     sep: Annotated[
         list[str] | None,
-        _for_files("TEXT", "One character, tab or space.", "found from the file"),
+        _option(
+            FILES,
+            "TEXT",
+            'The column separator: one character, or the word "tab" or "space".',
+            "detected from the file",
+        ),
     ] = None,
-    decimal: Annotated[list[str] | None, _for_files("TEXT", "The decimal mark.", "a point")] = None,
-    skip_rows: Annotated[list[int] | None, _for_files("N", "Lines above the header.", "0")] = None,
-    encoding: Annotated[list[str] | None, _for_files("NAME", "Such as cp1252.", "utf-8")] = None,
-    sheet: Annotated[list[str] | None, _for_files("NAME", "Of a workbook.", "the first")] = None,
+    decimal: Annotated[
+        list[str] | None, _option(FILES, "TEXT", 'The decimal mark: "." or ",".', "a point")
+    ] = None,
+    skip_rows: Annotated[
+        list[int] | None, _option(FILES, "N", "How many lines to skip above the header row.", "0")
+    ] = None,
+    encoding: Annotated[
+        list[str] | None,
+        _option(FILES, "NAME", "The character encoding of a text file, such as cp1252.", "utf-8"),
+    ] = None,
+    sheet: Annotated[
+        list[str] | None,
+        _option(FILES, "NAME", "The sheet to read from a spreadsheet.", "the first sheet"),
+    ] = None,
 ) -> None:
-    """More data, different data, or noise? For your own table of measurements."""
+    """Say whether to collect more of the same data, measure somewhere else, or stop.
+
+    It fits a model to your table, forecasts how far new measurements would reduce its \
+prediction error, and plans which ones to make.
+
+    If your files differ in format, repeat a format option once for each file, in this order: \
+DATA, --targets, --pool, --candidates, --pending.
+    """
     from jaxeu.cli.diagnose import diagnose, read_tables, split_names
     from jaxeu.diagnosis.uses import Budgets, Uses
 
@@ -273,51 +488,79 @@ def audit(
     estimators: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[MODULE:FUNCTION]...",
-            help="Your estimators, or built-in ones by name.",
+            metavar="ESTIMATOR",
+            help="The estimators to score: your own as MODULE:FUNCTION, such as mine:bootstrap for "
+            "a function in mine.py, or built-in ones by name, such as deep_ensemble or fitted_gp.",
             show_default="all the built-in ones",
         ),
     ] = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write, and resume.")] = Path(
-        "audit"
-    ),
-    seeds: Annotated[int, typer.Option(metavar="N", help="Data sets for each problem.")] = 10,
+    out: Annotated[
+        Path,
+        typer.Option(
+            metavar="DIR",
+            help="The folder for the report and the results. If it already holds some, only the "
+            "missing ones are computed.",
+        ),
+    ] = Path("audit"),
+    seeds: Annotated[
+        int, typer.Option(metavar="N", help="How many random data sets to draw for each problem.")
+    ] = 10,
     suite: Annotated[
         str,
         typer.Option(
-            metavar="NAME", help="basic; labels, where the labels decide the truth; or all."
+            metavar="NAME",
+            help="The set of test problems: basic, where the inputs almost determine the true "
+            "uncertainty; labels, where it depends on the observed labels (use this one to rank "
+            "methods); or all.",
         ),
     ] = "basic",
     problems: Annotated[
         list[str] | None,
         typer.Option(
             metavar="A,B",
-            help="In place of a suite: yours as MODULE:NAME, whole suites, or any of two_region, "
-            "overlap, hypotheses, amplitude, output_scale, lengthscale, gp_4d, linear (basic); "
-            "scale, noise, relevance, change_point, uneven, classes, digits, large, wide (labels).",
+            help="The problems to use instead of --suite, separated by commas: your own as "
+            "MODULE:NAME, a whole suite, or built-in ones. The basic suite has two_region, "
+            "overlap, hypotheses, amplitude, output_scale, lengthscale, gp_4d and linear. The "
+            "labels suite has scale, noise, relevance, change_point, uneven, classes, digits, "
+            "large and wide.",
         ),
     ] = None,
     settings: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="A keyword argument; may be repeated."),
+        typer.Option(
+            "--set",
+            metavar="NAME=VALUE",
+            help="Pass this keyword argument to every estimator that accepts it. Repeat the "
+            "option for several.",
+        ),
     ] = None,
     vary: Annotated[
         list[str] | None,
         typer.Option(
             metavar="NAME=A,B",
-            help="Other values of a setting that should not matter; may be repeated.",
-            show_default="init_scale and steps, for the networks on the basic suite",
+            help="Rerun with these values of a keyword argument that should not affect the "
+            "estimate, and report how far the estimate moves. Repeat the option for several.",
+            show_default="init_scale and steps, for the built-in networks on the basic suite",
         ),
     ] = None,
     shard: Shard = None,
     slurm: OnSlurm = False,
     cluster: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="A TOML file whose slurm table says what jobs ask for."),
+        typer.Option(
+            metavar="FILE",
+            help="With --slurm, a TOML file whose slurm table sets the partition, time limit, "
+            "memory and GPUs of each job.",
+        ),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not the table.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the scores as JSON instead of a table.")
+    ] = False,
 ) -> None:
-    """Score estimators of the epistemic term against the exact truth. Exits 1 if one fails."""
+    """Score estimators of epistemic uncertainty on problems where its true value is known.
+
+    The exit code is 1 if an estimator fails on a problem.
+    """
     from jaxeu.cli.audit import audit
 
     with _computing():
