@@ -12,38 +12,49 @@ import numpy as np
 from scipy import stats
 
 LEVEL = 0.95
+ROUNDING = 1e-12  # nats; float64 rounding alone can make two errors differ by this much
 
 
 class Difference(NamedTuple):
-    """The error of the worse less that of the better, which are places in the given list."""
+    """A comparison of two estimators. ``better`` and ``worse`` index the list given to ``rank``."""
 
     better: int
     worse: int
-    mean: float
-    interval: tuple[float, float] | None  # for this pair alone; None with one seed
-    resolved: bool
+    mean: float  # the worse estimator's mean error minus the better one's
+    interval: tuple[float, float] | None  # not corrected for other pairs; None with one seed
+    resolved: bool  # whether the difference is significant after Holm's correction
 
 
 class Ranking(NamedTuple):
     differences: list[Difference]
-    ranks: list[tuple[int, int]]  # the best and the worst that each could hold
+    ranks: list[tuple[int, int]]  # the best and the worst rank that each estimator could hold
+
+
+def _paired_test(worse: np.ndarray, better: np.ndarray) -> tuple[tuple[float, float] | None, float]:
+    """The confidence interval of the mean difference, and the two-sided p-value."""
+    gaps = worse - better
+    if len(gaps) == 1:
+        return None, 1.0
+    if np.ptp(gaps) <= ROUNDING:  # a constant difference, whose t statistic is undefined
+        mean = float(gaps.mean())
+        return (mean, mean), 0.0 if mean > ROUNDING else 1.0
+    test = stats.ttest_rel(worse, better)
+    low, high = test.confidence_interval(LEVEL)
+    return (float(low), float(high)), float(test.pvalue)
 
 
 def rank(errors: Sequence[np.ndarray]) -> Ranking:
-    """From each estimator's error by seed. A pair is compared on the seeds that both have."""
-    found, chances = [], []
+    """Rank estimators by their errors at each seed. A pair is compared on the seeds both have."""
+    found, p_values = [], []
     for a, b in combinations(range(len(errors)), 2):
         seeds = min(len(errors[a]), len(errors[b]))
-        gaps = errors[b][:seeds] - errors[a][:seeds]
-        mean, interval, chance = abs(float(gaps.mean())), None, 1.0
-        if seeds > 1:
-            error, law = float(stats.sem(gaps)), stats.t(seeds - 1)
-            reach = error * float(law.ppf((1 + LEVEL) / 2))
-            interval, chance = (mean - reach, mean + reach), 2 * law.sf(mean / (error + 1e-12))
-        found.append(Difference(*((a, b) if gaps.mean() >= 0 else (b, a)), mean, interval, False))
-        chances.append(chance)
-    for passed, place in enumerate(np.argsort(chances)):
-        if chances[place] > (1 - LEVEL) / (len(chances) - passed):
+        gap = float((errors[b][:seeds] - errors[a][:seeds]).mean())
+        better, worse = (a, b) if gap >= 0 else (b, a)
+        interval, p_value = _paired_test(errors[worse][:seeds], errors[better][:seeds])
+        found.append(Difference(better, worse, abs(gap), interval, resolved=False))
+        p_values.append(p_value)
+    for passed, place in enumerate(np.argsort(p_values)):
+        if p_values[place] > (1 - LEVEL) / (len(p_values) - passed):
             break
         found[place] = found[place]._replace(resolved=True)
     ranks = [

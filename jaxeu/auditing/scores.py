@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.stats import rankdata
+from scipy.stats import rankdata, sem
 
 STEADY = 0.01  # nats; a truth that moves less from the smallest size to the largest has not fallen
 PRESENT = 0.1  # nats; a smaller truth is too near zero to decay falsely
@@ -82,4 +82,4 @@ def _rank_correlation(base: xr.Dataset) -> xr.DataArray:
 def _summary(by_seed: xr.DataArray) -> tuple[float | None, float | None]:
     known = by_seed.dropna("seed").values
     mean = float(known.mean()) if len(known) else None
-    return mean, float(known.std(ddof=1) / len(known) ** 0.5) if len(known) > 1 else None
+    return mean, float(sem(known)) if len(known) > 1 else None

@@ -1,31 +1,34 @@
 """Splits a curve of uncertainty against data into the part that falls and the part that stays.
 
-It is a profile-likelihood interval for the asymptote of a shifted power law.
+The method is a profile-likelihood interval for the asymptote of a shifted power law.
 """
 
 import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
+from scipy.special import ndtri, stdtrit
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.printing import labelled_fields
 
+UPPER = 0.975  # the quantile at the upper end of a 95% interval
 LEAST_POINTS, MOST_POINTS = 6, 10**6
-LEAST_SPAN = 8  # the largest size over the smallest positive one
-FITTED_POINTS = 32
-POOLED = 5  # points that share an estimate of their variance
-MISFIT = 0.005  # no real curve follows the law more closely than this share of its height
-SEEN_FALL = 1.25
-RISE = 0.02  # of the curve's height, beyond sampling error
-BELOW = 0.05  # of that height; noise can take a curve a little under zero
+LEAST_SPAN = 8  # the least ratio of the largest size to the smallest positive one
+FITTED_POINTS = 32  # a longer curve is averaged in this many bins
+POOLED = 5  # neighbouring points that share one estimate of their variance
+MISFIT = 0.005  # no real curve follows a power law more closely than this fraction of its height
+SEEN_FALL = 1.25  # the fitted stretch starts at least this many times as high as it ends
+RISE = 0.02  # the fraction of its height that a curve may rise by, beyond sampling error
+BELOW = 0.05  # the fraction of its height that noise may take a curve below zero
 POWERS = np.geomspace(0.05, 32, 161)
-WIDEST = 0.1  # of the start; a wider interval tells too little
+WIDEST = 0.1  # an interval wider than this fraction of the curve's start is not conclusive
 
 
 class Plateau(NamedTuple):
-    """In the curve's units: ``start = learnable + intractable``."""
+    """The result of ``plateau``, in the curve's units: ``start = learnable + intractable``."""
 
     start: float
     learnable: float
@@ -51,19 +54,32 @@ class Plateau(NamedTuple):
 
 
 def plateau(sizes: Numbers, curve: Numbers) -> Plateau:
-    """Where a curve of uncertainty is heading as the data grow. It cannot be traced.
+    """Estimate the level at which a learning curve flattens out, with a 95% confidence interval.
 
-    The later half of the curve, or as much as holds a fall of a fifth, is fitted by plateau + a (1
-    + size / onset)^−b, with b from 0.05 to 32, or by the same power of a logarithm. The interval
-    holds every plateau that fits about as well as the best. A curve that shows no fall counts as
-    all plateau, though no finite curve can rule out a fall that has yet to begin. One that rises is
-    not conclusive, and its interval has no upper end.
+    The curve's tail is fitted by weighted least squares to the shifted power law plateau + a (1 +
+    size / onset)^−b, with b from 0.05 to 32, and to the same power of log size. The tail is the
+    later half of the curve on a log scale, extended back until the curve falls by a fifth along it.
+    The interval is a profile-likelihood interval: it holds every plateau that an F-test does not
+    reject. This is NumPy code, so it cannot be called under ``jit``.
+
+    A flat curve is reported as all plateau, although no finite curve can rule out a fall that has
+    not yet begun. The result is not conclusive if the curve rises, ends well below zero, has fewer
+    than 6 points, spans less than a factor of 8 in size, or leaves an interval wider than a tenth
+    of its first value.
 
     Args:
-        sizes: rising amounts of data.
-        curve: ``[sizes]``, or ``[runs, sizes]``, whose spread then widens the interval. Its floor
-            is taken to be zero or more, so give an excess log loss, not a differential entropy.
-            One that ends well below zero is not conclusive.
+        sizes: the amounts of data, ``[sizes]``, strictly increasing from 0 or more.
+        curve: the uncertainty or loss at each size, ``[sizes]``; or ``[runs, sizes]`` for repeated
+            runs, whose spread widens the interval. The plateau is assumed to be zero or more, so
+            give an excess log loss, not a differential entropy.
+
+    Returns:
+        A named tuple in the curve's units. ``start`` is the curve's first value, ``intractable`` is
+        the plateau, ``learnable`` is their difference, ``interval`` is the plateau's 95% interval,
+        and ``conclusive`` says whether to rely on the split. Printing it gives a sentence.
+
+    Raises:
+        ValueError: if a value is not finite, the shapes disagree, or ``sizes`` does not increase.
 
     >>> sizes = 2.0 ** np.arange(12)
     >>> split = plateau(sizes, 0.5 + 2 / sizes)
@@ -98,7 +114,7 @@ def plateau(sizes: Numbers, curve: Numbers) -> Plateau:
         shares = runs / height
         shares -= np.average(shares, 1, 1 / (_pooled_variance(shares) + MISFIT**2), keepdims=True)
         error = height * np.sqrt(_pooled_variance(shares) / count)
-        shift = _student(count - 1) * runs[:, -1].std(ddof=1) / math.sqrt(count)
+        shift = stdtrit(count - 1, UPPER) * runs[:, -1].std(ddof=1) / math.sqrt(count)
     best, low, high = _profile(n, runs.mean(0), np.hypot(error, MISFIT * height), positive[0])
     low, high = max(low - shift, 0), high + shift
     conclusive = high - low <= WIDEST * max(start, high)
@@ -112,9 +128,9 @@ def _ends_below_zero(runs: np.ndarray) -> bool:
 
 
 def _pooled_variance(shares: np.ndarray) -> np.ndarray:
-    """Between the runs, at each point and its neighbours: early points are often the noisier."""
-    padded = np.pad(shares.var(0, ddof=1), POOLED // 2, "reflect")
-    return np.convolve(padded, np.ones(POOLED) / POOLED, "valid")
+    """A moving average of the variance between runs, since early points are often noisier."""
+    average = uniform_filter1d(shares.var(0, ddof=1), POOLED, mode="mirror")
+    return average.clip(0)  # the filter's running sum can round to just below zero
 
 
 def _rises(runs: np.ndarray, half: int) -> bool:
@@ -126,9 +142,11 @@ def _rises(runs: np.ndarray, half: int) -> bool:
     means = np.stack([runs[:, each].mean(1) for each in stretches], 1)
     rises = means[:, -1:] - means
     if (count := len(runs)) > 1:
-        margin = 2 * _student(count - 1) * rises.std(0, ddof=1) / math.sqrt(count)
-    else:  # its roughness stands for its noise
-        noise = np.median(abs(np.diff(runs[0], 2))) / 1.65 if points > 4 else 0
+        margin = 2 * stdtrit(count - 1, UPPER) * rises.std(0, ddof=1) / math.sqrt(count)
+    else:
+        # One run's noise is estimated from its second differences, whose std is √6 times as large.
+        unit_median = math.sqrt(6) * ndtri(0.75)
+        noise = np.median(abs(np.diff(runs[0], 2))) / unit_median if points > 4 else 0
         lengths = np.array([len(each) for each in stretches])
         margin = 5 * noise * np.sqrt(1 / lengths + 1 / lengths[-1])
     return bool((rises.mean(0) > margin + RISE * abs(means.mean(0)[[0, -1]]).max()).any())
@@ -149,7 +167,7 @@ def _checked(sizes: Numbers, curve: Numbers) -> tuple[np.ndarray, np.ndarray]:
 def _profile(n: np.ndarray, y: np.ndarray, error: np.ndarray, first: float) -> tuple[float, ...]:
     """The best plateau, and the least and greatest that an F-test does not reject.
 
-    Logarithms count from the whole curve's ``first`` positive size, or earlier.
+    ``first`` is the whole curve's first positive size, from which the logarithmic decays start.
     """
     sizes = 1 + n / (n[-1] * np.geomspace(1e-4, 1e3, 36)[:, None])
     logs = np.log(np.maximum(n, first) / first) + np.geomspace(0.3, 10, 16)[:, None]
@@ -164,13 +182,10 @@ def _profile(n: np.ndarray, y: np.ndarray, error: np.ndarray, first: float) -> t
     gaps = (y - levels[:, None]) / error
     misfits = (gaps**2).sum(1, keepdims=True) - np.maximum(gaps @ shapes.T, 0) ** 2
     spare = len(n) - 3
-    allowed = misfits.min() + max(1.96**2, _student(spare) ** 2 * misfits.min() / spare)
+    allowed = misfits.min() + max(
+        ndtri(UPPER) ** 2, stdtrit(spare, UPPER) ** 2 * misfits.min() / spare
+    )
     if (flat := (gaps**2).sum(1)).min() <= allowed:
         misfits = flat[:, None]
     fitting = levels[misfits.min(1) <= allowed]
     return float(levels[misfits.min(1).argmin()]), fitting[0], fitting[-1]
-
-
-def _student(freedom: int) -> float:
-    """The 97.5% point of Student's t, to within 2%."""
-    return 1.96 + 2.4 / freedom + 2.2 / freedom**2 + 6.1 / freedom**3.5

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from scipy import stats
 
 from jaxeu.auditing.ranking import rank
 
@@ -12,8 +11,9 @@ def test_differences_are_paired_and_ranks_stay_open_where_they_must():
     ranking = rank(errors)
     assert ranking.ranks == [(1, 1), (2, 3), (2, 3), (4, 4)]
     for each in ranking.differences:
-        test = stats.ttest_rel(errors[each.worse], errors[each.better])
-        assert each.interval == pytest.approx(tuple(test.confidence_interval()))
+        gaps = errors[each.worse] - errors[each.better]
+        reach = 2.200985 * gaps.std(ddof=1) / 12**0.5  # Student's t with 11 degrees of freedom
+        assert each.interval == pytest.approx((gaps.mean() - reach, gaps.mean() + reach), abs=1e-6)
 
 
 def test_equal_estimators_are_seldom_told_apart():
@@ -25,3 +25,9 @@ def test_equal_estimators_are_seldom_told_apart():
 def test_one_seed_or_no_difference_resolves_nothing():
     assert rank([np.zeros(1), np.ones(5)]).ranks == [(1, 2)] * 2
     assert rank([np.ones(5), np.ones(5)]).ranks == [(1, 2)] * 2
+
+
+def test_a_constant_difference_is_resolved_unless_it_is_only_rounding():
+    errors = np.linspace(0.1, 0.2, 5)
+    assert rank([errors, errors + 0.1]).ranks == [(1, 1), (2, 2)]
+    assert rank([errors, errors + 1e-16]).ranks == [(1, 2)] * 2

@@ -3,7 +3,6 @@ import pytest
 from scipy import stats
 
 import jaxeu as eu
-from jaxeu.fitting.plateau import _student
 
 SIZES = 2.0 ** np.arange(13)
 FALLS = {
@@ -69,9 +68,13 @@ def test_a_rising_curve_is_said_to_rise(curve):
     assert ("rises" in str(split), split.conclusive) == (True, False)
 
 
-def test_students_points():
-    for freedom in 1, 2, 3, 5, 9, 100:
-        assert _student(freedom) == pytest.approx(stats.t(freedom).ppf(0.975), rel=0.02)
+def test_runs_at_different_levels_widen_the_interval_by_students_t():
+    levels = np.array([0.9, 1.0, 1.1])
+    flat = np.ones_like(SIZES)
+    spread = eu.plateau(SIZES, levels[:, None] * flat).interval
+    alike = eu.plateau(SIZES, [flat] * 3).interval
+    low, high = stats.ttest_1samp(levels, 0).confidence_interval()
+    assert np.ptp(spread) - np.ptp(alike) == pytest.approx(high - low, rel=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field
+from scipy.special import ndtri
 
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.paper.linear import gradient_descent, gradient_flow
@@ -90,9 +91,11 @@ def claims(results: Results) -> list[Claim]:
 
 def _median_error(run: Any, spread: float) -> Claim:
     errors = abs((run.variance / run.closed_form).values.mean(0) - 1)
-    # The median of k half-normal errors is 0.674 spreads, give or take 0.787 / √k.
-    error = 0.787 * spread / math.sqrt(len(errors))
-    most = 0.674 * spread + critical_t(PAPER_SEEDS) * error
+    # The errors are half-normal. A median of k has the standard error 1 / (2 √k × its density).
+    expected = float(ndtri(0.75))
+    density = math.sqrt(2 / math.pi) * math.exp(-(expected**2) / 2)
+    error = spread / (2 * density * math.sqrt(len(errors)))
+    most = expected * spread + critical_t(PAPER_SEEDS) * error
     median = float(np.median(errors))
     claim = "Figure 4: median relative error against the closed form"
     return Claim(claim, 0.019, median, median <= most, f"at most {most:.2g}", error)
