@@ -1,4 +1,4 @@
-"""Scores an estimator of the epistemic term against the exact truth."""
+"""Scores an estimator of epistemic uncertainty against the exact value."""
 
 import inspect
 import warnings
@@ -24,13 +24,49 @@ from jaxeu.experiments.parameters import nearest
 from jaxeu.learners.estimators import ESTIMATORS
 
 MAX_SEEDS = 10_000
-# For the built-in networks, on the basic suite.
+# The default of ``vary``, for the built-in networks on the basic suite.
 VARIED: dict[str, Any] = {"init_scale": [0.5, 2.0], "steps": [250, 2000]}
 
 
 @dataclass(frozen=True, eq=False)
 class Audit:
-    """Scores are means over seeds, in nats where they have a unit, and None where undefined."""
+    """The scores of one estimator, as returned by ``audit``.
+
+    Each score is a mean over the problems and seeds, or ``None`` where it is undefined. Those with
+    a unit are in nats. "The truth" is the exact epistemic uncertainty under the problem's prior.
+    ``save_audit`` writes a report that ranks several of these.
+
+    Attributes:
+        estimator: the estimator's name.
+        seeds: the number of data sets drawn for each problem.
+        settings: the keyword arguments that were passed to the estimator.
+        error: the mean absolute difference between the estimate and the truth.
+        rank_correlation: Spearman's correlation with the truth, computed within each problem.
+        false_decay: how far the estimate falls from the smallest training set to the largest, at
+            queries where the truth is over 0.1 nats and changes by less than 0.01.
+        movement: for each setting in ``vary``, the range of the estimate over its values.
+        log_loss: the expected log loss of the estimator's predictions, if it returned any.
+        excess_log_loss: that log loss minus the log loss of the exact posterior predictive.
+        calibration: the mean gap between a stated probability and the true one: that of the most
+            likely class, or those of the central 50%, 80% and 95% prediction intervals.
+        cap: for an ensemble of M members, log M, the largest disagreement that it can show.
+        error_from_cap: the smallest ``error`` that an ensemble with that cap could have.
+        standard_errors: the standard errors of the scores over the seeds, by name.
+        problems: the same scores for each problem on which the estimator did not fail.
+        failures: for each problem on which it failed, the reason.
+        results: an ``xarray.Dataset`` of every estimate and truth, by problem, change of settings,
+            seed, training size and query.
+        regret: how much larger ``fall`` would be if the best query were labelled instead.
+        fall: the expected reduction in the truth, averaged over the queries, from labelling the
+            query with the highest estimate.
+        told_prior: whether the estimator read ``Task.sample_prior``.
+        suites: the same scores for each suite, by its name and version, with the problems used.
+
+    For example:
+
+        scores = eu.audit("fitted_gp", problems=["linear", "scale"])
+        scores.error, scores.standard_errors["error"], scores.problems["scale"]["error"]
+    """
 
     estimator: str
     seeds: int
@@ -38,24 +74,23 @@ class Audit:
     error: float | None
     rank_correlation: float | None
     false_decay: float | None
-    movement: dict[str, float | None]  # by setting
+    movement: dict[str, float | None]
     log_loss: float | None
     excess_log_loss: float | None
     calibration: float | None
-    cap: float | None  # log M, the most that M members can show
-    error_from_cap: float | None  # the least error that so many members could have
+    cap: float | None
+    error_from_cap: float | None
     standard_errors: dict[str, Any]
-    problems: dict[str, dict[str, Any]]  # the same scores, for each problem that did not fail
-    failures: dict[str, str]  # the reason, by problem
-    results: xr.Dataset  # each estimate and truth, by problem, change, seed, size and query
-    regret: float | None = None  # of a label where the estimate is highest, against the best one
-    fall: float | None = None  # what that label removes of the true term, over all the queries
-    told_prior: bool = False  # whether the estimator ever asked for it
-    # The same scores for each suite, by its name and version, with the problems that were chosen.
+    problems: dict[str, dict[str, Any]]
+    failures: dict[str, str]
+    results: xr.Dataset
+    regret: float | None = None
+    fall: float | None = None
+    told_prior: bool = False
     suites: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
-        """What ``--json`` prints for one estimator: all but ``results``."""
+        """Every field except ``results``, as a dict. It is what ``jaxeu audit --json`` prints."""
         names = (each.name for each in fields(self))
         return {name: getattr(self, name) for name in names if name != "results"}
 
@@ -189,22 +224,41 @@ def audit(
     settings: Mapping[str, Any] | None = None,
     vary: Mapping[str, Iterable[Any]] | None = None,
 ) -> Audit:
-    """Score an estimator of the epistemic term on problems where the truth is known.
+    """Score an estimator of epistemic uncertainty on problems where the true value is known.
+
+    Each problem draws training sets of several sizes from a known prior, so the mutual information
+    between a query's label and the model's unknowns can be computed exactly. The estimator is
+    given each training set, and its estimates are compared with those values. If it raises, or
+    returns NaN or a wrong shape, that problem is left out with a ``RuntimeWarning``.
 
     Args:
-        estimator: a function of ``(key, task)``, ``"module:function"`` or a built-in name. It
-            returns nats for each of ``task.queries``, a law with members on axis 0, or an
-            ``Estimate``. With the attribute ``compiled = True``, it is compiled.
+        estimator: a function of a JAX key and a ``Task``; its name as ``"module:function"``; or a
+            built-in name, such as ``"deep_ensemble"``. It returns estimates in nats, ``[queries]``;
+            or an ensemble's predictive distributions, with batch shape ``[members, queries]``; or
+            an ``Estimate``. It runs as plain Python, or under ``jit`` if the function has the
+            attribute ``compiled = True``.
         seeds: how many data sets to draw for each problem.
-        suite: ``"basic"``; ``"labels"``, where the labels decide the truth; or ``"all"``.
-        problems: in its place, any ``AuditProblem``s and names of problems or of suites.
+        suite: ``"basic"``, where the inputs almost determine the true value; ``"labels"``, where it
+            depends on the observed labels, and which is the one to rank methods on; or ``"all"``.
+        problems: the problems to use instead of ``suite``: any mix of ``AuditProblem`` objects and
+            names of built-in problems or suites.
         settings: keyword arguments for the estimator.
-        vary: other values to try, for each setting that should not move the estimate.
+        vary: for each keyword argument that should not affect the estimate, a list of other values
+            to try. By default, only the built-in networks on the basic suite are varied, in
+            ``init_scale`` and ``steps``.
 
-    A problem on which the estimator fails is left out, with a warning.
+    Returns:
+        An ``Audit``, with the scores overall and for each problem.
 
-    >>> audit("constant", seeds=2, problems=["two_region"])
-    constant: error 0.255 ± 0.000, rank_correlation -, false_decay 0.000 ± 0.000
+    Raises:
+        ValueError: if a name is unknown, or the estimator does not accept one of the settings.
+
+    For example:
+
+        def constant(key, task):
+            return np.full(len(task.queries), 0.5)
+
+        eu.audit(constant, seeds=2, problems=["two_region"]).error  # 0.255
     """
     design = Design.of(estimator, seeds, suites.chosen(suite, problems), settings or {}, vary)
     places = list(product(range(len(design.problems)), range(len(design.changes))))

@@ -1,4 +1,4 @@
-"""What only the exact predictive law can give: posterior draws, and a law's expected scores."""
+"""Posterior draws and expected predictive scores, from the exact predictive distribution."""
 
 from functools import partial
 
@@ -21,7 +21,7 @@ LEAST_CHANCE = 1e-12  # of a class, so that one zero does not make a whole mean 
 def _strata(
     law: Mixture, count: int, offset: Array | float
 ) -> tuple[Array, BuiltIn, Float[Array, "count 1"]]:
-    """Evenly spread draws: each one's component, its law, and a unit normal deviate within it."""
+    """Stratified draws: each one's component index, that component, and a unit normal deviate."""
     ends = jnp.cumsum(law.weights)
     places = (jnp.arange(count) + offset) / count * ends[-1]
     which = jnp.searchsorted(ends, places)
@@ -31,7 +31,7 @@ def _strata(
 
 @partial(jax.jit, static_argnums=3)
 def posterior_members(key: Array, exact: Mixture, latent_std: Array, members: int) -> Law:
-    """Stratified draws of the latent, each as its law at the queries."""
+    """Stratified draws of the latent, each as its predictive distribution at the queries."""
     which, chosen, deviate = _strata(exact, members, jax.random.uniform(key, (), float, 0.01, 0.99))
     if isinstance(chosen, Categorical):
         return chosen
@@ -41,9 +41,9 @@ def posterior_members(key: Array, exact: Mixture, latent_std: Array, members: in
 
 @jax.jit
 def predictive_scores(law: Mixture, exact: Mixture) -> dict[str, Float[Array, " q"]]:
-    """The expected log loss; and the gap between a stated chance and the true one.
+    """The expected log loss; and the gap between a stated probability and the true one.
 
-    The chance is that of the likeliest class, or that of each of the central ``BANDS``.
+    The probability is that of the likeliest class, or that of each of the central ``BANDS``.
     """
     members = law.components
     if isinstance(members, Categorical):

@@ -20,22 +20,40 @@ from jaxeu.core.beliefs.gp.mixture import GPMixture, posterior_of
 from jaxeu.core.beliefs.protocol import Belief
 from jaxeu.core.measures.laws import Categorical
 
-MAX_QUERIES = 256  # each is priced for all the others
+MAX_QUERIES = 256  # the cost is quadratic, since each query's value to every other is computed
 
 
 class AuditProblem(Problem):
-    """A problem for ``audit``, whose labels are drawn from ``model`` and whose truth is its term.
+    """Your own test problem for ``audit``, defined by a Bayesian model.
+
+    Training labels are drawn from ``model``. The true value, against which estimators are scored,
+    is the model's own epistemic uncertainty after conditioning on them. It is exact if the model's
+    inference is, as for a ``GPMixture`` or a ``FiniteModel``.
 
     Args:
-        name: what the scores call it.
-        model: any ``Belief`` about real labels or classes. The truth is as exact as it is.
-        inputs: a pool to draw rows from, with replacement; or a function of ``(key, rows)``.
-        queries: where to estimate the term; or a function of a key.
-        sizes: rising numbers of rows. The data sets are nested.
-        features: a function from the model's inputs to the ``[n, d]`` that an estimator sees, as
-            for a ``FiniteModel``, whose inputs are indices.
-        noise_variance: what an estimator is told of real labels. By default it is told that of a
-            ``GPMixture`` or ``GLM`` with one noise variance, and otherwise nothing.
+        name: the problem's name in the scores.
+        model: a ``Belief`` about real labels or classes. Give a prior: any data that it has already
+            seen affect the true value, but the estimator never sees them.
+        inputs: a pool of inputs, ``[pool, d]``, from which training rows are drawn with
+            replacement; or a function of ``(key, rows)`` that draws that many.
+        queries: from 2 to 256 inputs at which to estimate the uncertainty, ``[queries, d]``; or a
+            function of a key that draws them.
+        sizes: the training sizes, increasing, up to 8,192. Each data set extends the one before.
+        features: a function from the model's inputs to the ``[n, d]`` array that an estimator sees.
+            Use it for a ``FiniteModel``, whose inputs are indices.
+        noise_variance: the value of ``Task.noise_variance`` for real labels. By default it is that
+            of a ``GPMixture`` or ``GLM`` with a single noise variance, and otherwise ``None``.
+
+    Raises:
+        ValueError: if ``model`` is not a belief or rejects the inputs, the inputs and queries have
+            different columns, or a size is outside its limits.
+
+    For example:
+
+        model = eu.GPMixture([eu.kernels.Matern52()], 0.04, latent="function")
+        pool = np.random.default_rng(0).normal(size=(200, 2))
+        problem = eu.AuditProblem("mine", model, pool, queries=2 * pool[:8], sizes=(5, 20))
+        eu.audit("fitted_gp", problems=[problem])
     """
 
     def __init__(
@@ -111,7 +129,7 @@ def _draw(model: Any, inputs: Any, queries: Any, features: Any, key: Array, rows
 
 
 def _prediction(drawn: Drawn) -> Any:
-    """The members' laws at the queries. A model refuses wrong inputs here, where it can say why."""
+    """The members' predictions at the queries. Wrong inputs are refused here, with a reason."""
     x, queries = drawn.features()
     if (len(x), len(queries)) != (len(drawn.x), len(drawn.queries)):
         raise ValueError(f"features must give a row for each input, but gave shape {x.shape}")

@@ -132,7 +132,7 @@ _compiled_data_set = jax.jit(_data_set, static_argnums=(1, 2, 3))
 
 
 def as_mixture(law: Any, members: bool) -> Mixture:
-    """Of normal laws or of classes. ``members`` says whether a plain law has an axis of them."""
+    """A mixture of normals or categoricals. ``members`` says if ``law`` has an axis of members."""
     law = law_or_mixture(law, "the law")
     components, weights = (law.components, law.weights) if isinstance(law, Mixture) else (law, None)
     if isinstance(components, Bernoulli):

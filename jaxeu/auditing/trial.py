@@ -54,7 +54,8 @@ def resolve(estimator: Any) -> Callable[..., Any]:
 class Trial(Experiment):
     """An estimate of the epistemic term beside the truth, at three sizes of data set.
 
-    Its outputs are those of the first release, whose stores it extends. New ones hold the next.
+    It is kept to extend stores written with these outputs. New stores use ``PricedTrial``.
+    Manifests record both classes by module and name, so neither may be moved or renamed.
     """
 
     revision = 1
@@ -119,7 +120,7 @@ class Trial(Experiment):
 
     def summarise(self, means: dict[str, Any]) -> dict[str, Any]:
         if not all(np.isfinite(each).all() for each in means.values()):
-            raise ValueError("the estimator returned NaN or infinity, or a law that is not valid")
+            raise ValueError("the estimator returned NaN or infinity, or an invalid distribution")
         return means
 
 
@@ -136,7 +137,7 @@ class PricedTrial(Trial):
 
 
 def _read(answer: Any, predictive: Mixture) -> dict[str, Any]:
-    """An estimator's answer, checked. Without a law there are no members, and no other scores."""
+    """An estimator's answer, checked. One without a prediction has no members or log loss."""
     queries = predictive.components.batch_shape[1]
     if isinstance(answer, Estimate):
         mixture = as_mixture(answer.law, len(getattr(answer.law, "batch_shape", ())) > 1)
@@ -152,7 +153,10 @@ def _read(answer: Any, predictive: Mixture) -> dict[str, Any]:
 
 def _nats(answer: Any, queries: int) -> Any:
     if answer is None:
-        raise ValueError("the estimator returned None; return nats, or a law of members")
+        raise ValueError(
+            "the estimator returned None; return an estimate in nats for each query, or an "
+            "ensemble's predictive distributions"
+        )
     answer = answer.epistemic if isinstance(answer, Uncertainty) else answer
     nats = checks.array(answer, "the estimator's answer") * 1.0
     if nats.shape != (queries,):
@@ -171,7 +175,7 @@ def _law_scores(mixture: Mixture, predictive: Mixture) -> dict[str, Any]:
         shape = ", ".join(map(str, ("members", *wanted[1:])))
         raise ValueError(
             f"the estimator returned a {type(law).__name__} of shape {given}; return a "
-            f"{type(true).__name__} of shape [{axes}], here ({shape}). A law without "
+            f"{type(true).__name__} of shape [{axes}], here ({shape}). A prediction without "
             "members goes in jaxeu.Estimate(law, epistemic)"
         )
     return exact.predictive_scores(mixture, predictive) | {"members": given[0]}

@@ -10,8 +10,14 @@ from jaxeu.core.base.progress import listener
 
 @contextmanager
 def show_progress() -> Iterator[None]:
-    """In this ``with`` block, ``run``, ``audit``, ``diagnose`` and ``trichotomy`` each draw a
-    progress bar on standard error."""
+    """A context manager that shows progress bars for long calls, which are otherwise silent.
+
+    Inside it, ``run``, ``audit``, ``diagnose`` and ``trichotomy`` each draw a bar on standard
+    error, as does ``linearise`` for a large network.
+
+        with eu.show_progress():
+            results = eu.run("strict_increase", seeds=1000)
+    """
     with progress_bars() as bars:
         token = listener.set(
             lambda label, total: partial(bars.advance, bars.add_task(label, total=total))

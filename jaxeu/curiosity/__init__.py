@@ -1,4 +1,8 @@
-"""Exploration for a world model's sake: rewards, models, a world, and the loop that joins them."""
+"""Curiosity-driven exploration: an agent with no task gathers data for a model of its world.
+
+This package has the intrinsic rewards, two world models (``CountModel`` and ``EnsembleModel``), a
+grid world (``Rooms``), and ``explore``, which trains a policy with them.
+"""
 
 from jaxeu.curiosity.count_model import CountModel, Transitions
 from jaxeu.curiosity.exploration import explore

@@ -1,4 +1,4 @@
-"""A Dirichlet belief about P(next observation | observation, action), with an exact split.
+"""A Dirichlet posterior over P(next observation | observation, action), decomposed exactly.
 
 The Dirichlet's expected entropy has a closed form in digamma functions (Wolpert and Wolf, 1995).
 This is ``explore``'s default world model.
@@ -21,8 +21,20 @@ MAX_ENTRIES = 2**24  # of pairs (observation, action), and of different transiti
 
 
 class Transitions(NamedTuple):
-    """Integer arrays of one shape. Where ``done``, the next observation may be a reset's, so the
-    transition teaches nothing and earns nothing."""
+    """A batch of steps taken in a world with discrete observations and actions.
+
+    The fields are arrays that broadcast to one shape, which is the batch's shape.
+
+    Args:
+        observation: the observation before each step, as an integer from 0.
+        action: the action taken, as an integer from 0.
+        next_observation: the observation after the step.
+        done: whether the step ended an episode. Its next observation may then come from a reset, so
+            the models do not learn from it, and its reward is 0.
+
+    >>> Transitions(observation=0, action=1, next_observation=2).done
+    False
+    """
 
     observation: Any
     action: Any
@@ -45,16 +57,27 @@ def _terms(alpha: Array) -> Float[Array, "*batch 2"]:
 
 
 class CountModel(Pytree):
-    """Counts of transitions, under a symmetric Dirichlet prior (latent: the transition law).
+    """A tabular Bayesian world model, which counts transitions under a Dirichlet prior.
 
-    ``prior`` is the total concentration, worth that many visits to each pair. ``capacity`` is the
-    most different transitions that it will meet; past that, its answers are refused.
+    Each pair (observation, action) has its own categorical distribution over the next observation,
+    with a symmetric Dirichlet prior. Epistemic uncertainty is about that distribution, and is exact
+    (Wolpert and Wolf, 1995). The model is an immutable pytree, and works under ``jit``.
 
-    >>> model = CountModel(observations=2, actions=1, prior=2)
-    >>> print(f"{model.uncertainty(0, 0).epistemic:.4f}")  # log 2 − ½
-    0.1931
-    >>> print(f"{jnp.exp(-model.update(Transitions(0, 0, 1)).surprisal(0, 0, 1)):.4f}")
-    0.6667
+    Args:
+        observations: the number of possible observations.
+        actions: the number of possible actions.
+        prior: the Dirichlet's total concentration. It weighs as much as that many visits to a pair.
+        capacity: the largest number of distinct transitions that the model can store.
+
+    Raises:
+        ValueError: if observations × actions, or the capacity needed, exceeds 2²⁴.
+
+    For example:
+
+        model = curiosity.CountModel(observations=2, actions=1, prior=2)
+        model.uncertainty(0, 0).epistemic  # log 2 − ½ = 0.1931
+        model = model.update(curiosity.Transitions(0, 0, 1))
+        jnp.exp(-model.surprisal(0, 0, 1))  # the predictive probability, 2/3
     """
 
     _static = ("observations", "actions", "capacity")
@@ -85,7 +108,12 @@ class CountModel(Pytree):
         self._set(_tally=Tally.empty(room), _used=jnp.int32(0), _sums=jnp.zeros((pairs, 3)))
 
     def update(self, batch: Transitions) -> "CountModel":
-        """The belief after the transitions that are not ``done``."""
+        """Return the posterior after counting the transitions in ``batch`` that are not ``done``.
+
+        Raises:
+            ValueError: if an index is out of range, or ``capacity`` is exceeded. Under ``jit``, the
+                new model's results are NaN instead.
+        """
         *indices, done = jnp.broadcast_arrays(*map(jnp.asarray, batch))
         pair, outcome, factor = (a.ravel() for a in self._indices(*indices))
         keep = ~done.astype(bool).ravel()
@@ -103,7 +131,11 @@ class CountModel(Pytree):
         return replaced(self, _tally=tally, _sums=sums, _used=used, _each=each)
 
     def uncertainty(self, observation: Numbers, action: Numbers) -> Uncertainty:
-        """The decomposition of the next observation's entropy, in nats."""
+        """Split the entropy of the next observation into aleatoric and epistemic parts.
+
+        Returns:
+            An ``Uncertainty`` in nats, with the broadcast shape of the two integer arguments.
+        """
         pair, _, factor = self._indices(observation, action, 0)
         sums = self._sums[pair] * factor[..., None]
         alpha = sums[..., 0] + self._each * self.observations
@@ -113,13 +145,13 @@ class CountModel(Pytree):
         return Uncertainty(total, total - epistemic, epistemic)
 
     def surprisal(self, observation: Numbers, action: Numbers, next_observation: Numbers) -> Array:
-        """−log of the predictive probability, in nats."""
+        """The log loss of ``next_observation`` under the posterior predictive, in nats."""
         pair, outcome, factor = self._indices(observation, action, next_observation)
         alpha = self._sums[pair, 0] + self._each * self.observations
         return jnp.log(alpha / (self._tally.look_up(pair, outcome) + self._each)) * factor
 
     def _indices(self, observation: Any, action: Any, outcome: Any) -> tuple[Array, ...]:
-        """The pair's and the outcome's; and a factor that is NaN where a traced one is wrong."""
+        """The pair's index, the outcome's, and a factor that is NaN for a wrong traced index."""
         dtype = self._sums.dtype
         here, a = checks.indices(observation, "observation", self.observations, dtype)
         move, b = checks.indices(action, "action", self.actions, dtype)

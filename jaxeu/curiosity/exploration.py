@@ -72,7 +72,7 @@ class Explorer(NamedTuple):
 
 
 def checkpoints(steps: int) -> Int[np.ndarray, " checkpoints"]:
-    """In rounds."""
+    """The numbers of rounds after which ``explore`` calls ``measure``."""
     rounds = -(-checks.count(steps, "steps", 1) // ROUND)
     return np.unique(np.ceil(np.arange(1, CHECKPOINTS + 1) * rounds / CHECKPOINTS)).astype(int)
 
@@ -86,17 +86,38 @@ def explore(
     model: Any = None,
     measure: Callable[[Any, Array], Any] | None = None,
 ) -> Exploration:
-    """Train a PPO policy on a curiosity reward, while a world model learns from all that it sees.
+    """Train an exploring policy on a curiosity reward, while a world model learns from its steps.
 
-    It is a pure function of ``key``, so it can be compiled, and mapped over seeds.
+    Each round runs 16 copies of the world for 64 steps. It then updates the world model, and
+    updates the policy by proximal policy optimisation, or PPO (Schulman et al., 2017). The result
+    is a pure function of ``key``, so the call works under ``jit``, and under ``vmap`` over seeds.
 
     Args:
-        world: has ``num_observations``, ``num_actions``, and gymnax's ``reset(key)`` and
-            ``step(key, state, action)``. Observations are single integers.
-        reward: surprisal, entropy, epistemic, progress; or the baselines rnd and random.
-        steps: over all 16 copies of the world; rounded up to a multiple of 1,024.
-        model: a ``CountModel`` by default.
-        measure: a function of the model and the visits, called at up to 20 checkpoints.
+        key: a JAX random key.
+        world: an object with ``num_observations``, ``num_actions``, and gymnax's ``reset(key)`` and
+            ``step(key, state, action)``, such as ``Rooms``. Each observation is one integer from 0.
+        reward: ``"surprisal"``, ``"entropy"``, ``"epistemic"`` or ``"progress"``, for the function
+            of that name. There are also two baselines: ``"rnd"`` is random network distillation
+            (Burda et al., 2019), and ``"random"`` is a uniformly random policy.
+        steps: the total number of steps over all the copies, rounded up to a multiple of 1,024.
+        model: the initial world model, with ``update``, ``uncertainty`` and ``surprisal``. The
+            default is a ``CountModel``.
+        measure: a traceable function of the model and the visit counts. It is called at up to 20
+            evenly spaced checkpoints, the last of which is the end.
+
+    Returns:
+        A named tuple. ``model`` is the trained world model, and ``visits`` counts the steps from
+        each pair, ``[observations, actions]``. ``steps`` is the number of steps at each checkpoint.
+        ``history`` stacks the results of ``measure`` on a first axis, or is ``None`` without it.
+
+    Raises:
+        ValueError: if ``reward`` is unknown, the world lacks one of those members, or its
+            observations are not single integers.
+
+    For example:
+
+        result = curiosity.explore(jax.random.key(0), curiosity.Rooms(), "progress")
+        (result.visits > 0).sum()  # how many pairs the agent tried
     """
     if reward not in get_args(Reward):
         raise ValueError(f"reward is {reward!r}; choose from {', '.join(get_args(Reward))}")

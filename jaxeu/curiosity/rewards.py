@@ -1,6 +1,6 @@
-"""Rewards for curiosity, in nats, with a batch's shape.
+"""Intrinsic rewards for exploration, in nats, with the shape of a batch of transitions.
 
-A model is anything with ``uncertainty(observation, action)`` and
+A model is any object with the methods ``uncertainty(observation, action)`` and
 ``surprisal(observation, action, next_observation)``.
 """
 
@@ -21,17 +21,62 @@ def _earned(batch: Transitions, nats: Array) -> Array:
 
 
 def surprisal(model: Any, batch: Transitions) -> Array:
-    """−log P(what happened). Noise keeps it high for ever."""
+    """The prediction-error reward: −log P(next observation | observation, action).
+
+    It stays high wherever the world is random, so an agent that seeks it is trapped by noise. This
+    is known as the noisy-TV problem.
+
+    Args:
+        model: a world model with a ``surprisal`` method, such as a ``CountModel``.
+        batch: the ``Transitions`` to reward.
+
+    Returns:
+        The rewards in nats, with the batch's shape. They are 0 where ``batch.done``.
+
+    For example:
+
+        curiosity.surprisal(curiosity.CountModel(3, 2), curiosity.Transitions(0, 1, 2))
+    """
     return _earned(batch, model.surprisal(*batch[:3]))
 
 
 def entropy(model: Any, batch: Transitions) -> Array:
-    """The whole predictive entropy, noise included."""
+    """The predictive-entropy reward: the entropy of the model's next observation.
+
+    It includes aleatoric uncertainty, so it stays high wherever the world is random.
+
+    Args:
+        model: a world model with an ``uncertainty`` method, such as a ``CountModel``.
+        batch: the ``Transitions`` to reward.
+
+    Returns:
+        The rewards in nats, with the batch's shape. They are 0 where ``batch.done``.
+
+    For example:
+
+        curiosity.entropy(curiosity.CountModel(3, 2), curiosity.Transitions(0, 1, 2))
+    """
     return _earned(batch, model.uncertainty(*batch[:2]).total)
 
 
 def epistemic(model: Any, batch: Transitions) -> Array:
-    """What the outcome would tell about the model. It stays high where inputs never repeat."""
+    """The information-gain reward: the epistemic uncertainty about the next observation.
+
+    This is the mutual information between the next observation and the model's parameters. It falls
+    to zero on noise once the noise's distribution is learned. It stays high where observations
+    never repeat, even though nothing learned there is of later use.
+
+    Args:
+        model: a world model with an ``uncertainty`` method, such as a ``CountModel``.
+        batch: the ``Transitions`` to reward.
+
+    Returns:
+        The rewards in nats, with the batch's shape. They are 0 where ``batch.done``.
+
+    For example:
+
+        curiosity.epistemic(curiosity.CountModel(3, 2), curiosity.Transitions(0, 1, 2))
+    """
     return _earned(batch, model.uncertainty(*batch[:2]).epistemic)
 
 
@@ -42,11 +87,29 @@ def progress(
     batch: Transitions,
     rate: Numbers = RATE,
 ) -> tuple[Array, Float[Array, "observations actions"]]:
-    """How fast the epistemic term has been falling; and the memory for the next call.
+    """The learning-progress reward: how fast the epistemic uncertainty has been falling.
 
-    ``before`` and ``after`` are the model on either side of learning ``batch``, and ``memory``
-    starts as zeros. It holds, for each pair, an average of the falls at its *earlier* visits,
-    which forgets at ``rate`` a visit. A pair that is never met again earns nothing.
+    For each pair (observation, action), ``memory`` holds an exponential moving average of the
+    reduction in epistemic uncertainty per visit. A transition is rewarded with that average over
+    its pair's *earlier* visits, or 0 if it is negative. A first visit therefore earns nothing, and
+    the agent is not drawn to observations that never repeat.
+
+    Args:
+        memory: the moving averages, ``[observations, actions]``. Start with zeros.
+        before: the world model before it learned from ``batch``.
+        after: the world model after it did.
+        batch: the ``Transitions`` to reward.
+        rate: the weight of each new visit in the moving average, from 0 to 1.
+
+    Returns:
+        The rewards in nats, with the batch's shape and 0 where ``batch.done``; and the updated
+        memory, for the next call.
+
+    For example, for each batch:
+
+        after = model.update(batch)
+        rewards, memory = curiosity.progress(memory, model, after, batch)
+        model = after
     """
     falls = epistemic(before, batch) - epistemic(after, batch)
     return remembered(memory, falls, batch, checks.between(rate, "rate", 0, 1))

@@ -34,12 +34,24 @@ class State(NamedTuple):
 
 @dataclass(frozen=True)
 class Rooms:
-    """Five chained rooms, with gymnax's ``reset`` and ``step``, and episodes of 64 steps.
+    """A grid world for comparing curiosity rewards, with gymnax's ``reset`` and ``step``.
 
-    In a room, one move in ten goes in a random direction. Beside the start is a television, which
-    shows one of ``channels`` at random. The hash shows a 16-bit register that is drawn at reset,
-    and scrambles it with each action. ``layout`` puts that beyond the rooms, by the start, or
-    nowhere. An observation is a room's cell, a channel or a register, as one integer.
+    It has three kinds of place. Five connected rooms have dynamics that can be learned: the four
+    actions are up, right, down and left, and one move in ten goes in a random direction. A noisy
+    television beside the start shows a random channel. A *hash* cell shows a 16-bit register that
+    is drawn at reset and scrambled by each action; it is deterministic, but its observations
+    almost never repeat.
+
+    An observation is one integer, which identifies a room's cell, a channel or a register value.
+    Episodes last 64 steps.
+
+    Args:
+        channels: the number of channels that the television can show.
+        layout: where the hash is: ``"far"``, beyond the last room; ``"near"``, by the start; or
+            ``"none"``.
+
+    Raises:
+        ValueError: if ``channels`` is less than 1, or ``layout`` is none of those.
 
     >>> world = Rooms()
     >>> observation, state = world.reset(jax.random.key(0))
@@ -73,6 +85,7 @@ class Rooms:
 
     @property
     def num_observations(self) -> int:
+        """The number of possible observations: room cells, channels and register values."""
         return self._first_register + REGISTERS
 
     @cached_property
@@ -89,13 +102,19 @@ class Rooms:
         return np.dstack([slips, destinations]).astype(np.int32)
 
     def reset(self, key: PRNGKeyArray, params: Any = None) -> tuple[Array, State]:
+        """Start an episode, and return ``(observation, state)``. ``params`` is ignored."""
         zero = jnp.int32(0)
         return zero, State(zero, jax.random.bits(key, (), jnp.uint32) % REGISTERS, zero)
 
     def step(
         self, key: PRNGKeyArray, state: State, action: Any, params: Any = None
     ) -> tuple[Array, State, Array, Array, dict[str, Any]]:
-        """The reward is always 0. When an episode is done, the observation is the next one's."""
+        """Take ``action``, from 0 to 3, in ``state``. ``params`` is ignored.
+
+        Returns:
+            ``(observation, state, reward, done, info)``. The reward is always 0. When ``done`` is
+            true, the world has been reset, and the observation is the next episode's first.
+        """
         high, low = jnp.divmod(jax.random.bits(key, (), jnp.uint32), REGISTERS)
         slip = jnp.minimum(high // round(SLIP * REGISTERS / 4), 4)
         cell = jnp.asarray(self._moves)[state.cell, action, slip]
@@ -111,10 +130,14 @@ class Rooms:
 
     @property
     def feature_sizes(self) -> tuple[int, ...]:
+        """The number of values that each of the five ``features`` can take."""
         return self._first_register + 1, 16, 16, 16, 16
 
     def features(self, observation: Array) -> Int[Array, "*batch 5"]:
-        """What networks see: the cell or channel, and the register's four hexadecimal digits."""
+        """Encode observations ``[*batch]`` as five categorical features, ``[*batch, 5]``.
+
+        The first is the cell or channel, and the others are the register's hexadecimal digits.
+        """
         register = jnp.maximum(observation - self._first_register, 0)
         digits = (register >> shift & 15 for shift in (0, 4, 8, 12))
         return jnp.stack([jnp.minimum(observation, self._first_register), *digits], -1)
@@ -123,14 +146,14 @@ class Rooms:
         return scramble(4 * register + jnp.uint32(action) + 1) % REGISTERS
 
     def _learnable(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, Float[np.ndarray, " 5"]]:
-        """Pairs that stay in the rooms: cells, actions, five outcomes each, and the chances."""
+        """Pairs that stay in the rooms: cells, actions, five outcomes each, and probabilities."""
         inner = self._moves[: self._television]
         cells, actions = np.nonzero(inner[..., -1] < self._television)
         return cells, actions, inner[cells, actions], np.array([SLIP / 4] * 4 + [1 - SLIP])
 
 
 class Judge:
-    """Holds a model to the world's true dynamics."""
+    """Scores a world model against the world's true dynamics."""
 
     def __init__(self, world: Rooms, registers: Array) -> None:
         self.world, first = world, world._first_register

@@ -33,10 +33,28 @@ def _network(world: Any, outputs: int | None = None, scale: float = 0.3) -> MLP:
 
 
 class EnsembleModel(Pytree):
-    """Flax networks that predict the next observation's features (latent: the member).
+    """A world model that is a deep ensemble (Lakshminarayanan et al., 2017) of small networks.
 
-    Its uncertainty is that from ``decompose``, summed over the features. Each update trains on
-    transitions drawn from the last ``capacity``.
+    Each member has one hidden layer of 64 units, and predicts a categorical distribution for each
+    feature of the next observation. Epistemic uncertainty is the members' disagreement, as computed
+    by ``decompose`` and summed over the features. The model is an immutable pytree.
+
+    Args:
+        key: a JAX random key, for the initial weights and the minibatches.
+        world: a world with ``num_observations`` and ``num_actions``. If it also has ``features``
+            and ``feature_sizes``, as ``Rooms`` has, the networks use those. Otherwise the
+            observation itself is the only feature.
+        members: the number of networks.
+        capacity: the size of the replay buffer, which keeps the latest transitions.
+
+    Raises:
+        ValueError: if the features take more than 4,096 values in all.
+
+    For example:
+
+        world = curiosity.Rooms()
+        model = curiosity.EnsembleModel(jax.random.key(0), world)
+        curiosity.explore(jax.random.key(1), world, "epistemic", model=model)
     """
 
     _static = ("_world",)
@@ -62,7 +80,11 @@ class EnsembleModel(Pytree):
 
     @jax.jit
     def update(self, batch: Transitions) -> "EnsembleModel":
-        """The model after storing the transitions that are not ``done``, and training a little."""
+        """Return the model after storing ``batch`` and training on the replay buffer.
+
+        Transitions that are ``done`` are skipped. Each member takes 8 steps of Adam, on its own
+        minibatches of 128.
+        """
         *columns, done = (a.ravel() for a in jnp.broadcast_arrays(*map(jnp.asarray, batch)))
         keep, size = ~done.astype(bool), len(self._replay)
         places = jnp.where(keep, (self._stored + keep.cumsum() - 1) % size, size)
@@ -86,7 +108,11 @@ class EnsembleModel(Pytree):
 
     @jax.jit
     def uncertainty(self, observation: Any, action: Any) -> Uncertainty:
-        """The decomposition of the next observation's entropy, in nats."""
+        """Split the entropy of the next observation into aleatoric and epistemic parts.
+
+        Returns:
+            An ``Uncertainty`` in nats, with the broadcast shape of the two integer arguments.
+        """
         logits = jax.vmap(self._logits, (0, None, None))(self._variables, observation, action)
         return jax.tree.map(
             lambda *each: sum(each), *(decompose(categorical(a, from_logits=True)) for a in logits)
@@ -94,7 +120,7 @@ class EnsembleModel(Pytree):
 
     @jax.jit
     def surprisal(self, observation: Any, action: Any, next_observation: Any) -> Array:
-        """−log of the members' mean probability, in nats."""
+        """The log loss of ``next_observation`` under the members' mean prediction, in nats."""
         each = jax.vmap(lambda v: self._surprisal(v, observation, action, next_observation))
         return -jax.nn.logsumexp(-(nats := each(self._variables)), 0, 1 / len(nats))
 
@@ -116,7 +142,9 @@ class EnsembleModel(Pytree):
 
 
 class Distillation(NamedTuple):
-    """Burda et al. (2019): novelty is one network's error in copying another, fixed and random."""
+    """Random network distillation (Burda et al., 2019): novelty is the error of a network that is
+    trained to copy a fixed, random one.
+    """
 
     target: Any
     copy: Any

@@ -1,4 +1,4 @@
-"""A store → a labelled dataset."""
+"""``load``: a sweep's store, read as a labelled dataset."""
 
 import os
 import warnings
@@ -14,11 +14,28 @@ from jaxeu.driver.storage.survey import STRAYS, Survey, shortened
 
 
 def load(folder: str | os.PathLike[str]) -> xr.Dataset:
-    """The results of a sweep: as from ``run``, with a leading dimension for each grid axis.
-    A paired axis has each of its parameters as a coordinate.
+    """Read the results that ``jaxeu sweep`` saved in a folder.
 
-    The experiment's code is not needed. If the sweep is unfinished, a warning says what is
-    missing, and those entries are NaN.
+    The experiment's code is not needed, and folders written by earlier releases still open. If the
+    sweep is unfinished, the missing entries are NaN and a warning lists them. Warnings also report
+    results that are NaN or infinite, and results that were mixed by ``--force``.
+
+    Args:
+        folder: the folder that was given to the sweep as ``--out``.
+
+    Returns:
+        An ``xarray.Dataset`` with one variable for each output. Its dimensions are the grid's axes,
+        then ``seed``, then the output's own. A paired axis has each of its parameters as a
+        coordinate.
+
+    Raises:
+        ValueError: if the folder holds no sweep, its manifest is damaged, or it was written in the
+            format of a newer release.
+
+    For example:
+
+        results = eu.load("runs/first")
+        results.epistemic.sel(query=4.0).mean("seed")
     """
     store = Store(folder)
     manifest, state = store.manifest(), Survey()

@@ -1,4 +1,4 @@
-"""An experiment × seeds → a labelled dataset."""
+"""``run``: an experiment for many seeds, returned as a labelled dataset."""
 
 import warnings
 from collections.abc import Sequence, Sized
@@ -23,21 +23,33 @@ def run(
     precision: Precision | None = None,
     **parameters: Any,
 ) -> xr.Dataset:
-    """Run an experiment on every local device.
+    """Run an experiment for many random seeds, and return the results in memory.
+
+    The work is vectorised and spread over every local device. A ``RuntimeWarning`` says if any seed
+    gave NaN or infinity. To cover a grid of parameters, or to save results as they come, use the
+    command ``jaxeu sweep``.
 
     Args:
-        name: a built-in experiment's name; or your own ``Experiment``, as its class or as
-            ``"module:Class"``.
-        seeds: a count, for seeds 0, 1, ...; or the seeds themselves. A seed gives the same
-            row whichever others run with it.
-        precision: float64 by default, or float32 on a TPU. Networks train in float32 either way.
-        **parameters: changes to the experiment's defaults, which are the published settings.
+        name: a built-in experiment's name, such as ``"strict_increase"``; or your own
+            ``Experiment``, as its class or as ``"module:Class"``.
+        seeds: a count, for the seeds 0, 1, …; or a list of distinct seeds. A seed's result does not
+            depend on which others are run with it.
+        precision: ``"float64"`` or ``"float32"``. The default is float64, or float32 on a TPU.
+            Networks train in float32 either way.
+        **parameters: the experiment's parameters. For the paper's experiments, the defaults are the
+            published values.
 
     Returns:
-        One variable for each output, with ``seed`` as its first dimension.
+        An ``xarray.Dataset`` with one variable for each output, whose first dimension is ``seed``.
+        Its attributes record the parameters, the precision and the package versions.
 
-    >>> run("exchange_rates", seeds=1, overlap=1, sizes=[0, 1]).epistemic.values.round(4)
-    array([[0.3681, 0.1463]])
+    Raises:
+        ValueError: if the experiment or a parameter is unknown, or a value is not allowed.
+
+    For example:
+
+        results = eu.run("exchange_rates", seeds=1, overlap=1, sizes=[0, 1])
+        results.epistemic.values  # [[0.3681, 0.1463]]
     """
     experiment = validated(find(name), parameters)
     job, precision = job_for(experiment, _seed_numbers(seeds)), resolve_precision(precision)

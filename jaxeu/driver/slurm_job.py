@@ -1,4 +1,8 @@
-"""What runs inside a Slurm job: a process for each GPU, of which the first can requeue them all."""
+"""What runs inside a Slurm job: a process for each GPU, of which the first can requeue them all.
+
+A queued job is a pickle that names ``Task``, ``sweep_file.Slurm`` and ``cli.sweep._in_job``. Moving
+or renaming one of them would break the jobs that wait in a queue while jaxeu is upgraded.
+"""
 
 import os
 import re

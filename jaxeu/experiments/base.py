@@ -8,20 +8,23 @@ from pydantic import BaseModel, ConfigDict, field_validator
 
 
 class Experiment(BaseModel):
-    """A frozen set of parameters, and a pure function of one key. Subclass it to write your own.
+    """The base class for an experiment: a set of parameters, and a simulation of one random key.
 
-    The annotated fields are the parameters, which pydantic checks. Numbers, and lists of them,
-    reach ``simulate`` as traced arrays, so a new value needs no new compilation.
+    Subclass it, declare the parameters as annotated fields, and define ``outputs`` and
+    ``simulate``. ``run`` and ``jaxeu sweep`` then compile it, vectorise it over seeds and spread it
+    over devices. It is a frozen pydantic model, so pydantic validates the parameters. Numbers, and
+    lists of numbers, reach ``simulate`` as traced arrays, so a new value needs no new compilation.
 
     Attributes:
-        outputs: each output's name, and the names of its dimensions.
-        static: the parameters that set a shape or choose code, and so stay Python values.
-            Text and truth values always do.
-        revision: raise it whenever the same parameters and seed give other numbers.
+        outputs: a dict from each output's name to the names of its dimensions.
+        static: the names of parameters that must stay Python values, because they set a shape or
+            choose a branch. Strings and booleans always stay Python values.
+        revision: a version number. Raise it whenever the same parameters and seed would give
+            different results, so that a sweep does not mix the old with the new.
         compiled: if false, ``simulate`` runs as plain Python, on one concrete key at a time.
-        plots: optionally, special pictures for ``jaxeu plot``, as a ``ClassVar`` dict.
-            ``"floor_plan"`` names two dimensions, down and across; ``"comparison"`` names two
-            outputs, the truth and its estimate.
+        plots: optional special plots for ``jaxeu plot``, as a ``ClassVar`` dict. ``"floor_plan"``
+            names two dimensions to draw as a map's rows and columns. ``"comparison"`` names two
+            outputs, a true value and its estimate, to plot against each other.
 
     >>> import jax, jaxeu as eu
     >>> class Walk(eu.Experiment):
@@ -45,24 +48,39 @@ class Experiment(BaseModel):
     compiled: ClassVar[bool] = True
 
     def simulate(self, key: PRNGKeyArray) -> dict[str, Any]:
-        """One replicate's results, by name."""
+        """Run one replicate, drawing all randomness from ``key``. Every subclass defines this.
+
+        Returns:
+            A dict with an array for each name in ``outputs``, with the dimensions declared there;
+            or, if ``summarise`` is overridden, whatever arrays that needs.
+        """
         raise NotImplementedError("define simulate(self, key)")
 
     def coordinates(self) -> dict[str, Any]:
-        """The labels along the outputs' dimensions. One that is left out counts from 0."""
+        """A dict of the labels along the outputs' dimensions. By default they are 0, 1, 2, …"""
         return {}
 
     def replicates(self) -> int:
-        """How many times each seed calls ``simulate``. The driver averages the results."""
+        """How many times to call ``simulate`` for each seed, 1 by default. Results are averaged."""
         return 1
 
     def summarise(self, means: dict[str, Any]) -> dict[str, Any]:
-        """The outputs, from the averages over replicates. Both have seeds on axis 0."""
+        """Compute the outputs from the averages over replicates. By default they are the averages.
+
+        Args:
+            means: the mean of each result of ``simulate``, as NumPy arrays with seeds on axis 0.
+
+        Returns:
+            A dict with an array for each name in ``outputs``, also with seeds on axis 0.
+        """
         return means
 
     def footprint(self) -> int:
-        """Roughly how many numbers one ``simulate`` holds at once. It is the first guess at a
-        chunk's width, which the compiled program's real memory then corrects."""
+        """Roughly how many numbers one call of ``simulate`` holds in memory at once.
+
+        It gives the first guess at how many calls to vectorise together. The compiled program's
+        real memory use then corrects that guess, so few experiments need to override it.
+        """
         return 2**14
 
     def __named_modules__(self) -> list[str]:

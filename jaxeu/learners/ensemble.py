@@ -1,7 +1,7 @@
 """Ensembles of flax networks, trained side by side.
 
 These are deep ensembles (Lakshminarayanan et al., 2017). The ``collapse`` experiment trains them,
-and the estimators share ``descend``.
+and the audit's estimators share the training loop ``descend``.
 """
 
 import inspect
@@ -24,9 +24,23 @@ TRAINING |= {"deterministic": False, "use_running_average": False}
 
 
 class MLP(nn.Module):
-    """A tanh network in float32, with zero biases and normal weights.
+    """A multilayer perceptron with tanh activations, as a flax ``linen`` module.
 
-    Hidden weights have std ``init_scale / √inputs``, and output weights ``init_scale``.
+    It is the network of Young (2026). It computes in float32, and maps ``[*batch, inputs]`` to
+    ``[*batch, outputs]`` through a linear last layer. Biases start at zero, and weights are drawn
+    from normal distributions.
+
+    Args:
+        hidden: the width of each hidden layer.
+        outputs: the number of outputs.
+        init_scale: the scale of the initial weights. Their standard deviation is
+            ``init_scale / √fan_in`` in a hidden layer, and ``init_scale`` in the last layer.
+
+    For example:
+
+        network = eu.MLP(hidden=[32, 32], outputs=2)
+        variables = network.init(jax.random.key(0), jnp.ones((8, 3)))
+        network.apply(variables, jnp.ones((8, 3)))  # shape (8, 2)
     """
 
     hidden: Sequence[int] = (32,)
@@ -60,23 +74,43 @@ def train_ensemble(
     members: int,
     checkpoints: Sequence[int],
 ) -> Any:
-    """Train ``members`` copies of ``network``, each from its own start and on its own batches.
+    """Train a deep ensemble (Lakshminarayanan et al., 2017) of copies of one flax network.
 
-    ``sample(key)`` gives a batch ``x, y``, and training lowers the mean of ``loss(outputs, y)``.
-    The result is the network's variables after each of ``checkpoints`` steps: every leaf is
-    ``[checkpoints, members, ...]``. Use ``vmap`` over ``key`` for many ensembles.
+    Each member has its own random initialisation and its own minibatches, and all are trained at
+    once by ``vmap``. To train many ensembles, ``vmap`` this function over ``key``.
 
-    Dropout gets a fresh key at each step, and BatchNorm's statistics are kept. If the network's
-    call takes ``train``, ``training``, ``is_training``, ``deterministic`` or
-    ``use_running_average``, that is set for training.
+    Dropout gets a fresh key at each step, and BatchNorm's running statistics are kept. If the
+    network's ``__call__`` takes ``train``, ``training``, ``is_training``, ``deterministic`` or
+    ``use_running_average``, that argument is set to its value for training.
 
-    >>> variables = train_ensemble(
-    ...     jax.random.key(0), MLP(hidden=[4]), optax.adam(0.01),
-    ...     sample=lambda key: (jnp.ones((8, 2)), jnp.zeros((8, 1))),
-    ...     loss=optax.l2_loss, members=3, checkpoints=[0, 50],
-    ... )
-    >>> variables["params"]["hidden_0_weights"].shape
-    (2, 3, 4, 2)
+    Args:
+        key: a JAX random key.
+        network: a flax ``linen`` module.
+        optimizer: an optax optimiser.
+        sample: a traceable function from a key to one minibatch ``x, y``.
+        loss: a function of the network's outputs and ``y``. Training minimises its mean.
+        members: the number of networks.
+        checkpoints: the step counts at which to keep the weights, as increasing Python integers.
+            The last is the length of training, and 0 keeps the initial weights.
+
+    Returns:
+        The network's variables, as ``network.apply`` takes them, with two leading axes on every
+        leaf: ``[checkpoints, members, ...]``.
+
+    Raises:
+        ValueError: if ``checkpoints`` is empty or does not increase, or the result would not fit in
+            memory.
+
+    For example:
+
+        network = eu.MLP(hidden=[4])
+        variables = eu.train_ensemble(
+            jax.random.key(0), network, optax.adam(0.01),
+            sample=lambda key: (jnp.ones((8, 2)), jnp.zeros((8, 1))),
+            loss=optax.l2_loss, members=3, checkpoints=[0, 50],
+        )
+        last = jax.tree.map(lambda leaf: leaf[-1], variables)
+        jax.vmap(network.apply, (0, None))(last, jnp.ones((5, 2)))  # shape (3, 5, 1)
     """
     marks = checks.counts(checkpoints, "checkpoints")
     if not marks or any(a >= b for a, b in pairwise(marks)):
@@ -124,8 +158,10 @@ def descend(
     checkpoints: Any,
     state: Any = None,
 ) -> tuple[Any, Any]:
-    """The weights and the state after each of ``checkpoints`` steps down ``loss(weights, state,
-    step)``, which also returns the next state."""
+    """Minimise ``loss(weights, state, step)``, which returns the loss and the next state.
+
+    The result is the weights and the state after each of ``checkpoints`` steps.
+    """
 
     def step(number: Array, now: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
         weights, state, moments = now

@@ -1,4 +1,4 @@
-"""What an estimator of the epistemic term is given, and what it may give back."""
+"""What ``audit`` gives to an estimator of epistemic uncertainty, and what it may get back."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -25,17 +25,32 @@ class Offer:
 
 @dataclass(frozen=True)
 class Task:
-    """One data set, as ``audit`` gives it to an estimator.
+    """One training set and its query inputs, as ``audit`` passes them to an estimator.
 
-    The arrays are NumPy's, or traced if the estimator is compiled.
+    The arrays are NumPy arrays, or traced JAX arrays if the estimator has ``compiled = True``.
+
+    Attributes:
+        x: the training inputs, ``[n, d]``.
+        y: the training labels, ``[n]``: real numbers, or class indices from 0.
+        queries: the inputs at which to estimate the epistemic uncertainty, ``[queries, d]``.
+        classes: the number of classes, or ``None`` for regression.
+        noise_variance: the true variance of the observation noise. It is ``None`` for
+            classification, and where the noise is unknown or varies with the input.
+        seed: an integer, for random generators that take no JAX key.
+
+    For example, this estimator uses the distance to the nearest training input:
+
+        def nearest(key, task):
+            distances = np.linalg.norm(task.queries[:, None] - task.x, axis=-1)
+            return np.log1p(distances.min(1))
     """
 
-    x: Any  # [n, d]
-    y: Any  # [n]: real numbers, or classes counted from 0
-    queries: Any  # [q, d]
-    classes: int | None  # None for regression
-    noise_variance: float | None  # None for classes, and where the noise is unknown or uneven
-    seed: Any  # for generators that take no JAX key
+    x: Any
+    y: Any
+    queries: Any
+    classes: int | None
+    noise_variance: float | None
+    seed: Any
     _offer: Offer | None = field(default=None, repr=False)
 
     def __repr__(self) -> str:
@@ -43,11 +58,19 @@ class Task:
 
     @property
     def sample_prior(self) -> Callable[..., DataSet]:
-        """``x, y = task.sample_prior(key, rows=None, repeats=0)`` is a fresh data set from the
-        problem's prior, by default of its largest size. ``repeats`` more rows at each of that set's
-        queries come last. It can be compiled and vectorised, and is equal for all of a problem's
-        tasks, so it can key a cache. Reading it moves the estimator to the track that is told the
-        prior."""
+        """A function that draws fresh data from the problem's prior, to tune or train on.
+
+        Call it as ``x, y = task.sample_prior(key, rows=None, repeats=0)``. ``rows`` defaults to the
+        problem's largest size. ``repeats`` appends that many further rows at each of the new data
+        set's own queries. The function works under ``jit`` and ``vmap``. It compares equal across
+        all the tasks of a problem, so it can serve as the key of a cache.
+
+        An estimator that reads this property is marked as *told the prior*, and is ranked
+        separately from those that are not.
+
+        Raises:
+            ValueError: if the task was not made by ``audit``.
+        """
         if self._offer is None:
             raise ValueError("this task has no prior; only those that audit makes have one")
         self._offer.taken = True
@@ -55,9 +78,22 @@ class Task:
 
 
 class Estimate(NamedTuple):
-    """What an estimator returns if its law's members do not hold its whole epistemic term, as for
-    a GP. ``law`` is scored as a prediction: it has the batch shape ``[queries]`` or ``[members,
-    queries]``, or is a ``Mixture``. ``epistemic`` is in nats, ``[queries]``."""
+    """A prediction and a separate estimate of its epistemic uncertainty, to return to ``audit``.
+
+    An ensemble can return its members alone, since its estimate is their disagreement. Use this
+    class for a method, such as a Gaussian process, that computes the two separately.
+
+    Args:
+        law: the predictive distribution, which is scored for log loss and calibration. It is a
+            ``Normal``, ``Categorical`` or ``Bernoulli`` with batch shape ``[queries]`` or
+            ``[members, queries]``, or a ``Mixture`` of those.
+        epistemic: the estimated epistemic uncertainty in nats, ``[queries]``.
+
+    For example, from a GP's posterior ``mean`` and ``variance`` of the function:
+
+        noise = task.noise_variance
+        eu.Estimate(eu.Normal(mean, np.sqrt(variance + noise)), np.log1p(variance / noise) / 2)
+    """
 
     law: Any
     epistemic: Any

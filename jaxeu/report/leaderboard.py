@@ -20,8 +20,21 @@ SHOWN_SEEDS = 20  # in a scatter plot
 
 
 def save_audit(audits: Audit | Sequence[Audit], out: str | PathLike[str]) -> None:
-    """Write report.html, audit.json and ranks.json in the folder ``out``, for one audit or
-    several. The last holds every paired difference."""
+    """Write a leaderboard of one or more audits to a folder.
+
+    ``report.html`` is a self-contained page of tables and plots. ``audit.json`` holds every score.
+    ``ranks.json`` holds the ranks and each pair's difference in error. Estimators are compared seed
+    by seed with paired t tests, and the ranks are corrected for multiple comparisons by Holm's
+    method.
+
+    Args:
+        audits: an ``Audit``, or a list of them to rank against each other.
+        out: the folder, which is created if necessary. Files of those names are replaced.
+
+    For example:
+
+        eu.save_audit([eu.audit("fitted_gp"), eu.audit("deep_ensemble")], "audit")
+    """
     audits = [audits] if isinstance(audits, Audit) else audits
     Path(out).mkdir(parents=True, exist_ok=True)
     numbers = json.dumps([each.to_dict() for each in audits], indent=2, default=repr)

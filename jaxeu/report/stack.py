@@ -13,9 +13,26 @@ COLORS = {"remaining": "#b0b0b0", "mechanism-reducible": "#e69f00", "sample-redu
 
 
 def plot_trichotomy(split: Trichotomy, target: int | None = None) -> Figure:
-    """How the epistemic term divides as the draws, and then the probes, are spent.
+    """Plot how much epistemic uncertainty more of the same data removes, and how much probes do.
 
-    ``target`` is an index into the targets; by default the plot is their mean.
+    The left panel follows the draws of ordinary data, and the right panel the probes (chosen
+    observations) made after them. Each stacks the sample-reducible, mechanism-reducible and
+    remaining parts, in nats.
+
+    Args:
+        split: the result of ``trichotomy``.
+        target: the index of the target to plot. By default, the mean over the targets is plotted.
+
+    Returns:
+        A matplotlib ``Figure``.
+
+    Raises:
+        ValueError: if ``target`` is not a valid index.
+
+    For example:
+
+        split = eu.trichotomy(key, belief, targets, same, different)
+        eu.plot_trichotomy(split).savefig("split.png")
     """
     targets = np.size(split.aleatoric)
     if target is not None and not (
@@ -38,7 +55,10 @@ def plot_trichotomy(split: Trichotomy, target: int | None = None) -> Figure:
 
 
 def clipped(same: np.ndarray, alone: np.ndarray, both: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """E1 against the draws and E2 against the probes, from curves with budgets on axis 0."""
+    """The epistemic term left after each number of draws, and then after each number of probes.
+
+    The three curves have their budgets on axis 0. A rise above the starting level is clipped.
+    """
     after_draws = np.minimum(same, same[0])
     after_probes = np.minimum(after_draws[-1], np.minimum(alone, both))
     after_probes[0] = after_draws[-1]

@@ -16,9 +16,26 @@ LABEL, BOTH, LATENT = "#f5c77e", "#7fc8a9", "#a9cdee"
 
 
 def plot_venn(law: Categorical | Mixture, weights: Numbers | None = None) -> Figure:
-    """The entropies of the label and of the latent, which overlap by the epistemic term.
+    """Draw the uncertainty decomposition at one input as an information (Venn) diagram.
 
-    ``law`` is ``[members, classes]``, or a belief's ``predict`` at one input.
+    One circle is the entropy of the label, and the other is the entropy of the members' weights.
+    Their overlap is the epistemic uncertainty, and the rest of the label's circle is the aleatoric
+    uncertainty. Areas are proportional to nats.
+
+    Args:
+        law: a ``Categorical`` built from ``[members, classes]``, or a ``Mixture`` of such members,
+            such as a belief's ``predict`` at one input.
+        weights: for a ``Categorical``, the members' weights, ``[members]``; equal by default.
+
+    Returns:
+        A matplotlib ``Figure``.
+
+    Raises:
+        ValueError: if the members are not categorical, or there is more than one input.
+
+    For example:
+
+        eu.plot_venn(eu.Categorical(probs=[[0.9, 0.1], [0.2, 0.8]])).savefig("venn.png")
     """
     mixture = law if isinstance(law, Mixture) else Mixture(law, weights)
     members = mixture.components

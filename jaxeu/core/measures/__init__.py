@@ -1,1 +1,1 @@
-"""Laws over a label, and the information measures that are computed from laws alone."""
+"""Probability distributions over a label, and the information measures computed from them."""

@@ -1,4 +1,4 @@
-"""Bernoulli laws. Divergences take them as two classes; the rest comes from the log-sigmoid."""
+"""Bernoulli distributions. Divergences treat them as two classes; the rest uses the log-sigmoid."""
 
 import math
 
@@ -15,8 +15,19 @@ from jaxeu.core.measures.laws import Table, categorical
 
 
 class Bernoulli(Pytree):
-    """Laws over 0 and 1, with one number each and no axis of classes. Give ``probs``, the chance
-    of a 1, or ``logits``, which keep their accuracy where that chance would round to 1.
+    """A batch of Bernoulli distributions over the outcomes 0 and 1.
+
+    Use it for a binary classifier with one output: there is no axis of classes. Give exactly one of
+    the two arguments.
+
+    Args:
+        probs: the probability of a 1, ``[*batch]``.
+        logits: the log odds of a 1, ``[*batch]``, which may be infinite. They stay accurate where
+            the probability would round to 1.
+
+    Raises:
+        ValueError: if both arguments or neither are given, a probability is outside [0, 1], or a
+            logit is NaN. Under ``jit``, an invalid value gives NaN instead.
 
     >>> Bernoulli(logits=[0.0, float("inf")]).probs.tolist()
     [0.5, 1.0]
@@ -40,11 +51,12 @@ class Bernoulli(Pytree):
 
     @property
     def probs(self) -> Float[Array, " *batch"]:
+        """The probability of a 1, ``[*batch]``."""
         return jax.nn.sigmoid(self._values) if self._from_logits else self._values
 
     @property
     def logits(self) -> Float[Array, " *batch"]:
-        """The log odds of a 1."""
+        """The log odds of a 1, ``[*batch]``."""
         if self._from_logits:
             return self._values
         no, yes = self._log_probs()
@@ -52,14 +64,17 @@ class Bernoulli(Pytree):
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
+        """The shape of the batch of distributions."""
         return self._values.shape
 
     def log_prob(self, outcome: Numbers) -> Float[Array, " *batch"]:
+        """The log probability of ``outcome``, 0 or 1, which broadcasts against the batch."""
         label, factor = checks.indices(outcome, "outcome", 2, self._values.dtype)
         no, yes = self._log_probs()
         return jnp.where(label == 1, yes, no) * factor
 
     def support(self) -> tuple[Array, float]:
+        """The outcomes 0 and 1, and a weight of 1."""
         return jnp.arange(2), 1.0
 
     def _log_probs(self) -> tuple[Array, Array]:
@@ -79,7 +94,7 @@ class Bernoulli(Pytree):
 
 
 def bernoulli_entropy(law: Bernoulli) -> Float[Array, " *batch"]:
-    """The likelier outcome keeps its share, though its chance may round to 1."""
+    """Computed from logs, so the likelier outcome counts even if its probability rounds to 1."""
     logs = jnp.stack([law.log_prob(0), law.log_prob(1)])
     logs = jnp.where(logs == -math.inf, 0, logs)
     return (jnp.exp(logs) * (0 - logs)).sum(0)

@@ -1,4 +1,4 @@
-"""``as_law``: ``foreign``'s reading of other libraries' distributions, and of their mixtures."""
+"""``as_law``: converts other libraries' distributions, by ``foreign``, and their mixtures."""
 
 from typing import Any
 
@@ -14,15 +14,31 @@ SAME_WEIGHTS = 1e-6  # how far apart two inputs' weights may be
 
 
 def as_law(distribution: Any) -> Any:
-    """jaxeu's law for a distribution of torch, NumPyro or distrax. A law is returned as it is.
+    """Convert a distribution from torch, NumPyro or distrax to jaxeu's equivalent.
 
-    It reads ``Normal``, ``Categorical`` and its one-hot form (whose outcomes become class numbers),
-    ``Bernoulli``, ``Poisson``, ``Dirichlet``, ``Beta`` (a ``Dirichlet`` over the classes 0 and 1),
-    every multivariate normal, ``Independent(Normal, 1)``, expanded distributions, and
-    ``MixtureSameFamily`` (a ``Mixture``). torch's gradients do not pass through.
+    ``decompose``, ``entropy``, ``surprisal`` and ``value`` do this themselves, so call it only if
+    you want the converted object. torch's gradients do not pass through the conversion.
 
-    A subclass is read as its parent, unless it overrides ``log_prob``, ``sample``, ``support`` or
-    another member that defines the distribution. That raises ``ValueError``.
+    ``Normal``, ``Categorical``, ``Bernoulli``, ``Poisson`` and ``Dirichlet``, expanded or not,
+    become the class of the same name. A one-hot categorical becomes a ``Categorical``, whose
+    outcomes are class indices. A ``Beta`` becomes a ``Dirichlet`` over the classes 0 and 1. Any
+    multivariate normal, or ``Independent(Normal, 1)``, becomes a ``MultivariateNormal``. A
+    ``MixtureSameFamily`` becomes a ``Mixture``. A subclass is converted as its parent would be.
+
+    Args:
+        distribution: one of those. A ``Law`` or ``Mixture`` is returned unchanged.
+
+    Returns:
+        A ``Law`` or a ``Mixture``.
+
+    Raises:
+        ValueError: for any other distribution; for a mixture whose weights vary over the batch; and
+            for a subclass that overrides ``log_prob``, ``sample``, ``support`` or another member
+            that defines the distribution.
+
+    For example:
+
+        law = eu.as_law(torch.distributions.Normal(torch.zeros(3), 1.0))  # an eu.Normal
     """
     return law_or_mixture(distribution, "distribution")
 

@@ -50,7 +50,22 @@ OwnLaw = BuiltIn | Bernoulli | Poisson | MultivariateNormal | Dirichlet  # none 
 
 
 class Uncertainty(NamedTuple):
-    """In nats: ``total = aleatoric + epistemic``."""
+    """Predictive uncertainty split into two parts, in nats: ``total = aleatoric + epistemic``.
+
+    ``decompose`` and every belief's ``uncertainty`` return this named tuple. Each field has one
+    entry for each input. The *latent* is the unknown that the members stand for, such as the
+    weights of a network.
+
+    Attributes:
+        total: the entropy of the predictive distribution, H(Y).
+        aleatoric: the expected entropy if the latent were known, H(Y | latent): the noise.
+        epistemic: the mutual information I(Y; latent), which knowing the latent would remove. It
+            is never negative. For a continuous label, the other two fields can be.
+
+    For example:
+
+        total, aleatoric, epistemic = eu.decompose(eu.Normal([0.0, 3.0], 1.0))
+    """
 
     total: Float[Array, " *batch"]
     aleatoric: Float[Array, " *batch"]
@@ -68,18 +83,30 @@ def decompose(
     *,
     quadrature: Grid | None = None,
 ) -> Uncertainty:
-    """Split the entropy of a mixture of members, in nats.
+    """Split an ensemble's predictive entropy into aleatoric and epistemic uncertainty.
 
-    ``aleatoric`` is Σ w H(member), and ``epistemic`` is Σ w KL(member ‖ mixture), the mutual
-    information between the member and the label. Each has the law's batch shape, less ``axis``.
+    This is the information-theoretic decomposition of Depeweg et al. (2018). For members p with
+    weights w, the aleatoric part is their mean entropy, Σ w H(p). The epistemic part is the mutual
+    information between the member and the label, Σ w KL(p ‖ mixture), which is also the BALD score
+    (Houlsby et al., 2011). It measures posterior uncertainty only if the members represent the
+    posterior.
 
     Args:
-        law: the members, or a ``Mixture``, which brings its own weights. A ``Dirichlet`` holds
-            all its members, so it takes no weights and keeps its whole batch shape.
-        weights: one a member, normalised for you; equal by default.
-        axis: the members' axis in the array that the law was built from, so for a
-            ``Categorical`` -1 is the classes and -2 the last batch axis.
-        quadrature: for normal members, a fixed ``Grid`` in place of the adaptive rule.
+        law: the members' predictive distributions, with batch shape ``[members, *batch]``: any
+            ``Law``, or anything that ``as_law`` takes. A ``Mixture`` brings its own weights, and a
+            ``Dirichlet`` has no axis of members, so neither takes ``weights`` or ``axis``.
+        weights: non-negative weights, ``[members]``, equal by default. They are normalised.
+        axis: which axis holds the members, counted in the array that ``law`` was built from. For a
+            ``Categorical``, -1 is therefore the classes, and -2 is the last batch axis.
+        quadrature: for normal members, a fixed ``Grid`` to use instead of adaptive quadrature.
+
+    Returns:
+        An ``Uncertainty`` whose ``total``, ``aleatoric`` and ``epistemic`` are ``[*batch]``, in
+        nats.
+
+    Raises:
+        ValueError: if ``law`` is not a distribution, ``axis`` is not a batch axis, or the weights
+            are invalid.
 
     >>> parts = decompose(Categorical(probs=[[0.9, 0.1], [0.1, 0.9]]))
     >>> print(f"{parts.aleatoric:.4f} {parts.epistemic:.4f}")

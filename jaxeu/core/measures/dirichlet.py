@@ -1,7 +1,7 @@
-"""Dirichlet laws over class probabilities, and their closed-form split (Malinin and Gales, 2018).
+"""Dirichlet distributions, and their closed-form decomposition (Malinin and Gales, 2018).
 
-The split is made of differences of digammas, which cancel at large concentrations. So each is
-taken term by term: through the digamma's recurrence, and then its asymptotic series.
+The decomposition is made of differences of digamma functions, which cancel at large concentrations.
+Each is therefore computed term by term, by the digamma's recurrence and then its asymptotic series.
 """
 
 import jax
@@ -19,12 +19,20 @@ SERIES = {1: 1 / 2, 2: -1 / 12, 4: 1 / 120, 6: -1 / 252, 8: 1 / 240, 10: -1 / 13
 
 
 class Dirichlet(Pytree):
-    """Beliefs about class probabilities, such as an evidential network's. Classes lie on the last
-    axis of ``concentration``.
+    """A batch of Dirichlet distributions over class probabilities, as from an evidential network.
 
-    Its members are all the vectors of probabilities, so ``decompose`` needs no axis for them.
-    As with a ``Mixture``, the outcome is the *label*: ``entropy``, ``surprisal`` and ``log_prob``
-    are those of ``Categorical(probs=law.probs)``, and not of the density on the simplex.
+    A Dirichlet is already a mixture, over every vector of class probabilities. ``decompose``
+    therefore needs no axis of members, and uses the closed form of Malinin and Gales (2018).
+
+    The outcome is the class *label*. So ``entropy``, ``surprisal`` and ``log_prob`` are those of
+    ``Categorical(probs=law.probs)``, not those of the density on the simplex that SciPy gives.
+
+    Args:
+        concentration: the positive parameters α, ``[*batch, classes]``.
+
+    Raises:
+        ValueError: if there are fewer than two classes, or a concentration is not positive. Under
+            ``jit``, an invalid value gives NaN instead.
 
     >>> from jaxeu import decompose
     >>> print(*(f"{part:.4f}" for part in decompose(Dirichlet([1.0, 1.0]))))
@@ -43,20 +51,22 @@ class Dirichlet(Pytree):
 
     @property
     def probs(self) -> Float[Array, "*batch classes"]:
-        """The mean probabilities, which are the chances of the next label."""
+        """The predictive probability of each class, α / Σα: ``[*batch, classes]``."""
         return self.concentration / self.concentration.sum(-1, keepdims=True)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
+        """The shape of the batch, which excludes the axis of classes."""
         return self.concentration.shape[:-1]
 
     def log_prob(self, outcome: Numbers) -> Float[Array, " *batch"]:
-        """The log chance of a class, given by its number."""
+        """The log predictive probability of the class index ``outcome``."""
         name = "outcome (for a Dirichlet a class, not a vector of probabilities)"
         checks.indices(outcome, name, self.concentration.shape[-1], self.concentration.dtype)
         return self._label().log_prob(outcome)
 
     def support(self) -> tuple[Array, float]:
+        """The class indices, and a weight of 1."""
         return self._label().support()
 
     def _label(self) -> Categorical:

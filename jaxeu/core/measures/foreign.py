@@ -1,6 +1,6 @@
-"""Reads the distributions of torch, NumPyro and distrax as laws, by their classes' names.
+"""Reads the distributions of torch, NumPyro and distrax, recognising them by class name.
 
-None of those libraries is imported. Every call that takes a law passes it through ``native``.
+None of those libraries is imported. Every distribution argument passes through ``native``.
 """
 
 from collections.abc import Callable
@@ -79,7 +79,7 @@ def part(distribution: Any, *names: str) -> Any:
 
 
 def native(law: Any) -> Any:
-    """A library's distribution as jaxeu's law; anything else as it is."""
+    """A library's distribution converted to jaxeu's own; anything else unchanged."""
     if (kind := library_class(law)) is None or kind.__name__ in READERS:
         check_not_overridden(law)
     if kind is None:

@@ -1,4 +1,4 @@
-"""Shannon's measures, in nats: of a law, of one outcome, and of a joint table of two variables."""
+"""Shannon's measures, in nats, of a distribution, an outcome, or a table of two variables."""
 
 import math
 
@@ -23,9 +23,17 @@ from jaxeu.core.measures.multivariate import MultivariateNormal, multivariate_en
 
 @in_beliefs_precision
 def entropy(law: Law | Mixture) -> Float[Array, " *batch"]:
-    """−E log p for each law in the batch; differential for normal laws, so it can be negative.
+    """The Shannon entropy, −E log p(Y), of each distribution in a batch.
 
-    For a ``Dirichlet`` it is the label's entropy, which is ``decompose``'s total.
+    For a continuous label this is the differential entropy, which depends on the label's units and
+    can be negative. For a ``Mixture`` or a ``Dirichlet`` it is the entropy of the predicted label,
+    which is the ``total`` of ``decompose``.
+
+    Args:
+        law: a batch of distributions: a ``Law``, a ``Mixture``, or anything that ``as_law`` takes.
+
+    Returns:
+        The entropies in nats, with the batch's shape.
 
     >>> from jaxeu import Categorical
     >>> print(f"{entropy(Categorical(probs=[0.5, 0.5, 0.0])):.4f}")
@@ -51,8 +59,19 @@ def entropy(law: Law | Mixture) -> Float[Array, " *batch"]:
 
 @in_beliefs_precision
 def surprisal(law: Law | Mixture, outcome: Numbers) -> Float[Array, " *batch"]:
-    """−log p(outcome). ``outcome`` broadcasts against the batch. It is a class (also for a
-    ``Dirichlet``), a count or a real; for a ``MultivariateNormal``, a vector on the last axis.
+    """The surprisal, −log p(outcome), also called the log loss or negative log-likelihood.
+
+    Args:
+        law: a batch of distributions: a ``Law``, a ``Mixture``, or anything that ``as_law`` takes.
+        outcome: class indices (also for a ``Dirichlet``), counts or real numbers, which broadcast
+            against the batch. For a ``MultivariateNormal``, vectors on the last axis.
+
+    Returns:
+        The surprisals in nats, with the broadcast shape. An outcome of probability 0 gives ``inf``.
+
+    Raises:
+        ValueError: if the shapes do not broadcast, or an outcome is of the wrong kind, such as a
+            class index that is out of range.
 
     >>> from jaxeu import Categorical
     >>> print(f"{surprisal(Categorical(probs=[0.25, 0.75]), 0):.4f}")
@@ -71,7 +90,16 @@ def surprisal(law: Law | Mixture, outcome: Numbers) -> Float[Array, " *batch"]:
 
 
 def mutual_information(joint: Numbers) -> Float[Array, " *batch"]:
-    """I(A; B) for a table of probabilities ``joint[..., a, b]``.
+    """The mutual information I(A; B) = H(B) − H(B | A) between two discrete variables.
+
+    Args:
+        joint: the joint probabilities P(A = a, B = b), ``[*batch, a, b]``.
+
+    Returns:
+        The mutual information in nats, ``[*batch]``.
+
+    Raises:
+        ValueError: if an entry is negative, or a table does not sum to 1.
 
     >>> print(f"{mutual_information([[0.5, 0.0], [0.0, 0.5]]):.4f}")
     0.6931
@@ -86,7 +114,16 @@ def table_information(table: Float[Array, "*batch a b"]) -> Float[Array, " *batc
 
 
 def conditional_entropy(joint: Numbers) -> Float[Array, " *batch"]:
-    """H(B | A) for a table of probabilities ``joint[..., a, b]``.
+    """The conditional entropy H(B | A) = −E log P(B | A) of one discrete variable given another.
+
+    Args:
+        joint: the joint probabilities P(A = a, B = b), ``[*batch, a, b]``.
+
+    Returns:
+        The conditional entropy in nats, ``[*batch]``.
+
+    Raises:
+        ValueError: if an entry is negative, or a table does not sum to 1.
 
     >>> print(f"{conditional_entropy([[0.25, 0.25], [0.0, 0.5]]):.4f}")
     0.3466
@@ -96,7 +133,13 @@ def conditional_entropy(joint: Numbers) -> Float[Array, " *batch"]:
 
 
 def to_bits(nats: Numbers) -> Array:
-    """Nats, divided by log 2.
+    """Convert an amount of information from nats, jaxeu's unit, to bits.
+
+    Args:
+        nats: a number, or an array of any shape.
+
+    Returns:
+        ``nats / log 2``, as an array of the same shape.
 
     >>> print(f"{to_bits(math.log(8)):.1f}")
     3.0

@@ -1,7 +1,7 @@
-"""Predictive laws: batches of distributions over a label.
+"""Predictive distributions, which the code calls laws. Each object is a batch of them.
 
-``Categorical`` and ``Normal`` are here, and jaxeu's other laws have a file each. A user's ``Law``
-is tabulated on its support, and then takes the categorical methods.
+``Categorical`` and ``Normal`` are here, and jaxeu's other distributions have a file each. A user's
+``Law`` is tabulated on its support, and is then treated as a categorical distribution.
 """
 
 import math
@@ -19,7 +19,7 @@ from jaxeu.core.base.precision import in_beliefs_precision, in_labels_precision
 from jaxeu.core.base.printing import labelled
 from jaxeu.core.base.pytree import Pytree, unchecked
 
-MASS_TOLERANCE = 1e-3  # how far from 1 a law's mass on its stated support may be
+MASS_TOLERANCE = 1e-3  # how far from 1 the total probability on a stated support may be
 BINARY_HEAD = (
     "For a binary head with one output, use Bernoulli, or give both classes: "
     "logits=concatenate([zeros_like(z), z], -1), or probs=concatenate([1 - p, p], -1)"
@@ -28,25 +28,57 @@ BINARY_HEAD = (
 
 @runtime_checkable
 class Law(Protocol):
-    """A batch of distributions over one number. Any class with these three members is a law, and
-    serves in ``decompose``, ``entropy``, ``surprisal``, ``value`` and ``Mixture``."""
+    """The protocol for a batch of probability distributions over one number.
+
+    Implement it to use a distribution that jaxeu lacks. Any class with these three members works in
+    ``decompose``, ``entropy``, ``surprisal``, ``value`` and ``Mixture``, and need not inherit from
+    this one. jaxeu evaluates ``log_prob`` at every outcome of ``support`` and sums over them. It
+    raises ``ValueError`` if the total probability there differs from 1 by more than 0.001.
+
+        class Geometric:
+            def __init__(self, p):
+                self.p = jnp.asarray(p)
+                self.batch_shape = self.p.shape
+
+            def log_prob(self, outcome):
+                return outcome * jnp.log1p(-self.p) + jnp.log(self.p)
+
+            def support(self):
+                return jnp.arange(200), 1.0
+
+        eu.decompose(Geometric([0.2, 0.6]))
+    """
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
-        """The shape of the batch."""
+        """The shape of the batch of distributions."""
 
     def log_prob(self, outcome: Any) -> Any:
-        """The log of the mass or density at ``outcome``, which broadcasts against the batch."""
+        """The log probability or log density of ``outcome``, which broadcasts against the batch."""
 
     def support(self) -> tuple[Any, Any]:
-        """Rising outcomes ``[k]`` that cover every law in the batch, and their weights: 1 for
-        a discrete law, and those of a quadrature rule for a density."""
+        """The points over which to sum or integrate, shared by the whole batch.
+
+        Returns:
+            Increasing outcomes ``[k]`` that cover every distribution in the batch, and their
+            weights: 1 for a discrete distribution, or a quadrature rule's ``[k]`` for a density.
+        """
 
 
 class Categorical(Pytree):
-    """Laws over classes, which lie on the last axis. Give ``probs`` or ``logits``.
+    """A batch of categorical distributions over the classes 0, 1, 2, …
 
-    Zero probabilities and logits of ``-inf`` are allowed.
+    Give exactly one of the two arguments. For a binary classifier with one output, use
+    ``Bernoulli``.
+
+    Args:
+        probs: class probabilities, ``[*batch, classes]``. Zeros are allowed. Each row must sum to 1
+            within 0.009, and is then normalised.
+        logits: unnormalised log probabilities, ``[*batch, classes]``. ``-inf`` is allowed.
+
+    Raises:
+        ValueError: if both arguments or neither are given, or a row is not a valid distribution.
+            Under ``jit``, an invalid row gives NaN instead.
 
     >>> Categorical(logits=[0.0, 0.0, -float("inf")]).probs.tolist()
     [0.5, 0.5, 0.0]
@@ -65,23 +97,27 @@ class Categorical(Pytree):
 
     @property
     def probs(self) -> Float[Array, "*batch classes"]:
+        """The class probabilities, ``[*batch, classes]``."""
         return jax.nn.softmax(self._values) if self._from_logits else self._values
 
     @property
     def logits(self) -> Float[Array, "*batch classes"]:
-        """The logits as given, or the logarithms of ``probs``."""
+        """The logits as they were given, or else the logs of ``probs``: ``[*batch, classes]``."""
         return self._values if self._from_logits else log_or(self._values, -math.inf)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
+        """The shape of the batch, which excludes the axis of classes."""
         return self._values.shape[:-1]
 
     def log_prob(self, outcome: Numbers) -> Float[Array, " *batch"]:
+        """The log probability of the class index ``outcome``, which broadcasts with the batch."""
         log_probs = jax.nn.log_softmax(self.logits)
         label, factor = checks.indices(outcome, "outcome", log_probs.shape[-1], log_probs.dtype)
         return log_probs[*jnp.indices(self.batch_shape, sparse=True), label] * factor
 
     def support(self) -> tuple[Array, float]:
+        """The class indices, and a weight of 1."""
         return jnp.arange(self._values.shape[-1]), 1.0
 
     def __repr__(self) -> str:
@@ -89,12 +125,12 @@ class Categorical(Pytree):
 
 
 def categorical(values: Array, from_logits: bool = False) -> Categorical:
-    """``Categorical`` without its checks."""
+    """Build a ``Categorical`` without checking its values."""
     return unchecked(Categorical, _values=values, _from_logits=from_logits)
 
 
 def from_logits(law: Categorical) -> bool:
-    """Whether ``law.probs`` makes a new array."""
+    """Whether ``law`` stores logits, so that reading ``law.probs`` allocates a new array."""
     return law._from_logits
 
 
@@ -118,7 +154,16 @@ def _checked(logits: Numbers) -> Array:
 
 
 class Normal(Pytree):
-    """Gaussian laws. ``mean`` and ``std`` broadcast against each other.
+    """A batch of normal (Gaussian) distributions over one real number.
+
+    Args:
+        mean: the means, ``[*batch]``.
+        std: the standard deviations, which broadcast against ``mean``. Both are kept as attributes,
+            broadcast to the batch shape.
+
+    Raises:
+        ValueError: if a mean is not finite, a standard deviation is not positive, or the shapes do
+            not broadcast. Under ``jit``, an invalid value gives NaN instead.
 
     >>> Normal([0.0, 1.0], 2.0).std.tolist()
     [2.0, 2.0]
@@ -143,6 +188,7 @@ class Normal(Pytree):
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
+        """The shape of the batch of distributions."""
         return self.mean.shape
 
     @property
@@ -152,6 +198,7 @@ class Normal(Pytree):
 
     @in_beliefs_precision
     def log_prob(self, outcome: Numbers) -> Float[Array, " *batch"]:
+        """The log density at ``outcome``, which broadcasts against the batch."""
         dtype = checks.float_dtype(self.mean, outcome)
         gap = checks.finite(outcome, "outcome", dtype) - self.mean
         if (lost := precision.rounding(outcome, dtype)) is not None:
@@ -160,7 +207,10 @@ class Normal(Pytree):
 
     @in_labels_precision
     def support(self) -> tuple[Array, Array]:
-        """The paper's grid. The measures take an adaptive rule instead."""
+        """A grid of 4,001 points out to 9 standard deviations from every mean, and its spacing.
+
+        This is the grid of Young (2026). jaxeu's own measures use adaptive quadrature instead.
+        """
         low, high = (self.mean - 9 * self.std).min(), (self.mean + 9 * self.std).max()
         return jnp.linspace(low, high, 4001, retstep=True)
 
@@ -173,7 +223,7 @@ BuiltIn = Categorical | Normal
 
 
 class Table(NamedTuple):
-    """A law as classes, one for each outcome of its support."""
+    """A distribution tabulated as a categorical, with one class for each outcome of its support."""
 
     classes: Categorical
     outcomes: Float[Array, " k"]
@@ -204,12 +254,12 @@ class Table(NamedTuple):
         logs = jnp.moveaxis(jnp.broadcast_to(logs, (len(outcomes), *batch)), 0, -1)
         masses = jnp.exp(logs + log_weights)
         total = masses.sum(-1, keepdims=True)
-        message = "a law has mass {} on its support(), and not 1; make that wider or finer"
+        message = "a distribution has mass {} on its support(), and not 1; make that wider or finer"
         total = checks.require(total, abs(total - 1) < MASS_TOLERANCE, message)
         return cls(categorical(masses / total), jnp.asarray(outcomes), log_weights)
 
     def mean_log_weight(self) -> Float[Array, " *batch"]:
-        """What the law's entropy has over its classes'. Divergences need no such correction."""
+        """The distribution's entropy minus that of ``classes``. Divergences need no correction."""
         return einsum("...k,k->...", self.classes.probs, self.log_weights)
 
 
@@ -218,8 +268,8 @@ def check_law(law: object, name: str) -> None:
         kind = f"{type(law).__module__.partition('.')[0]}.{type(law).__name__}"
         raise ValueError(
             f"{name} must be a law, but is a {kind}; wrap it in Categorical(probs=...), "
-            "Categorical(logits=...), Normal(mean, std) or another of jaxeu's laws, or give it "
-            "the members of jaxeu.Law"
+            "Categorical(logits=...), Normal(mean, std) or another of jaxeu's distributions, or "
+            "give it the members of jaxeu.Law"
         )
 
 

@@ -1,7 +1,7 @@
-"""A finite mixture of laws, with its moments and quantiles. It is what a belief predicts.
+"""A finite mixture distribution, with its moments and quantiles. It is what a belief predicts.
 
-Normal quantiles come from Newton's method, kept inside a bracket, and Poisson ones from
-``poisson_quantile``; others from a table.
+Quantiles of normal mixtures come from Newton's method, kept inside a bracket. Those of Poisson
+mixtures come from ``poisson_quantile``, and all others from a table.
 """
 
 import math
@@ -37,10 +37,20 @@ NEWTON_STEPS, BISECTIONS = 12, 64  # a quantile that Newton's method leaves open
 
 
 class Mixture(Pytree):
-    """A weighted mixture of ``components``, a law with the components on axis 0.
+    """A batch of finite mixture distributions, such as an ensemble's or a belief's prediction.
 
-    In its moments and quantiles, classes count as their numbers from 0, and a vector's
-    coordinates count one by one, on a last axis.
+    ``decompose``, ``entropy`` and ``surprisal`` accept a mixture and use its weights. In the mean,
+    variance and quantiles, a class counts as its index from 0. For ``MultivariateNormal``
+    components they are computed for each coordinate, on a last axis.
+
+    Args:
+        components: the distributions to mix, with batch shape ``[components, *batch]``.
+        weights: non-negative weights, ``[components]``, equal by default. They are normalised, and
+            are the same across the batch. Both arguments are kept as attributes.
+
+    Raises:
+        ValueError: if there is no axis of components, or the weights are negative, all zero or of
+            the wrong length.
 
     >>> law = Mixture(Normal([0.0, 1.0], 1.0), weights=[1, 3])
     >>> print(f"{law.mean:.2f} {law.variance:.4f} {law.quantile(0.975):.2f}")
@@ -55,8 +65,8 @@ class Mixture(Pytree):
         check_law(components, "components")
         if not components.batch_shape or not components.batch_shape[0]:
             raise ValueError(
-                f"there are no members to mix in a law of batch shape {components.batch_shape}; "
-                "stack one or more along an axis"
+                f"there are no members to mix in a distribution of batch shape "
+                f"{components.batch_shape}; stack one or more along an axis"
             )
         count, leaves = components.batch_shape[0], jax.tree.leaves(components)
         if keeps_float64(components):  # rounded weights would miss a sum of 1, and move the mean
@@ -74,7 +84,11 @@ class Mixture(Pytree):
 
     @property
     def probs(self) -> Array:
-        """The mixed chances of the classes, ``[*batch, classes]``; of a 1, for ``Bernoulli``."""
+        """The predictive class probabilities, ``[*batch, classes]``.
+
+        For ``Bernoulli`` components it is the probability of a 1, ``[*batch]``. Components without
+        classes raise ``AttributeError``.
+        """
         if not isinstance(self.components, Categorical | Bernoulli | Dirichlet):
             raise AttributeError(
                 f"a Mixture of {type(self.components).__name__} has no classes, and so no probs; "
@@ -85,6 +99,7 @@ class Mixture(Pytree):
     @property
     @in_labels_precision
     def mean(self) -> Float[Array, " *batch"]:
+        """The predictive mean, ``[*batch]``."""
         if isinstance(self.components, Normal | MultivariateNormal):
             return self._average(self.components.mean)
         if isinstance(self.components, Poisson):
@@ -95,7 +110,7 @@ class Mixture(Pytree):
     @property
     @in_beliefs_precision
     def variance(self) -> Float[Array, " *batch"]:
-        """Within the components and between them, together."""
+        """The predictive variance, within and between the components together: ``[*batch]``."""
         if isinstance(self.components, MultivariateNormal):
             return replaced(self, components=self.components.marginals).variance
         if isinstance(members := self.components, Normal):
@@ -107,7 +122,15 @@ class Mixture(Pytree):
 
     @in_labels_precision
     def quantile(self, level: Numbers) -> Array:
-        """The least outcome whose cumulative chance reaches ``level``: ``[*levels, *batch]``."""
+        """The smallest outcome whose cumulative probability is at least ``level``.
+
+        Args:
+            level: one probability or an array of them. ``[0.025, 0.975]`` gives the ends of a 95%
+                prediction interval.
+
+        Returns:
+            The quantiles, ``[*level.shape, *batch]``.
+        """
         members = self.components
         if isinstance(members, MultivariateNormal):
             members = members.marginals
@@ -133,7 +156,7 @@ class Mixture(Pytree):
 
     @in_beliefs_precision
     def log_prob(self, outcome: Numbers) -> Float[Array, " *batch"]:
-        """The log of the mass or density at ``outcome``, which broadcasts against the batch."""
+        """The log probability or log density of ``outcome``, which broadcasts against the batch."""
         members, *batch = self.components.batch_shape
         values = checks.array(outcome, "outcome")
         shape = common_shape(law=tuple(batch), outcome=outcome_batch(self.components, values.shape))
@@ -161,7 +184,10 @@ def normal_quantile(
     below: Any,
     above: Any,
 ) -> Float[Array, " *batch"]:
-    """The point with those probabilities on its two sides; the smaller keeps its digits."""
+    """The point with probability ``below`` on its left and ``above`` on its right.
+
+    Both are given so that the smaller one, the tail, loses no digits to subtraction from 1.
+    """
     side = jnp.where(below > above, -1, 1).astype(mean.dtype)
     mean, tail = side * mean, jnp.minimum(below, above).astype(mean.dtype)
     chance = jnp.where(tail == 0, 0.5, tail)

@@ -1,4 +1,4 @@
-"""Multivariate normal laws, with their densities and entropies from the Cholesky factor."""
+"""Multivariate normal distributions, with densities and entropies from the Cholesky factor."""
 
 import math
 from typing import Any, NoReturn
@@ -20,11 +20,21 @@ ASYMMETRY = 0.009  # in correlation; a product taken in bfloat16 can leave this 
 
 
 class MultivariateNormal(Pytree):
-    """Gaussian laws over vectors. The batch axes of ``mean`` ``[..., d]`` and ``covariance``
-    ``[..., d, d]`` broadcast against each other.
+    """A batch of multivariate normal (Gaussian) distributions over vectors of length d.
 
-    The measures are of the whole vector. A sum over ``marginals`` would count a disagreement once
-    for each coordinate that shows it.
+    ``decompose`` and the other measures treat the whole vector as one label. Summing them over
+    ``marginals`` instead would count a disagreement once for each coordinate that shows it. The
+    mutual information of a mixture has no closed form, and is computed by quasi-Monte Carlo.
+
+    Args:
+        mean: the mean vectors, ``[*batch, d]``.
+        covariance: symmetric positive definite matrices, ``[*batch, d, d]``. The batch axes of the
+            two arguments broadcast against each other.
+
+    Raises:
+        ValueError: if the shapes disagree, a value is not finite, or a covariance is not symmetric
+            or is too close to singular for its precision. Under ``jit``, an invalid value gives NaN
+            instead.
 
     >>> from jaxeu import decompose
     >>> members = MultivariateNormal([[0.0, 0.0], [9.0, 9.0]], [[1.0, 0.5], [0.5, 1.0]])
@@ -75,11 +85,12 @@ class MultivariateNormal(Pytree):
     @property
     @in_beliefs_precision
     def marginals(self) -> Normal:
-        """Each coordinate's own law, with the coordinates as a last batch axis."""
+        """The marginal distribution of each coordinate, with batch shape ``[*batch, d]``."""
         return unchecked(Normal, mean=self.mean, std=jnp.sqrt(self.covariance.diagonal(0, -2, -1)))
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
+        """The shape of the batch, which excludes the axis of coordinates."""
         return self.mean.shape[:-1]
 
     @in_beliefs_precision
@@ -96,14 +107,15 @@ class MultivariateNormal(Pytree):
         return -(normal_entropy(factor.diagonal(0, -2, -1)) + (scores**2 - 1) / 2).sum(-1)
 
     def support(self) -> NoReturn:
+        """Raises ``ValueError``, since vectors cannot be listed as a one-dimensional support."""
         raise ValueError(
             "a MultivariateNormal's outcome is a vector, and this call needs one number; "
-            "give Normal laws, such as its .marginals"
+            "give a Normal, such as its .marginals"
         )
 
 
 def outcome_batch(law: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The axes of outcomes of that ``shape`` that broadcast against any law's batch."""
+    """The part of an outcome's ``shape`` that must broadcast against the batch of ``law``."""
     if not isinstance(law, MultivariateNormal):
         return shape
     if shape[-1:] != law.mean.shape[-1:]:
@@ -132,7 +144,7 @@ def _amplifications(matrices: Float[Array, "*batch d d"]) -> Float[Array, "*batc
 
 
 def _checked(matrices: Any, stds: Any) -> Any:
-    """Symmetric, and far enough from singular for their precision."""
+    """The matrices, checked to be symmetric and far enough from singular for their precision."""
     gap = (matrices - matrices.mT) / stds[..., None] / stds[..., None, :]
     message = (
         "covariance must be symmetric, but two mirrored correlations differ by {}; "

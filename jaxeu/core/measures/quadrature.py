@@ -46,9 +46,19 @@ Group = tuple[Members, Members]  # the means and stds of some members
 
 @dataclass(frozen=True)
 class Grid:
-    """The paper's rule: ``points`` even nodes, out to ``reach`` stds beyond every mean.
+    """A fixed, uniform quadrature grid for mixtures of normal distributions, as in Young (2026).
 
-    It misses members narrower than its step. The default rule does not, and is faster.
+    Pass it as ``quadrature`` to compute the epistemic term exactly as the paper does. Otherwise
+    prefer the default adaptive rule: it is faster, and unlike a fixed grid it does not miss members
+    that are narrower than the grid's spacing.
+
+    Args:
+        points: the number of evenly spaced nodes, at least 2.
+        reach: how many standard deviations the grid extends beyond every member's mean.
+
+    For example:
+
+        eu.decompose(eu.Normal([0.0, 3.0], 1.0), quadrature=eu.Grid(points=4001, reach=9.0))
     """
 
     points: int = 4001

@@ -1,8 +1,8 @@
-"""What one observation is worth to one target (Young, 2026, Theorem 4).
+"""The value of one observation to one target (Young, 2026, Theorem 4).
 
-The value is the expected fall in the target's epistemic term. For members whose labels are
-independent it is EPIG (Bickford Smith et al., 2023). Beliefs compute theirs with ``members_value``
-or ``normal_value``.
+The value is the expected reduction in the target's epistemic uncertainty. If labels are independent
+given a member, it is EPIG (Bickford Smith et al., 2023). Beliefs compute theirs with
+``members_value`` or ``normal_value``.
 """
 
 from functools import partial
@@ -44,12 +44,24 @@ PAIRS = 1  # members × candidates × targets
 
 
 class Value(NamedTuple):
-    """In nats, for a latent J, an observation Z and a target's label Y: ``gain`` is I(J; Z),
-    ``redundancy`` is I(J; Z | Y), and ``value`` is their difference."""
+    """What an observation Z is worth for predicting a target's label Y, in nats.
 
-    gain: Array  # BALD's score
+    ``value``, ``value_of_joint`` and every belief's ``value`` return this named tuple. Below, J is
+    the latent: the unknown that the model is learning, such as its parameters.
+
+    Attributes:
+        gain: the information gain I(J; Z), or BALD score: all that Z reveals about the latent.
+        redundancy: I(J; Z | Y), the part of the gain that has no bearing on this target.
+        value: ``gain - redundancy``, the expected reduction in the target's epistemic uncertainty.
+
+    For example, to find the candidate that is worth most to the targets on average:
+
+        belief.value(candidates, targets).value.mean(1).argmax()
+    """
+
+    gain: Array
     redundancy: Array
-    value: Array  # the expected fall in the epistemic term at the target
+    value: Array
 
     def __repr__(self) -> str:
         return labelled_fields(self, "nats")
@@ -63,9 +75,22 @@ def with_redundancy(gain: Float[Array, " candidates"], value: Array) -> Value:
 
 
 def value_of_joint(joint: Numbers) -> Value:
-    """The worth of an observation, from probabilities ``joint[..., latent, observation, target]``.
+    """The value of an observation for predicting a target, from their joint probability table.
 
-    A sensor that reports the latent XOR the target creates epistemic uncertainty:
+    It computes the identity of Young (2026, Theorem 4): the expected reduction in the target's
+    epistemic uncertainty is I(J; Z) − I(J; Z | Y), for a discrete latent J, observation Z and
+    target label Y. Unlike ``value``, it does not assume that Z and Y are independent given J, so
+    the result can be negative. In the example, Z is J XOR Y, and observing it *creates* epistemic
+    uncertainty.
+
+    Args:
+        joint: the probabilities P(J, Z, Y), ``[*batch, latent, observation, target]``.
+
+    Returns:
+        A ``Value`` whose ``gain``, ``redundancy`` and ``value`` are ``[*batch]``, in nats.
+
+    Raises:
+        ValueError: if an entry is negative, or a table does not sum to 1.
 
     >>> xor = [[[0.25, 0], [0, 0.25]], [[0, 0.25], [0.25, 0]]]
     >>> print(f"{value_of_joint(xor).value:.4f}")
@@ -81,16 +106,29 @@ def value_of_joint(joint: Numbers) -> Value:
 
 @in_beliefs_precision
 def value(candidates: Law, targets: Law, weights: Numbers | None = None, axis: int = 0) -> Value:
-    """What a label at each candidate is worth to each target: ``[candidates, targets]``.
+    """How much a label at each candidate input would reduce epistemic uncertainty at each target.
 
-    The members are taken as the posterior over the latent, and labels as independent given a
-    member. ``gain`` is then BALD, and ``value`` is EPIG, which is never negative.
+    The members of an ensemble are treated as the posterior, and labels as independent given a
+    member. The result's ``gain`` is then the BALD score (Houlsby et al., 2011). Its ``value`` is
+    the expected predictive information gain, or EPIG (Bickford Smith et al., 2023), which is never
+    negative. To pick a batch of inputs, use ``choose``.
 
     Args:
-        candidates: the members' laws at the candidates, of batch shape ``[members, inputs]``.
-        targets: the same members' laws, in the same order, at the targets.
-        weights: one a member, normalised for you; equal by default.
-        axis: the members' axis in both, counted as in ``decompose``.
+        candidates: the members' predictive distributions at the inputs that could be labelled,
+            with batch shape ``[members, candidates]``.
+        targets: the same members' distributions, in the same order, at the inputs where predictions
+            are needed: ``[members, targets]``.
+        weights: non-negative weights, ``[members]``, equal by default. They are normalised.
+        axis: which axis holds the members in both arguments, counted as in ``decompose``.
+
+    Returns:
+        A ``Value`` whose ``gain``, ``redundancy`` and ``value`` are ``[candidates, targets]``, in
+        nats.
+
+    Raises:
+        ValueError: if the two arguments differ in kind or in their number of members. Also for a
+            ``Mixture`` or a ``Dirichlet``, which does not say how the labels at two inputs depend
+            on each other; for a belief, call its own ``value`` method.
 
     >>> law = Categorical(probs=[[[0.9, 0.1]], [[0.1, 0.9]]])
     >>> print(*(f"{part[0, 0]:.4f}" for part in value(law, law)))
@@ -115,7 +153,9 @@ def value(candidates: Law, targets: Law, weights: Numbers | None = None, axis: i
                 f"{name} needs the batch shape [members, inputs], but has {law.batch_shape}"
             )
     if type(candidates) is not type(targets):
-        raise ValueError("candidates and targets must be laws of one kind, such as both Normal")
+        raise ValueError(
+            "candidates and targets must be distributions of one kind, such as both Normal"
+        )
     check_pairs(candidates.batch_shape[1 - place], targets.batch_shape[1 - place])
     if not isinstance(candidates, BuiltIn | Poisson | MultivariateNormal):
         candidates, targets = Table.of(candidates).classes, Table.of(targets).classes

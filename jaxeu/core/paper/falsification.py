@@ -1,4 +1,4 @@
-"""A finite-sample test that more of the same data lowers the epistemic term.
+"""A finite-sample test of whether more of the same data lowers the epistemic term.
 
 One method is the paper's, by Hoeffding's inequality. The other is an anytime-valid test by betting
 (Waudby-Smith and Ramdas, 2024).
@@ -17,9 +17,9 @@ from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.printing import is_concrete, labelled_fields
 
-ROUNDING = 1e-5  # how far a term may stray outside [0, bound], as a share of the bound
-MOST_STAKED = 0.9  # of the wealth; the textbook half needs nearly twice the contexts
-BOLDNESS = 0.25  # how much evidence it takes to move the stake from that
+ROUNDING = 1e-5  # how far a term may stray outside [0, bound], as a fraction of the bound
+MOST_STAKED = 0.9  # a fraction of the wealth; the usual half needs nearly twice the contexts
+BOLDNESS = 0.25  # how much evidence it takes to move the stake from MOST_STAKED
 
 
 @jax.tree_util.register_dataclass
@@ -58,25 +58,41 @@ def falsify(
     alpha: Numbers = 0.05,
     method: Literal["hoeffding", "betting"] = "hoeffding",
 ) -> Falsification:
-    """Test the hypothesis that the data cannot tell the components apart (Proposition 1).
+    """Test whether more training data of the same kind reduces epistemic uncertainty.
 
-    Under it the epistemic term of ``latent="component"`` never falls with n. That of
-    ``latent="function"`` falls regardless, so a rejection of it shows nothing.
+    The null hypothesis is that the data cannot tell a mixture's components apart. Then the expected
+    epistemic term under ``latent="component"`` never falls as the training set grows (Young, 2026,
+    Proposition 1), so a significant fall refutes it. Failing to reject proves nothing. Do not use
+    terms from ``latent="function"``, which fall whether or not the hypothesis holds.
 
-    Hoeffding's inequality bounds the error of
-    each arm's mean by bound · √(log(2/alpha) / 2m), and the test rejects on a fall greater than
-    the two bounds together. The arms may share contexts, and may differ in length.
+    Draw many independent training sets, called *contexts*, and compute the epistemic term at one
+    query after a smaller and a larger number of rows.
 
-    ``method="betting"`` needs far fewer contexts, but they must be paired: ``early[i]`` and
-    ``late[i]`` come from one context, cut at two lengths. It bets on each fall in turn, and
-    rejects once its wealth reaches 1/alpha. You may call it again after every new context.
+    ``method="hoeffding"`` is the paper's test. Hoeffding's inequality bounds the error in a mean of
+    m terms by bound · √(log(2/alpha) / 2m), and the test rejects if the mean falls by more than the
+    two bounds together. The two samples may share contexts, and may differ in length.
+
+    ``method="betting"`` is an anytime-valid test by betting (Waudby-Smith and Ramdas, 2024), which
+    rejects once its wealth reaches 1/alpha. It needs far fewer contexts, and you may repeat it
+    after every new one. Its samples must be paired: ``early[i]`` and ``late[i]`` come from one
+    context, cut at two lengths.
 
     Args:
-        early: epistemic terms at the smaller n, one for each independent context.
-        late: the same at the larger n.
-        bound: the most that a term can be: log M for M components under ``latent="component"``.
-        alpha: the most that the chance of a false rejection may be.
+        early: the epistemic terms at the smaller training size, in nats: ``[contexts]``.
+        late: the epistemic terms at the larger training size.
+        bound: the largest possible term, which is log M for M components.
+        alpha: the significance level: the largest probability of a false rejection.
         method: ``"hoeffding"`` or ``"betting"``.
+
+    Returns:
+        A result with the fields ``reject``, ``statistic``, ``threshold`` and ``contexts_used``.
+        Hoeffding's statistic is the later mean minus the earlier, and rejects below the threshold.
+        The betting statistic is the log wealth, and rejects at or above it. Printing the result
+        gives the verdict in words.
+
+    Raises:
+        ValueError: if a term lies outside [0, ``bound``], ``alpha`` is outside (0, 1), or the
+            betting test is given samples of different lengths.
 
     >>> test = falsify([0.3] * 500, [0.1] * 500)
     >>> print(test.reject, f"{test.statistic:.3f} < {test.threshold:.3f}")
@@ -126,7 +142,7 @@ def hoeffding(statistic: Any, early: int, late: int, bound: Any, alpha: Any) -> 
 
 def _betting(falls: Float[Array, " contexts"], alpha: Any) -> Falsification:
     """If falls in [−1, 1] have no positive mean, the wealth is a supermartingale, and by Ville's
-    inequality it ever reaches 1/alpha with chance at most alpha."""
+    inequality it ever reaches 1/alpha with probability at most alpha."""
     # NumPy where it can be, or a call after each new context would compile for each new length.
     xp: Any = jnp if checks.is_traced(falls) or checks.is_traced(alpha) else np
 

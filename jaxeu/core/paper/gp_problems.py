@@ -55,7 +55,15 @@ class GPProblem(GPMixture):
     def sample(
         self, key: PRNGKeyArray, size: int
     ) -> tuple[Float[Array, " size"], Float[Array, " size"]]:
-        """A context ``x, y``, labelled by one component drawn from the prior."""
+        """Draw a training set, whose labels all come from one component, chosen uniformly.
+
+        Args:
+            key: a JAX random key.
+            size: the number of rows, a Python integer.
+
+        Returns:
+            The inputs ``x``, uniform on the support, and their noisy labels ``y``, each ``[size]``.
+        """
         check_rows(posterior_of(self).components, checks.count(size, "size"))
         return check_conditioning(*_sample(self, key, size, checks.float_dtype()))
 
@@ -67,9 +75,18 @@ class GPProblem(GPMixture):
         *,
         quadrature: Grid | None = None,
     ) -> Uncertainty:
-        """``learning_curve`` on ``sample(key, max(sizes))``, at a fraction of the cost.
+        """The learning curve on one random training set.
 
-        ``sizes`` are Python integers, since the largest sets a shape.
+        It equals ``learning_curve`` on ``sample(key, max(sizes))``, at a fraction of the cost.
+
+        Args:
+            key: a JAX random key.
+            queries: the inputs at which to compute the uncertainty, a scalar or ``[queries]``.
+            sizes: the numbers of training rows, as Python integers.
+            quadrature: a fixed ``Grid`` to use instead of adaptive quadrature.
+
+        Returns:
+            An ``Uncertainty`` whose fields are ``[sizes, queries]``, or ``[sizes]`` for a scalar.
         """
         check_quadrature(quadrature)
         counts = checks.counts(sizes, "sizes")
@@ -138,7 +155,9 @@ def _sample_curve(
 def _each(values: Numbers, name: str) -> Any:
     values = checks.array(values, name)
     if values.ndim != 1 or not len(values):
-        raise ValueError(f"{name} must be a list, one a component, but has shape {values.shape}")
+        raise ValueError(
+            f"{name} must be a list with an entry for each component, but has shape {values.shape}"
+        )
     return values
 
 
@@ -150,9 +169,24 @@ def amplitude(
     radius: Numbers = 3.0,
     latent: Latent = "component",
 ) -> GPProblem:
-    """Components that agree on the support, and whose amplitudes part beyond it.
+    """A mixture of GP priors that ordinary data can never tell apart (Young, 2026, Figure 1).
 
-    No number of draws tells them apart.
+    Each component multiplies a GP with a squared exponential kernel by the amplitude
+    1 + slope · max(|x| − radius, 0). The components are therefore identical where the training
+    inputs fall, and differ more and more beyond. They have equal prior weights.
+
+    Args:
+        slopes: each component's slope, ``[components]``.
+        lengthscale: the lengthscale of the squared exponential kernel.
+        noise_variance: the variance of the observation noise.
+        radius: training inputs are uniform on [−radius, radius], which is called the support.
+        latent: what counts as unknown: ``"component"``, as in the paper, or ``"function"``. See
+            ``GPMixture``.
+
+    Returns:
+        A ``GPMixture`` with two more methods. ``sample(key, size)`` draws a training set ``x, y``
+        from the prior. ``sample_curve(key, queries, sizes)`` gives the ``Uncertainty``,
+        ``[sizes, queries]``, after each number of rows of one such training set.
 
     >>> print(f"{amplitude().uncertainty(8.0).epistemic:.4f}")
     0.1155
@@ -170,7 +204,28 @@ def output_scale(
     radius: Numbers = 3.0,
     latent: Latent = "component",
 ) -> GPProblem:
-    """Components that differ in variance everywhere, so that ordinary draws tell them apart."""
+    """A mixture of GP priors that differ in variance, so that ordinary data can tell them apart.
+
+    It is the control for ``amplitude`` in Young (2026, Figure 2): here more of the same data does
+    reduce the epistemic uncertainty far from the support. The components have squared exponential
+    kernels and equal prior weights.
+
+    Args:
+        variances: each component's signal variance, ``[components]``.
+        lengthscale: the lengthscale of the squared exponential kernel.
+        noise_variance: the variance of the observation noise.
+        radius: training inputs are uniform on [−radius, radius], which is called the support.
+        latent: what counts as unknown: ``"component"``, as in the paper, or ``"function"``. See
+            ``GPMixture``.
+
+    Returns:
+        A ``GPMixture`` with ``sample`` and ``sample_curve``, as described under ``amplitude``.
+
+    For example:
+
+        problem = eu.problems.output_scale()
+        problem.sample_curve(jax.random.key(0), queries=8.0, sizes=[2, 24]).epistemic
+    """
     kernels = [SquaredExponential(lengthscale, each) for each in _each(variances, "variances")]
     return GPProblem(kernels, noise_variance, radius, latent)
 
@@ -182,7 +237,27 @@ def lengthscale(
     radius: Numbers = 3.0,
     latent: Latent = "component",
 ) -> GPProblem:
-    """Components that draws tell apart, but that predict alike far from the data."""
+    """A mixture of GP priors that differ in lengthscale, and predict alike far from the data.
+
+    Ordinary data can tell the components apart. Far from the data they all revert to the same
+    distribution, so the epistemic term about the component is zero there at every training size
+    (Young, 2026). They have squared exponential kernels of variance 1, and equal prior weights.
+
+    Args:
+        lengthscales: each component's lengthscale, ``[components]``.
+        noise_variance: the variance of the observation noise.
+        radius: training inputs are uniform on [−radius, radius], which is called the support.
+        latent: what counts as unknown: ``"component"``, as in the paper, or ``"function"``. See
+            ``GPMixture``.
+
+    Returns:
+        A ``GPMixture`` with ``sample`` and ``sample_curve``, as described under ``amplitude``.
+
+    For example:
+
+        problem = eu.problems.lengthscale()
+        problem.condition(*problem.sample(jax.random.key(0), 24)).weights
+    """
     kernels = [SquaredExponential(each) for each in _each(lengthscales, "lengthscales")]
     return GPProblem(kernels, noise_variance, radius, latent)
 
@@ -199,9 +274,22 @@ def two_sided(
     radius: Numbers = 3.0,
     latent: Latent = "component",
 ) -> GPProblem:
-    """``amplitude`` with a slope for each side of the support: a component for every pair.
+    """The ``amplitude`` problem with a separate, independent slope on each side of the support.
 
-    The left side says most about the component, and nothing about a target on the right.
+    There is one component for every pair of slopes. With the defaults, a label on the left has the
+    larger information gain (BALD score), but is worth nothing for a target on the right. The
+    problem thus separates the information gain from the value to a target.
+
+    Args:
+        right: the possible slopes of the amplitude for x > radius.
+        left: the possible slopes for x < −radius.
+        noise_variance: the variance of the observation noise.
+        radius: training inputs are uniform on [−radius, radius], which is called the support.
+        latent: what counts as unknown: ``"component"``, as in the paper, or ``"function"``. See
+            ``GPMixture``.
+
+    Returns:
+        A ``GPMixture`` with ``sample`` and ``sample_curve``, as described under ``amplitude``.
 
     >>> worth = two_sided().value([-8.0, 5.0], 5.0)
     >>> print(*(f"{abs(nats):.2f}" for nats in (*worth.gain, *worth.value)))

@@ -18,15 +18,30 @@ from jaxeu.core.base.batching import without_batched_lapack
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.numerics import einsum
 
-# The share of the residual removed along a direction, from its curvature and two settings.
+# The fraction of the residual removed along a direction, from its curvature, the learning rate,
+# and the time or number of steps.
 Progress = Callable[[Array, Array, Array], Array]
 
 
 def gradient_flow(x: Numbers, y: Numbers, start: Numbers, time: Numbers) -> Float[Array, "... d"]:
-    """The weights after flowing down ½ mean((x w − y)²) from ``start[..., d]`` for ``time``.
+    """The weights of a linear model after gradient flow on least squares, in closed form.
 
-    ``x`` is ``[n, d]`` and ``y`` is ``[n]``. At ``time=inf`` this is the least-squares solution
-    nearest to ``start``: the part of ``start`` that the inputs cannot see is kept (Theorem 6).
+    Gradient flow is the continuous-time limit of gradient descent, here on the loss
+    ½ mean((x w − y)²). It costs one SVD of ``x``, whatever the time. At ``time=inf`` it gives the
+    least-squares solution nearest to ``start``: the part of ``start`` in the null space of ``x`` is
+    never trained away (Young, 2026, Theorem 6).
+
+    Args:
+        x: the inputs, ``[n, d]``.
+        y: the labels, ``[n]``.
+        start: the initial weights, ``[*batch, d]``; a batch is an ensemble of starting points.
+        time: how long to flow, from 0 to ``inf``. It corresponds to learning rate × steps.
+
+    Returns:
+        The weights, ``[*batch, d]``.
+
+    Raises:
+        ValueError: if the shapes disagree, an array is not finite, or ``time`` is negative.
 
     >>> gradient_flow([[1.0, 0.0]], [2.0], start=[0.0, 5.0], time=math.inf).tolist()
     [2.0, 5.0]
@@ -39,10 +54,27 @@ def gradient_flow(x: Numbers, y: Numbers, start: Numbers, time: Numbers) -> Floa
 def gradient_descent(
     x: Numbers, y: Numbers, start: Numbers, rate: Numbers, steps: Numbers, *, literal: bool = False
 ) -> Float[Array, "... d"]:
-    """The weights after ``steps`` full-batch steps down ½ mean((x w − y)²) from ``start[..., d]``.
+    """The weights of a linear model after full-batch gradient descent on least squares.
 
-    The cost does not grow with ``steps``, unless ``literal`` asks for them to be taken one by
-    one; ``steps`` must then be a Python integer. Too large a ``rate`` diverges either way.
+    The loss is ½ mean((x w − y)²). The result is computed in closed form from one SVD of ``x``, so
+    its cost does not grow with ``steps``. It diverges, as the iteration does, if the learning rate
+    exceeds 2 over the largest eigenvalue of xᵀx / n.
+
+    Args:
+        x: the inputs, ``[n, d]``.
+        y: the labels, ``[n]``.
+        start: the initial weights, ``[*batch, d]``; a batch is an ensemble of starting points.
+        rate: the learning rate.
+        steps: the number of steps.
+        literal: whether to take the steps one by one instead. ``steps`` must then be a Python
+            integer.
+
+    Returns:
+        The weights, ``[*batch, d]``.
+
+    Raises:
+        ValueError: if the shapes disagree, an array is not finite, ``rate`` is not positive, or
+            ``steps`` is not a whole number from 0.
 
     >>> print(f"{gradient_descent([[1.0]], [1.0], [0.0], rate=0.5, steps=3)[0]:.3f}")
     0.875

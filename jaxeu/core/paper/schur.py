@@ -1,4 +1,4 @@
-"""Closed forms for how a label off the support ties an ordinary one to the amplitude.
+"""Closed forms for how a label outside the support makes an ordinary one depend on the amplitude.
 
 They are Schur complements of a GP's joint covariance (Young, 2026, Corollary 3).
 """
@@ -38,15 +38,36 @@ def schur(
     query: Numbers,
     amplitudes: Numbers,
 ) -> SchurForms:
-    """The law of a probe's label, given a context and the label at the query (Corollary 3).
+    """The conditional distribution of one GP label given another, by Schur complements.
 
-    The components equal ``kernel`` at the context ``x`` (``[n]`` or ``[n, d]``) and at the
-    ``probe``, and scale it by ``amplitudes`` at the ``query``. Those two are single inputs.
+    This is Corollary 3 of Young (2026). Each component of a GP mixture has the covariance
+    ``kernel`` at the training inputs ``x`` and at the input ``probe``, and multiplies the function
+    by its own amplitude a at the input ``query``. The probe's label alone then says nothing about
+    the component. Given the query's label too, its regression slope and variance depend on a.
 
-    >>> from jaxeu.kernels import SquaredExponential
-    >>> forms = schur(SquaredExponential(), 1.0, [], probe=3.0, query=3.0, amplitudes=[1.0, 2.0])
-    >>> print(*(f"{slope:.1f}" for slope in forms.slope))
-    0.5 0.4
+    Args:
+        kernel: the covariance function that the components share.
+        noise_variance: the variance σ² of the observation noise, a scalar.
+        x: the training inputs, ``[n]`` or ``[n, d]``, which may be empty.
+        probe: one input, a scalar or ``[d]``.
+        query: one input, of the same shape.
+        amplitudes: each component's amplitude at the query, ``[components]``.
+
+    Returns:
+        A named tuple, all of whose fields are conditional on the training data. ``gamma`` is the
+        function's variance at the query at amplitude 1, ``delta`` is its covariance between probe
+        and query, and ``r`` is the variance of the probe's label. Two fields are ``[components]``:
+        ``slope``, a δ / (σ² + a² γ), regresses the probe's label on the query's, and ``variance``,
+        r − a δ · slope, is the variance left after that.
+
+    Raises:
+        ValueError: if the shapes disagree, or the kernel matrix is too ill-conditioned for its
+            precision.
+
+    For example:
+
+        kernel = eu.kernels.SquaredExponential()
+        eu.schur(kernel, 1.0, [], probe=3.0, query=3.0, amplitudes=[1.0, 2.0]).slope  # [0.5, 0.4]
     """
     dtype = checks.float_dtype(x, probe, query, amplitudes)
     noise = checks.scalar(

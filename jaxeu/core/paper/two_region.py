@@ -1,6 +1,6 @@
 """The paper's two-region Bernoulli problem, whose expected learning curve is known exactly.
 
-One hidden bit shows only where ordinary data seldom or never fall.
+One hidden bit affects the label only in a region where training inputs seldom or never fall.
 """
 
 from collections.abc import Sequence
@@ -37,7 +37,15 @@ class TwoRegion(FiniteModel):
     def sample(
         self, key: PRNGKeyArray, size: int
     ) -> tuple[Int[Array, " size"], Int[Array, " size"]]:
-        """A context ``x, y``, labelled by one hypothesis drawn from ``weights``."""
+        """Draw a training set, labelled by one value of the bit, which is drawn by ``weights``.
+
+        Args:
+            key: a JAX random key.
+            size: the number of rows, a Python integer.
+
+        Returns:
+            The inputs ``x`` and the labels ``y``, each ``[size]`` and each 0 or 1.
+        """
         block_size.check_fits(4 * checks.count(size, "size"), f"{size:,} rows", "draw fewer")
         for_truth, for_inputs, for_labels = jax.random.split(key, 3)
         truth = jax.random.bernoulli(for_truth, self.weights[1]).astype(int)
@@ -46,9 +54,13 @@ class TwoRegion(FiniteModel):
         return x.astype(int), y.astype(int)
 
     def expected_curve(self, sizes: Sequence[int]) -> Uncertainty:
-        """The uncertainty at input 1 after ``sizes[i]`` more draws, averaged over all of them.
+        """The exact expected uncertainty at input 1, averaged over every possible training set.
 
-        It is exact, not sampled. ``sizes`` are Python integers, and each part is ``[sizes]``.
+        Args:
+            sizes: the numbers of further training rows, as Python integers up to 20,000.
+
+        Returns:
+            An ``Uncertainty`` whose fields are ``[sizes]``, in nats.
         """
         counts = checks.counts(sizes, "sizes")
         if max(counts, default=0) > MAX_SIZE:
@@ -79,7 +91,7 @@ def _expected_curve(problem: TwoRegion, sizes: tuple[int, ...]) -> Uncertainty:
     chances /= chances.sum(1, keepdims=True)
 
     def after_run_of(label: int) -> Uncertainty:
-        # A label that the belief rules out has no chance, and any other may stand in for it.
+        # A label that the belief rules out has probability 0, so the other can stand in for it.
         possible = jnp.sum(problem.weights * problem.likelihood[:, 1, label]) > 0
         labels = jnp.full(most, jnp.where(possible, label, 1 - label))
         return problem.learning_curve(jnp.ones(most, int), labels, 1, jnp.arange(most + 1))
@@ -92,10 +104,23 @@ def _expected_curve(problem: TwoRegion, sizes: tuple[int, ...]) -> Uncertainty:
 
 
 def two_region(noise: Numbers = 0.0, overlap: Numbers = 0.0) -> TwoRegion:
-    """A fair latent bit that shows only at input 1, where the label is the bit, flipped with
-    probability ``noise``. At input 0 the label is a fair coin.
+    """The two-region problem of Young (2026): a hidden bit that ordinary data may never reveal.
 
-    A training draw falls at input 1 with probability ``overlap``.
+    The inputs and the labels are 0 or 1. At input 0 the label is a fair coin flip. At input 1 it is
+    the hidden bit, whose two values are equally likely under the prior. With ``overlap=0``, no
+    amount of training data reduces the epistemic uncertainty at input 1, but one label there does.
+
+    Args:
+        noise: the probability that a label at input 1 is flipped, from 0 to 0.5.
+        overlap: the probability that a training input is 1, from 0 to 1.
+
+    Returns:
+        A ``FiniteModel`` with two more methods. ``sample(key, size)`` draws a training set
+        ``x, y``. ``expected_curve(sizes)`` gives the exact expected ``Uncertainty`` at input 1
+        after each number of training rows.
+
+    Raises:
+        ValueError: if an argument is outside its range.
 
     >>> belief = two_region().condition([0, 0, 0], [1, 0, 1])
     >>> print(f"{belief.uncertainty(1).epistemic:.4f}")

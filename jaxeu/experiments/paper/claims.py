@@ -11,7 +11,7 @@ from scipy.special import stdtr, stdtrit
 # Each run's label, and its dataset. Datasets are made a layer below, so they go untyped here.
 Results = Mapping[str, Any]
 
-LEVEL = 0.001  # the chance that sampling error alone fails one comparison
+LEVEL = 0.001  # the probability that sampling error alone fails one comparison
 PAPER_SEEDS = 10
 TEST_SEEDS = 5  # a t-test across fewer seeds has too little power at that level
 
@@ -40,7 +40,7 @@ def mean_and_error(per_seed: Any) -> tuple[Any, Any]:
 
 
 def critical_t(seeds: int) -> float:
-    """The standard errors that a mean over ``seeds`` strays by with chance ``LEVEL``."""
+    """The two-sided critical value of Student's t at ``LEVEL``, for a mean over ``seeds``."""
     return float(stdtrit(seeds - 1, 1 - LEVEL / 2))
 
 

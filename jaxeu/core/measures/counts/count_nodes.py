@@ -69,7 +69,7 @@ def nodes(index: Float[Array, " k"]) -> tuple[Array, Array]:
 
 
 def extent(rate: Any, dispersion: Any = 0.0) -> tuple[Any, Any]:
-    """Counts between which a law has all its mass. The right tail is the longer."""
+    """Counts between which a distribution has all its mass. The right tail is the longer."""
     reach = rule(rate.dtype).reach
     spread = reach * dispersion**0.5 + reach**2 / 2 * dispersion  # of a negative binomial's rate
     least, most = rate * math.e**-spread, rate * (1 + spread)
@@ -77,7 +77,7 @@ def extent(rate: Any, dispersion: Any = 0.0) -> tuple[Any, Any]:
 
 
 def window(rate: Any, dispersion: Any = 0.0) -> tuple[Any, Any]:
-    """The indices t of each law's first and last nodes, in NumPy or in JAX."""
+    """The indices t of each distribution's first and last nodes, in NumPy or in JAX."""
 
     def index(count: Any) -> Any:
         past = (count - KNEE).clip(0)

@@ -1,6 +1,6 @@
-"""Poisson laws, and their table on the nodes of ``count_nodes``.
+"""Poisson distributions, and their table on the nodes of ``count_nodes``.
 
-The measures need no table: ``poisson_sums`` gives each mixture its own nodes.
+The measures need no table, since ``poisson_sums`` gives each mixture its own nodes.
 """
 
 from collections.abc import Callable
@@ -23,7 +23,14 @@ TRACED_NODES = 512  # from a rate of 0, they reach 13,000 in float32 and 3,400 i
 
 
 class Poisson(Pytree):
-    """Laws over the counts 0, 1, 2, …, with means ``rate``. A rate may be 0.
+    """A batch of Poisson distributions over the counts 0, 1, 2, …
+
+    Args:
+        rate: the mean counts, ``[*batch]``, which may be 0. If a model outputs log rates, give
+            their exponential.
+
+    Raises:
+        ValueError: if a rate is negative or not finite. Under ``jit``, it gives NaN instead.
 
     >>> print(f"{Poisson(2.0).log_prob(3):.4f}")
     -1.7123
@@ -40,14 +47,20 @@ class Poisson(Pytree):
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
+        """The shape of the batch of distributions."""
         return self.rate.shape
 
     def log_prob(self, outcome: Numbers) -> Float[Array, " *batch"]:
+        """The log probability of the count ``outcome``, which broadcasts against the batch."""
         dtype = checks.float_dtype(self.rate, outcome)
         return _log_prob(checked_counts(outcome, "outcome", dtype), self.rate.astype(dtype))
 
     def support(self) -> tuple[Array, float]:
-        """Every count that matters. That takes concrete rates; the measures do without it."""
+        """The range of counts outside which the probability is negligible, and a weight of 1.
+
+        Its length depends on the rates, so it cannot be called under ``jit``. ``decompose`` and the
+        other measures do not use it, and can be.
+        """
         return count_support(self.rate), 1.0
 
     def __table__(self) -> Table:
@@ -73,7 +86,7 @@ def count_table(log_prob: Callable[..., Array], rate: Array, *dispersion: Array)
     """The table of ``log_prob(count, rate)``, or of ``log_prob(count, rate, dispersion)``.
 
     From about 40 on, a class stands for a run of counts, and its outcome is the middle one. Traced
-    rates get a fixed number of classes, and a law that reaches past them is NaN.
+    rates get a fixed number of classes, and a distribution that reaches past them is NaN.
     """
     rate = summable(rate)
     index: Array | np.ndarray

@@ -1,4 +1,4 @@
-"""Quantiles of a mixture of Poisson laws, by bisection on the incomplete gamma function.
+"""Quantiles of a Poisson mixture, by bisection on the incomplete gamma function.
 
 For large counts that function comes from Temme's uniform expansion, since JAX's own loses as many
 digits as the count has.

@@ -1,4 +1,4 @@
-"""The entropy of Poisson laws, and the information in their mixtures, as sums over counts.
+"""The entropy of Poisson distributions, and the information in their mixtures, as sums over counts.
 
 A loop turns through pages of ``count_nodes``, from a mixture's least rate to its greatest, and
 leaps over gaps. So memory is linear in the members, and traced rates have no limit of their own.
