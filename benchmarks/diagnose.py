@@ -10,7 +10,7 @@ import pandas as pd
 from memory import measure
 
 import jaxeu as eu
-from jaxeu.fitting import gp
+from jaxeu.fitting import normal_gp
 
 TARGETS = 100
 
@@ -41,13 +41,14 @@ def low_rank(rows=3000):
     for used in 2, 4, 10:
         data, targets = table(rows, used)
         found = {"low rank": eu.diagnose(data, "y", targets)}
-        with mock.patch.object(gp, "EXACT_ROWS", rows):
+        with mock.patch.object(normal_gp, "EXACT_ROWS", rows):
             found["exact"] = eu.diagnose(data, "y", targets)
         print(f"{rows:,} rows, with {used} inputs that matter")
         for name, each in found.items():
             group = each.on_support
             print(
-                f"  {name}: {each.verdict}, {group.epistemic:.3f} nats, share {group.share:.2f}, "
+                f"  {name}: {each.verdict}, {group.epistemic:.3f} nats, "
+                f"of which rows remove {group.sample_reducible:.3f}, "
                 f"band {group.band.now:.3f}, coverage {each.coverage:.2f}, {each.warnings}"
             )
 

@@ -37,6 +37,7 @@ from .core.paper.linear import gradient_flow as gradient_flow
 from .core.paper.schur import schur as schur
 from .core.planning.mechanisms import Draws as Draws
 from .core.planning.mechanisms import Probes as Probes
+from .core.planning.preposterior import expected_epistemic as expected_epistemic
 from .core.planning.selection import Batch as Batch
 from .core.planning.selection import choose as choose
 from .core.planning.trichotomy import Trichotomy as Trichotomy
@@ -48,11 +49,12 @@ from .driver.run import run as run
 from .experiments.base import Experiment as Experiment
 from .fitting.gp import fit_gp as fit_gp
 from .fitting.plateau import plateau as plateau
+from .fitting.result import GPFit as GPFit
 from .learners.ensemble import MLP as MLP
 from .learners.ensemble import train_ensemble as train_ensemble
 from .learners.task import Estimate as Estimate
 from .learners.task import Task as Task
-from .report.diagnosis import save_diagnosis as save_diagnosis
+from .report.diagnosis.save import save_diagnosis as save_diagnosis
 from .report.leaderboard import save_audit as save_audit
 from .report.stack import plot_trichotomy as plot_trichotomy
 from .report.venn import plot_venn as plot_venn

@@ -11,16 +11,21 @@ import jaxeu
 # From the top down, each with the libraries that it is the first to use.
 LAYERS = {
     "core": {"jax", "jaxtyping", "numpy", "scipy"},
+    "tables": {"clevercsv", "pandas", "pyarrow", "python_calamine"},
+    "design": set(),
     "fitting": set(),
+    "forecasting": {"sklearn"},
     "learners": {"flax", "optax"},
     "curiosity": set(),
     "experiments": {"pydantic"},
-    "driver": {"filelock", "pyarrow", "submitit", "xarray"},
-    "diagnosis": {"clevercsv", "pandas", "python_calamine"},
-    "auditing": {"sklearn"},
+    "driver": {"filelock", "submitit", "xarray"},
+    "diagnosis": set(),
+    "auditing": set(),
     "report": {"jinja2", "matplotlib"},
     "cli": {"platformdirs", "rich", "typer"},
 }
+# A diagnosis prints as its summary, which its ``__repr__`` imports when it is called.
+UPWARD = {"result.py": "jaxeu.report.diagnosis.summary.Summary"}
 PACKAGE = Path(jaxeu.__file__).parent
 
 
@@ -44,9 +49,27 @@ def test_a_layer_imports_only_from_above(layer):
         allowed |= {f"jaxeu.{name}"} | LAYERS[name]
     for file in (PACKAGE / layer).rglob("*.py"):
         for name in imports(file):
+            if layer == "diagnosis" and name == UPWARD.get(file.name):
+                continue
             parts = name.split(".")
             assert {parts[0], ".".join(parts[:2])} & allowed, f"{file.name} imports {name}"
             assert "_src" not in parts
+
+
+def test_no_folder_has_over_18_files():
+    for init in PACKAGE.rglob("__init__.py"):
+        files = [each for each in init.parent.iterdir() if each.is_file() and each.suffix != ".so"]
+        assert len(files) <= 18, init.parent
+
+
+def test_tables_and_regions_need_no_jax():
+    for file in [*(PACKAGE / "tables").glob("*.py"), *(PACKAGE / "design").glob("*.py")]:
+        assert not [name for name in imports(file) if re.match(r"jax\b|jaxeu\.core", name)], file
+
+
+def test_only_the_core_asks_a_belief_for_its_lookahead():
+    users = [file for file in PACKAGE.rglob("*.py") if "__lookahead__" in file.read_text("utf-8")]
+    assert {file.relative_to(PACKAGE).parts[0] for file in users} == {"core"}
 
 
 def test_the_cores_packages_import_only_from_earlier_ones():

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from jaxeu.cli.console import errors, output
-from jaxeu.diagnosis import files
-from jaxeu.diagnosis.files import RESULTS, Dialect
+from jaxeu.diagnosis.options import Budgets, Uses
 from jaxeu.diagnosis.problem import Problem, pose
-from jaxeu.diagnosis.table import MAX_ROWS, Table
-from jaxeu.diagnosis.uses import Budgets, Uses
+from jaxeu.tables import files
+from jaxeu.tables.files import RESULTS, Dialect
+from jaxeu.tables.table import MAX_ROWS, Table
 
 FEW_ROWS, FEW_PLACES = 128, 512
 
@@ -45,14 +45,16 @@ def read_tables(
     return tables, dialects[0]
 
 
-def is_small(problems: list[Problem]) -> bool:
+def is_small(problem: Problem) -> bool:
     """Whether compiling will take longer than computing, even with no optimisation."""
-    return all(
-        problem.response.likelihood in ("normal", "count")
-        and problem.encoding.group is None
-        and max(len(places.x) for places in problem.places.values()) <= FEW_PLACES
-        and problem.rows <= FEW_ROWS
-        for problem in problems
+    given = [problem.targets, problem.pool, problem.pending]
+    if problem.offered == "candidates":
+        given.append(problem.candidates)
+    return (
+        problem.encoding.group is None
+        and all(len(rows.shown) <= FEW_PLACES for rows in given if rows)
+        and all(each.complete <= FEW_ROWS for each in problem.measurements)
+        and all(each.response.likelihood == "normal" for each in problem.measurements)
     )
 
 
@@ -67,16 +69,16 @@ def diagnose(
     if blocking := [each for each in (out, *out.parents) if each.is_file()]:
         raise ValueError(f"{blocking[0]} is a file; give a folder as --out")
     budgets = budgets.checked(uses.responses)
-    problems = pose(tables, uses, budgets.seed)
+    problem = pose(tables, uses, budgets.seed)
     with errors.status("Loading") as status:
         from jaxeu.cli.cache import compile_quickly, keep_compilations
         from jaxeu.diagnosis.diagnose import answer
-        from jaxeu.report.diagnosis import save_diagnosis
+        from jaxeu.report.diagnosis.save import save_diagnosis
 
         keep_compilations()
-        if is_small(problems):
+        if is_small(problem):
             compile_quickly()
-        found = answer(problems, budgets, status.update)
+        found = answer(problem, budgets, status.update)
     # A spreadsheet that saved semicolons or decimal commas expects them back.
     sep = ";" if dialect.sep == ";" or dialect.decimal == "," else ","
     output.print(json.dumps(found.to_dict(), indent=2) if as_json else repr(found))

@@ -470,15 +470,25 @@ prediction error, and plans which ones to make.
 DATA, --targets, --pool, --candidates, --pending.
     """
     from jaxeu.cli.diagnose import diagnose, read_tables, split_names
-    from jaxeu.diagnosis.uses import Budgets, Uses
+    from jaxeu.diagnosis.options import Budgets, Uses
 
     files = {"data": data, "targets": targets, "pool": pool, "candidates": candidates}
     dialects = {"sep": sep, "decimal": decimal, "skip_rows": skip_rows, "encoding": encoding}
     with short_errors():
         paths, options = files | {"pending": pending}, dialects | {"sheet": sheet}
         tables, dialect = read_tables(paths, options, na or [], out)
-        columns = split_names(inputs), log or [], category or [], likelihood, group, error, cost
-        uses = Uses(response, *columns, ranges, constraint or [])
+        uses = Uses(
+            responses=response,
+            inputs=split_names(inputs),
+            log=log or [],
+            category=category or [],
+            likelihood=likelihood,
+            group=group,
+            error=error,
+            cost=cost,
+            ranges=ranges,
+            constraints=constraint or [],
+        )
         budgets = Budgets(more, probes, tolerance or None, budget, repeats, seed)
         diagnose(tables, uses, budgets, out, dialect, as_json)
 

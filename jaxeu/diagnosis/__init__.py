@@ -1,1 +1,1 @@
-"""Internal: from a table of measurements to a verdict on what to collect."""
+"""More data, or different data? It fits a table, plans runs, forecasts, and gives a verdict."""

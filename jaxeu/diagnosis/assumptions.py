@@ -1,59 +1,72 @@
-"""Checks of what the model assumes, in words. A failed one heads the summary."""
+"""What the model assumed, and the checks of it, in words. A failed check heads the summary."""
 
 import numpy as np
 from scipy.cluster.hierarchy import linkage
 from scipy.stats import binom
 
-from jaxeu.diagnosis.further_rows import CLOSED, novelty
-from jaxeu.diagnosis.model import CHECKED_ROWS, Check
-from jaxeu.diagnosis.outlooks import Fitted
 from jaxeu.diagnosis.problem import Problem
+from jaxeu.diagnosis.study import Study
+from jaxeu.fitting.regression import LEAST_NOISE
+from jaxeu.fitting.result import NormalFit
+from jaxeu.forecasting.current_fit import CurrentFit
+from jaxeu.forecasting.further_rows import is_replicated, novelty
+from jaxeu.forecasting.predictions import COVERAGE
 
 SERIAL, SERIAL_SCORE = 0.25, 3.0  # a correlation of neighbouring residuals, and its z-score
 CLUSTER_GAP, LEAST_CLUSTERS = 3.0, 5  # between clusters, over the longest link within one
+LINKED_ROWS = 4096  # single linkage takes memory as their square
+FEW_ROWS = "the rows are few for so many inputs, so every figure leans on the model's assumptions."
 
 
-def failed_checks(fitted: Fitted) -> list[str]:
-    problem, data = fitted.problem, fitted.problem.tables["data"]
-    failures, held = problem.failures + fitted.model.failures, fitted.check.held
-    positions = problem.places["data"].shown.index
-    if (outliers := fitted.model.outliers).any():
+def failed_checks(problem: Problem, study: Study) -> list[str]:
+    current, response = study.current, study.measurements.response
+    fit, covered = current.fit, current.validation.outcomes.covered
+    failures, positions = [*problem.failures], study.measurements.rows.shown.index
+    if isinstance(fit, NormalFit) and fit.forced_even:
         failures.append(
-            f"{problem.response.name} is far from what the other rows predict in "
-            f"{data.lines(positions[outliers])}. Check for a slip, or a code for a missing value. "
-            "Such rows count for almost nothing here."
+            "the errors are uneven, but a fit with uneven noise predicts worse. So the intervals "
+            "are too wide in some places, and too narrow in others. If the errors grow with the "
+            "response, try --log."
         )
-    if held.mean() < 0.92 and binom.cdf(held.sum(), len(held), 0.95) < 0.05:
-        cure = "Check the labels" if problem.response.classes else "Check outliers and --log"
-        failures.append(f"the bands are too narrow, so the model fits poorly. {cure}.")
-    if problem.layout.grouped:
+    if len(fit.outliers):
+        failures.append(
+            f"{response.name} is far from what the other rows predict in "
+            f"{problem.tables['data'].lines(positions[fit.outliers])}. Check for a typing error, "
+            "or a code for a missing value. Such rows count for almost nothing here."
+        )
+    if covered.mean() < 0.92 and binom.cdf(covered.sum(), len(covered), COVERAGE) < 0.05:
+        cure = "Check the labels" if response.classes else "Look for outliers, or try --log"
+        failures.append(f"the intervals are too narrow, so the model fits poorly. {cure}.")
+    if current.grouped:
         return failures
-    if not fitted.own_rows and _own_targets(problem):
+    if not current.own_rows and _own_targets(current):
         failures.append(
             "the targets are the data's own rows, which the model knows far better than it will "
-            "know new ones. For further rows like these, leave out --targets."
+            "know new ones. To ask about further rows like yours, leave out --targets."
         )
     cure = "If they come in batches, every figure is too hopeful for new ones: give --group."
-    if clusters := _clusters(problem):
+    in_order = np.argsort(positions[current.validation.rows])
+    outcomes = current.validation.outcomes
+    if clusters := _clusters(current):
         failures.append(f"the inputs lie in {clusters:,} tight clusters, as batches do. {cure}")
-    elif _serial(fitted.check):
+    elif _serial(outcomes.scores[in_order], outcomes.measured[in_order]):
         failures.append(f"neighbouring rows err alike, as batches or a drift would. {cure}")
     return failures
 
 
-def _own_targets(problem: Problem) -> bool:
-    data, targets = (problem.places[role].x for role in ("data", "targets"))
-    rows = {row.tobytes() for row in data}
+def _own_targets(current: CurrentFit) -> bool:
+    rows = {row.tobytes() for row in current.fit.x}
+    share = np.mean([row.tobytes() in rows for row in current.targets])
     # Where inputs recur, further rows fall on the data's as well.
-    return bool(np.mean([row.tobytes() in rows for row in targets]) > 0.9 and novelty(data) > 0.5)
+    return bool(share > 0.9 and novelty(current.fit.x) > 0.5)
 
 
-def _serial(check: Check) -> bool:
+def _serial(scores: np.ndarray, measured: np.ndarray) -> bool:
     """Whether residuals in the table's order are correlated (Durbin and Watson, 1950).
 
     In a table sorted by its response they are, for no such reason.
     """
-    scores, steps = np.clip(check.scores, -3, 3), np.diff(check.measured)
+    scores, steps = np.clip(scores, -3, 3), np.diff(measured)
     if min((steps > 0).mean(), (steps < 0).mean()) < 0.1 or not scores.std():
         return False
     scores -= scores.mean()
@@ -61,13 +74,14 @@ def _serial(check: Check) -> bool:
     return bool(correlation > max(SERIAL, SERIAL_SCORE / len(scores) ** 0.5))
 
 
-def _clusters(problem: Problem) -> int:
+def _clusters(current: CurrentFit) -> int:
     """How many tight clusters single linkage finds in the numeric inputs; 0 if it finds none.
 
     Exact replicates make a design instead, which is noted apart.
     """
-    x = problem.places["data"].x[:, :-1][:, ~np.array(problem.layout.categorical)]
-    if not x.size or len(x) > 4 * CHECKED_ROWS or novelty(x) < CLOSED:
+    standardise = current.fit.support.standardise
+    x = standardise(current.fit.x).x[:, ~np.array(standardise.layout.categorical)]
+    if not x.size or len(x) > LINKED_ROWS or is_replicated(x):
         return 0
     x = x[:, [len(np.unique(column)) > len(x) / 4 for column in x.T]]  # levels part rows anyway
     if not x.size:
@@ -80,7 +94,43 @@ def _clusters(problem: Problem) -> int:
     return int(counts[gaps.argmax()]) if gaps.max() > CLUSTER_GAP else 0
 
 
-def cautions(fitted: Fitted) -> list[str]:
-    few = len(fitted.model.rows) < max(30, 5 * len(fitted.problem.encoding.inputs))
-    leaning = "the rows are few for these inputs, so every figure leans on assumptions."
-    return [leaning] * few + fitted.model.cautions(fitted.targets[~fitted.off])
+def cautions(current: CurrentFit) -> list[str]:
+    found = [FEW_ROWS] if current.rows < max(30, 5 * len(current.encoding.inputs)) else []
+    fit, within = current.fit, current.targets[~current.off]
+    if isinstance(fit, NormalFit) and (widening := fit.low_rank_widening(within)) > 0.05:
+        found.append(
+            "for so many rows the model is approximate, and its intervals may be too wide by up to "
+            f"{widening:.0%}. Rows near the targets alone would fit better."
+        )
+    return found
+
+
+def notes(problem: Problem, study: Study) -> list[str]:
+    found, fit = study.measurements.notes + problem.notes, study.current.fit
+    if isinstance(fit, NormalFit) and fit.noise_ratio > 1:
+        found.append(
+            f"The noise is uneven: {fit.noise_ratio:.0f} times as large at some rows as at others. "
+            "It is taken to vary smoothly with the inputs."
+        )
+    if isinstance(fit, NormalFit) and fit.row_noise.max() < 10 * LEAST_NOISE * fit.y.var():
+        found.append("The rows show no noise, so the least that the model allows is assumed.")
+    if len(fit.y) > fit.exact_rows:
+        found.append(f"Past {fit.exact_rows:,} rows the model is a low-rank approximation.")
+    for kind, label in ("category", "Categories"), ("time", "Times"):
+        if names := [name for name, its in problem.encoding.kinds.items() if its == kind]:
+            found.append(f"{label}: {', '.join(names)}.")
+    if "subsamples" in study.sources:
+        found.append(
+            "The gain from more rows is extrapolated from subsamples of yours. If you have "
+            "unlabelled inputs from the same process, pass them as --pool."
+        )
+    if "replicates" in study.sources:
+        found.append(
+            "Nearly every input recurs, so more rows are taken as further replicates. If the rows "
+            "at one input are a batch, give --group."
+        )
+    if "pool" in study.sources and (used := study.sources["pool"].curve.counts[-1]) < study.more:
+        found.append(f"The pool gave {used:,} of the further rows, and the rest are extrapolated.")
+    if study.reach.untested.any():
+        found.append("Some targets lie between a column's only two levels, where it may curve.")
+    return found

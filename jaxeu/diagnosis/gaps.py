@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from jaxeu.diagnosis.outlooks import Fitted
-from jaxeu.diagnosis.wording import amount, cell, some
+from jaxeu.forecasting.current_fit import CurrentFit
+from jaxeu.tables.wording import amount, cell, listed, some
 
 SHOWN = 4
 LEAST_SHARE = 0.1  # of the targets, on each side of a split
@@ -12,21 +12,26 @@ WIDER = 1.3  # times the other targets' median error
 SHUFFLED_ROWS = 256
 
 
-def gaps(fitted: Fitted, different: np.ndarray, errors: np.ndarray) -> list[str]:
+def gaps(
+    current: CurrentFit,
+    data: pd.DataFrame,
+    targets: pd.DataFrame,
+    different: np.ndarray,
+    errors: np.ndarray,
+) -> list[str]:
     """First what lies beyond the data, and then where the ``errors`` are larger within them."""
-    data, targets = fitted.problem.places["data"].shown, fitted.shown
     beyond, explained = [], np.zeros(len(targets), bool)
-    kinds = fitted.problem.encoding.kinds
+    kinds = current.encoding.kinds
     for name, kind in kinds.items():
         for where, members in _outside(data[name], targets[name], kind).items():
-            if (members & fitted.off).any():
+            if (members & current.off).any():
                 count = members.sum()
                 beyond.append((count, f"{name} {where}: {some(count, 'target')}."))
                 explained |= members
     found = [text for _, text in sorted(beyond, key=lambda each: -each[0])[:SHOWN]]
     if count := (different & ~explained).sum():
         found.append(f"Combinations unlike any in the data: {some(count, 'target')}.")
-    within = ~fitted.off
+    within = ~current.off
     splits = (_widest(targets[name][within], kind, errors[within]) for name, kind in kinds.items())
     return found + [text for ratio, text in sorted(splits, reverse=True)[:2] if ratio > WIDER]
 
@@ -34,11 +39,7 @@ def gaps(fitted: Fitted, different: np.ndarray, errors: np.ndarray) -> list[str]
 def _outside(seen: pd.Series, asked: pd.Series, kind: str) -> dict[str, np.ndarray]:
     if kind == "category":
         new = asked[~asked.isin(seen)].unique()
-        return {
-            f"{', '.join(new[:3])}{', …' * (len(new) > 3)}, which the data lack": asked.isin(
-                new
-            ).to_numpy()
-        }
+        return {f"{listed(new, 3)}, which the data lack": asked.isin(new).to_numpy()}
     if kind == "time":
         seen, asked = (pd.to_datetime(each, format="mixed", utc=True) for each in (seen, asked))
     above, below = ("after", "before") if kind == "time" else ("over", "under")
@@ -65,13 +66,19 @@ def _widest(values: pd.Series, kind: str, errors: np.ndarray) -> tuple[float, st
     return ratio, f"{values.name} {where}: the error is {amount(ratio, 2)} times that elsewhere."
 
 
-def importance(fitted: Fitted) -> dict[str, float]:
+def importance(current: CurrentFit) -> dict[str, float]:
     """Each input's share of how far predictions move when it is shuffled among the rows."""
-    rng, x = np.random.default_rng(0), fitted.problem.places["data"].x
-    rows = x[np.resize(rng.permutation(len(x)), SHUFFLED_ROWS)]
-    usual, moved = fitted.model.means(rows), {}
-    for column, name in enumerate(fitted.problem.encoding.kinds):
-        shuffled = np.where(np.arange(x.shape[1]) == column, rng.permutation(rows), rows)
-        moved[name] = float(np.square(fitted.model.means(shuffled) - usual).mean())
+    rng, fit = np.random.default_rng(0), current.fit
+    rows = fit.x[np.resize(rng.permutation(len(fit.x)), SHUFFLED_ROWS)]
+    usual, moved = _means(current, rows), {}
+    for column, name in enumerate(current.encoding.kinds):
+        shuffled = np.where(np.arange(rows.shape[1]) == column, rng.permutation(rows), rows)
+        moved[name] = float(np.square(_means(current, shuffled) - usual).mean())
     total = sum(moved.values()) or 1
     return {name: moved[name] / total for name in sorted(moved, key=lambda name: -moved[name])}
+
+
+def _means(current: CurrentFit, x: np.ndarray) -> np.ndarray:
+    """Or the classes' probabilities."""
+    law = current.fit.belief.predict(x)
+    return np.asarray(law.probs if current.predictions.response.classes else law.mean)

@@ -1,4 +1,4 @@
-"""From the user's tables to standardised arrays: which rows and columns count, on what scale."""
+"""From the user's tables and options to arrays. It needs no JAX, so bad input is named at once."""
 
 import re
 from typing import NamedTuple
@@ -6,54 +6,139 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxeu.diagnosis import places as where
-from jaxeu.diagnosis import ranges
-from jaxeu.diagnosis import response as responses
-from jaxeu.diagnosis.columns import Kind, kind_of, name_key
-from jaxeu.diagnosis.encoding import Column, Encoding, describe_categories
-from jaxeu.diagnosis.inputs import choose_inputs, labels_groups, wild_cells
-from jaxeu.diagnosis.response import Response
-from jaxeu.diagnosis.table import MAX_ROWS, Table
-from jaxeu.diagnosis.uses import Uses
-from jaxeu.fitting.copies import copies
-from jaxeu.fitting.layout import Layout
+from jaxeu.design import places, ranges
+from jaxeu.design.costs import Costs, costs
+from jaxeu.diagnosis.options import Uses
+from jaxeu.tables import response as responses
+from jaxeu.tables import rows as cleaning
+from jaxeu.tables.columns import Kind, kind_of, name_key
+from jaxeu.tables.encoding import Column, Encoding, Points, describe_categories
+from jaxeu.tables.inputs import choose_inputs, labels_groups
+from jaxeu.tables.response import Response
+from jaxeu.tables.table import Table
 
-LEAST_ROWS, LEAST_GROUPS = 10, 3
+LEAST_GROUPS = 3
 PRICE = r"cost|price|fee|[$€£]"  # in the name of a cost that is no input
 
 
-class Places(NamedTuple):
+class Rows(NamedTuple):
     """The complete rows of one table."""
 
-    shown: pd.DataFrame  # in the user's units, indexed by position in that table
-    x: np.ndarray  # the standardised inputs, and then the group's number
+    shown: pd.DataFrame  # as the user gave them, indexed by position in that table
+    points: Points
+
+
+class Measurements(NamedTuple):
+    """The rows in which one response was measured."""
+
+    response: Response
+    rows: Rows
+    y: np.ndarray
+    errors: np.ndarray | None  # each row's standard error, if they are stated
+    complete: int  # rows, with any copies
+    notes: list[str]
 
 
 class Problem(NamedTuple):
-    response: Response
+    measurements: list[Measurements]  # for each response
     encoding: Encoding
-    centre: np.ndarray  # with ``scale``, it standardises the encoding's numbers
-    scale: np.ndarray
-    tables: dict[str, Table]  # by role, as are the places; with any that a region supplies
-    places: dict[str, Places]
-    offered: str  # the role of the candidates: theirs, or else the targets' or the similar inputs'
-    costs: where.Costs
-    errors: np.ndarray | None  # each row's standard error, if they are stated
-    rows: int  # complete ones, with any copies
-    suspects: list[int]  # positions of the rows with a wild input
+    tables: dict[str, Table]  # by role, with any that a region supplies
+    targets: Rows | None
+    pool: Rows | None
+    pending: Rows | None
+    similar: Rows | None  # new inputs like the data's, if there are no targets
+    candidates: Rows
+    offered: str  # the role of the table that holds them: "candidates", "targets" or "similar"
+    costs: Costs
+    suspects: list[int]  # positions of the data's rows that have a wild input
     notes: list[str]
     failures: list[str]  # of checks
 
-    @property
-    def layout(self) -> Layout:
-        categorical = tuple(column.kind == "category" for column in self.encoding.inputs)
-        return Layout(categorical, self.encoding.group is not None)
 
-
-def pose(tables: dict[str, Table], uses: Uses, seed: int = 0) -> list[Problem]:
-    """One for each response. They share their inputs, targets and candidates."""
+def pose(tables: dict[str, Table], uses: Uses, seed: int = 0) -> Problem:
     responses.check_likelihood(uses.likelihood)
     data, notes = tables["data"], [note for table in tables.values() for note in table.notes]
+    taken = _taken_columns(tables, uses, notes)
+    named = {use: name for name, use in taken.items()}
+    logged, categories = set(map(data.find, uses.log)), set(map(data.find, uses.category))
+    measured = [name for name, use in taken.items() if use == "response"]
+    ranged = {name_key(name) for name, _ in ranges.by_name(uses.ranges)}
+    kinds = choose_inputs(tables, taken, uses.inputs, categories, ranged, notes)
+    if not kinds:
+        raise ValueError("no input varies in the data; add a column that the response depends on")
+    usual = tables | {"data": cleaning.without_wild_rows(tables, kinds, logged)}
+    last_notes: list[str] = []
+    tables = places.fill(usual, kinds, uses.ranges, uses.constraints, seed, last_notes)
+    tables["data"] = data
+
+    group, error = named.get("group"), named.get("error")
+    others: dict[str, Kind] = {group: "category"} if group else {}
+    others |= {error: "number"} if error else {}
+    own_notes: dict[str, list[str]] = {name: [] for name in measured}
+    own_kinds = {name: _response_kind(data, name, categories) for name in measured}
+    complete = {
+        name: data.complete(kinds | {name: own_kinds[name]} | others, own_notes[name])
+        for name in measured
+    }
+    cleaning.check_count(min(map(len, complete.values())))
+    rows = pd.concat([each.drop(columns=name) for name, each in complete.items()])
+    rows = _sorted(rows[~rows.index.duplicated()])
+    kinds = cleaning.without_constants(rows, kinds, tables, notes)
+    frames = {
+        role: cleaning.inputs_of(table, kinds, rows, group, notes)
+        for role, table in tables.items()
+        if role != "data"
+    }
+    failures: list[str] = []
+    suspects, rows = cleaning.screened(rows, kinds, logged, frames, data, failures)
+    columns = [*kinds, group] if group else [*kinds]
+    encoding = _encoding({"data": rows[columns]} | frames, kinds, logged, group, notes)
+    if group is None:
+        failures += _unnamed_groups(data, taken)
+
+    def encoded(frame: pd.DataFrame, table: Table) -> Rows:
+        return Rows(cleaning.as_written(frame, table), encoding.points(frame))
+
+    def measurements(name: str) -> Measurements:
+        own, its_notes = complete[name], own_notes[name]
+        own = cleaning.without_copies(
+            _sorted(own[own.index.isin(rows.index)]), name, data, its_notes
+        )
+        cleaning.check_count(len(own))
+        response, y = responses.read(
+            own[name], own_kinds[name], uses.likelihood, name in logged, its_notes
+        )
+        errors = _errors(own[error], response, y, data, its_notes) if error else None
+        found = encoded(own[columns], data)
+        return Measurements(response, found, y, errors, len(complete[name]), its_notes)
+
+    by_role = {role: encoded(frame, tables[role]) for role, frame in frames.items()}
+    offered = next(role for role in ("candidates", "targets", "similar") if role in by_role)
+    return Problem(
+        measurements=[measurements(name) for name in measured],
+        encoding=encoding,
+        tables=tables,
+        targets=by_role.get("targets"),
+        pool=by_role.get("pool"),
+        pending=by_role.get("pending"),
+        similar=by_role.get("similar"),
+        candidates=by_role[offered],
+        offered=offered,
+        costs=costs(uses.cost, tables, offered, by_role[offered].shown.index),
+        suspects=suspects,
+        notes=notes + last_notes,
+        failures=failures,
+    )
+
+
+def _sorted(rows: pd.DataFrame) -> pd.DataFrame:
+    """So that the order of a table's rows changes nothing."""
+    return rows.sort_values(list(rows), kind="stable")
+
+
+def _taken_columns(tables: dict[str, Table], uses: Uses, notes: list[str]) -> dict[str, str]:
+    """The data's columns that are not inputs, each with its use."""
+    data = tables["data"]
     named = [(name, "response") for name in uses.responses]
     named += [
         (n, use) for n, use in ((uses.group, "group"), (uses.error, "error")) if n is not None
@@ -62,85 +147,14 @@ def pose(tables: dict[str, Table], uses: Uses, seed: int = 0) -> list[Problem]:
         raise ValueError("the responses, the group and the error must be different columns")
     if uses.error is not None and len(uses.responses) > 1:
         raise ValueError("--error is for one response; diagnose each apart, or leave it out")
-    measured = [name for name, use in taken.items() if use == "response"]
-    for name in measured:
-        data.check_totals(name)
+    for name in uses.responses:
+        data.check_totals(data.find(name))
     if isinstance(cost := uses.cost, str) and data.has(cost) and uses.inputs is None:
         if re.search(PRICE, name_key(cost)) or not tables.get("targets", data).has(cost):
             taken.setdefault(data.find(cost), "cost")
-        notes.append(
-            f"{cost} is the cost, and {'not' if data.find(cost) in taken else 'also'} an input."
-        )
-    categories = set(map(data.find, uses.category))
-    ranged = {name_key(name) for name, _ in ranges.by_name(uses.ranges)}
-    kinds = choose_inputs(tables, taken, uses.inputs, categories, ranged, notes)
-    if not kinds:
-        raise ValueError("no input varies in the data; add a column that the response depends on")
-    usual = tables | {"data": _without_wild_rows(tables, kinds, set(map(data.find, uses.log)))}
-    tables = where.fill(usual, uses, kinds, seed, last := list[str]()) | {"data": data}
-    problems = (_pose(tables, uses, name, taken, kinds, list(notes)) for name in measured)
-    return [problem._replace(notes=problem.notes + last) for problem in problems]
-
-
-def _without_wild_rows(tables: dict[str, Table], kinds: dict[str, Kind], logged: set[str]) -> Table:
-    """The data from which to make up inputs. Those must not copy a slip, and so vouch for it."""
-    data, kept = tables["data"], np.ones(len(tables["data"].frame), bool)
-    for name in (n for n, kind in kinds.items() if kind == "number" and n not in logged):
-        each = {role: t.values(name, "number") for role, t in tables.items() if t.has(name)}
-        own = pd.Series(each.pop("data").to_numpy(float)).dropna()
-        far, _ = wild_cells(own, pd.concat([own[:0], *each.values()]).astype(float))
-        kept[own.index[far]] = False
-    return data if kept.all() else data.part(kept)
-
-
-def _pose(
-    tables: dict[str, Table],
-    uses: Uses,
-    response: str,
-    taken: dict[str, str],
-    kinds: dict[str, Kind],
-    notes: list[str],
-) -> Problem:
-    data, failures, own = tables["data"], list[str](), {use: name for name, use in taken.items()}
-    logged, categories = (set(map(data.find, each)) for each in (uses.log, uses.category))
-    group = own.get("group")
-    others: dict[str, Kind] = {response: _response_kind(data, response, categories)}
-    others |= {group: "category"} if group else {}
-    others |= {own["error"]: "number"} if "error" in own else {}
-    rows = data.complete(kinds | others, notes)
-    complete = len(rows)
-    _check_count(complete)
-    rows = rows.sort_values(list(rows), kind="stable")  # their order then changes nothing
-    kinds = _without_constants(rows, kinds, tables, notes)
-    frames = {
-        role: _inputs_of(table, kinds, rows, group, notes)
-        for role, table in tables.items()
-        if role != "data"
-    }
-    suspects, rows = _screened(rows, kinds, logged, frames, data, failures)
-    rows = _without_copies(rows, response, data, notes)
-    _check_count(len(rows))
-    labels = responses.read(
-        rows[response], others[response], uses.likelihood, response in logged, notes
-    )
-
-    frames = {"data": rows[[*kinds, *[group] * bool(group)]]} | frames
-    encoding = _encoding(frames, kinds, logged, group, notes)
-    # Rows of different tables that name no group must not share one.
-    firsts = range(1, 2**31, max(MAX_ROWS.values()))
-    numbers = {r: encoding.numbers(f, i) for (r, f), i in zip(frames.items(), firsts, strict=False)}
-    centre, scale = _standardisation(numbers, encoding)
-    places = {
-        role: Places(_shown(frame, tables[role]), _standard(numbers[role], centre, scale, group))
-        for role, frame in frames.items()
-    }
-    if group is None:
-        failures += _unnamed_groups(data, taken)
-    offered = next(role for role in ("candidates", "targets", "similar") if role in places)
-    costs = where.costs(uses.cost, tables, offered, places[offered].shown.index)
-    errors = _errors(rows[own["error"]], labels, data, notes) if "error" in own else None
-    found = tables, places, offered, costs, errors, complete, suspects, notes, failures
-    return Problem(labels, encoding, centre, scale, *found)
+        also = "not" if data.find(cost) in taken else "also"
+        notes.append(f"{cost} is the cost, and {also} an input.")
+    return taken
 
 
 def _response_kind(data: Table, name: str, categories: set[str]) -> Kind:
@@ -148,92 +162,6 @@ def _response_kind(data: Table, name: str, categories: set[str]) -> Kind:
     if kind == "time":
         raise ValueError(f"the response {name!r} holds dates; name one of numbers or classes")
     return kind
-
-
-def _check_count(rows: int) -> None:
-    if rows < LEAST_ROWS:
-        raise ValueError(
-            f"there are {rows} complete, different rows; a fit needs {LEAST_ROWS} or more"
-        )
-
-
-def _without_constants(
-    rows: pd.DataFrame, kinds: dict[str, Kind], tables: dict[str, Table], notes: list[str]
-) -> dict[str, Kind]:
-    """One stays if another table varies it."""
-    kept = dict(kinds)
-    for name in [name for name in kinds if rows[name].nunique() == 1]:
-        theirs = (t.values(name, kinds[name]).dropna() for t in tables.values() if t.has(name))
-        if any((values != rows[name].iloc[0]).any() for values in theirs):
-            notes.append(
-                f"{name} is constant in the data: predictions at other values are guesses."
-            )
-        else:
-            notes.append(f"Set aside {name}: it is constant.")
-            del kept[name]
-    if not any(rows[name].nunique() > 1 for name in kept):
-        raise ValueError("no input varies in the data; add a column that the response depends on")
-    return kept
-
-
-def _inputs_of(
-    table: Table, kinds: dict[str, Kind], data: pd.DataFrame, group: str | None, notes: list[str]
-) -> pd.DataFrame:
-    """A table may leave out a column that is constant in the data, and the group."""
-    implied = {n: data[n].iloc[0] for n in kinds if data[n].nunique() == 1 and not table.has(n)}
-    rows = table.complete({n: kind for n, kind in kinds.items() if n not in implied}, notes)
-    rows = rows.assign(**implied)[list(kinds)]
-    if group is None or not table.has(group):
-        return rows
-    return rows.assign(**{group: table.values(group, "category").to_numpy()[rows.index]})
-
-
-def _screened(
-    rows: pd.DataFrame,
-    kinds: dict[str, Kind],
-    logged: set[str],
-    frames: dict[str, pd.DataFrame],
-    data: Table,
-    failures: list[str],
-) -> tuple[list[int], pd.DataFrame]:
-    """The rows with a wild input; and the data, less those whose input is a code for missing."""
-    suspects, missing = set[int](), set[int]()
-    for name in (n for n, kind in kinds.items() if kind == "number" and n not in logged):
-        elsewhere = pd.concat([frame[name] for frame in frames.values()]).astype(float)
-        far, codes = wild_cells(rows[name].astype(float), elsewhere)
-        if codes.any():
-            failures.append(
-                f"{name} is {rows[name][codes].iloc[0]:g} in {data.lines(rows.index[codes])}, "
-                "which is left out as missing. --na says so."
-            )
-        if (far & ~codes).any():
-            failures.append(
-                f"{name} is far from its other values in {data.lines(rows.index[far & ~codes])}, "
-                "which is kept. Check for a slip, or try --log."
-            )
-        suspects, missing = suspects | set(rows.index[far]), missing | set(rows.index[codes])
-    return sorted(suspects), rows.drop(index=list(missing))
-
-
-def _without_copies(
-    rows: pd.DataFrame, response: str, data: Table, notes: list[str]
-) -> pd.DataFrame:
-    codes = rows.apply(lambda column: pd.factorize(column)[0])
-    copied = copies(codes.drop(columns=response).to_numpy(), codes[response].to_numpy())
-    if copied.any():  # any other column can tell two rows apart, unless it only numbers them
-        cells = data.frame.iloc[rows.index].astype(str)
-        numbering = [c.is_unique and c.str.isdigit().all() for _, c in cells.items()]
-        used = cells.columns.isin(rows.columns)
-        others = cells.loc[:, ~(used | numbering)].to_numpy(object)
-        copied &= pd.DataFrame(np.c_[codes.to_numpy(), others]).duplicated().to_numpy()
-    if copied.any():
-        notes.append(
-            f"Copies of an earlier row count once, since they would hide the noise: "
-            f"{data.lines(rows.index[copied])}."
-        )
-    elif (repeats := rows.duplicated().sum()) > 0.1 * len(rows):
-        notes.append(f"{repeats:,} rows repeat another. They are taken as replicates, not copies.")
-    return rows[~copied]
 
 
 def _encoding(
@@ -266,23 +194,6 @@ def _encoding(
     return Encoding(inputs, Column.of(everything[group], "category", False))
 
 
-def _standardisation(
-    numbers: dict[str, np.ndarray], encoding: Encoding
-) -> tuple[np.ndarray, np.ndarray]:
-    """A constant is scaled by the farthest value in the other tables. Labels stay as they are."""
-    own, everything = numbers["data"], np.concatenate([*numbers.values()])
-    amounts = [c.kind != "category" for c in encoding.inputs] + [False] * bool(encoding.group)
-    farthest = abs(everything - own[0]).max(0)
-    scale = np.where(np.ptp(own, axis=0) > 0, own.std(0), np.where(farthest > 0, farthest, 1))
-    return np.where(amounts, own.mean(0), 0), np.where(amounts, scale, 1)
-
-
-def _standard(
-    numbers: np.ndarray, centre: np.ndarray, scale: np.ndarray, group: str | None
-) -> np.ndarray:
-    return np.pad(np.clip((numbers - centre) / scale, -1e9, 1e9), ((0, 0), (0, int(not group))))
-
-
 def _unnamed_groups(data: Table, taken: dict[str, str]) -> list[str]:
     names = [name for name in data.names if name not in taken]
     return [
@@ -293,7 +204,9 @@ def _unnamed_groups(data: Table, taken: dict[str, str]) -> list[str]:
     ]
 
 
-def _errors(errors: pd.Series, response: Response, data: Table, notes: list[str]) -> np.ndarray:
+def _errors(
+    errors: pd.Series, response: Response, y: np.ndarray, data: Table, notes: list[str]
+) -> np.ndarray:
     if response.likelihood != "normal":
         raise ValueError(
             f"--error is for a normal response, but {response.name!r} is {response.likelihood}; "
@@ -303,10 +216,4 @@ def _errors(errors: pd.Series, response: Response, data: Table, notes: list[str]
         where = data.lines(errors.index[errors <= 0])
         raise ValueError(f"standard errors must be positive, but {errors.name!r} is not in {where}")
     notes.append(f"{errors.name} is each row's standard error; any further scatter is fitted.")
-    return errors.to_numpy(float) / (np.exp(response.y) if response.log else 1)
-
-
-def _shown(frame: pd.DataFrame, table: Table) -> pd.DataFrame:
-    """With times as the user wrote them, in their own zone."""
-    times = [name for name in frame.select_dtypes("datetimetz") if table.has(name)]
-    return frame.assign(**{name: table.text(name).to_numpy()[frame.index] for name in times})
+    return errors.to_numpy(float) / (np.exp(y) if response.log else 1)

@@ -8,16 +8,19 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from jaxeu.diagnosis.response import Likelihood
-from jaxeu.diagnosis.summary import Summary
+from jaxeu.core.beliefs.glm.model import GLM
+from jaxeu.core.beliefs.gp.mixture import GPMixture
+from jaxeu.forecasting.effort import Effort
+from jaxeu.forecasting.predictions import Outcomes
+from jaxeu.tables.response import Likelihood
 
 Verdict = Literal["noise", "more_data", "different_data", "mixed"]
 
 
 @dataclass(frozen=True)
 class Bands:
-    """Half-widths of the 95% band for a new measurement, in the response's units; for
-    classes, of the interval for a chance."""
+    """Half-widths of the 95% interval for a new measurement, in the response's units; for
+    classes, of the interval for a probability."""
 
     now: float
     after_rows: float
@@ -45,7 +48,6 @@ class Tolerance:
     answer: Literal["met", "more_rows", "probes", "below_noise", "out_of_reach"]
     met_now: float  # the share of the targets
     rows: int | None  # None if a hundred times the rows would not
-    probes: int | None  # the first so many; None if all would not
     rows_range: tuple[int | None, int | None]  # 80%
     rows_cost: float | None
     runs: int | None  # chosen ones, even past the plan; None if a hundred would not
@@ -70,6 +72,16 @@ class Plan:
     ordinary: float  # the error after ordinary rows of the same cost
     ordinary_cost: float  # of one such row
 
+    @property
+    def ordinary_rows(self) -> int:
+        """How many of them cost as much as the runs."""
+        return max(1, round(self.cost / self.ordinary_cost))
+
+    @property
+    def priced(self) -> bool:
+        """Whether the user gave any cost."""
+        return self.cost_name is not None or self.ordinary_cost != 1
+
 
 @dataclass(frozen=True)
 class Group:
@@ -81,21 +93,55 @@ class Group:
     sample_reducible: float
     mechanism_reducible: float
     remaining: float
-    share: float  # of the epistemic term, that the further rows remove
-    share_range: tuple[float, float]
     borderline: bool
-    probes_share: float  # that the probes alone remove
-    equal_rows_share: float  # that as many rows as probes remove
-    probes_help: bool
     band: Bands
     tolerance: Tolerance | None
     forecast: Forecast
     noise_range: tuple[float, float]  # 80%, for ``band.noise``
 
 
+@dataclass(frozen=True, eq=False)
+class Curves:
+    """What the report draws."""
+
+    rows: Effort
+    runs: Effort
+    cross_validation: Outcomes
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnosis:
-    """Print it for the summary. Nats are means over the targets, with ``latent="function"``."""
+    """What ``diagnose`` returns. Print it for the summary, or pass it to ``save_diagnosis``.
+
+    An *error* is the root mean square at the targets, in the response's units. For yes or no and
+    for classes it is the log loss, in nats.
+
+    Attributes:
+        verdict: ``"more_data"``, ``"different_data"``, ``"mixed"`` or ``"noise"``.
+        next: the chosen runs, best first, with each one's value in nats.
+        forecast: the error ``now``, and ``after`` the further rows, with an 80% range from ``low``
+            to ``high``.
+        plan: the number of chosen ``runs`` and their ``cost``; the error ``before`` and ``after``
+            them, from ``low`` to ``high``; and that after ``ordinary`` rows of the same cost.
+        to_tolerance: with a tolerance, the ``rows`` or the ``runs`` that it takes, their ranges
+            and costs, and which is ``recommended``.
+        per_target: each target's prediction, intervals, verdict and trichotomy.
+        on_support: the same figures for the targets within the data, if there are any.
+        off_support: and for those beyond the data.
+        out_of_reach: how many targets further rows like the data's cannot help.
+        borderline: whether the verdict is a close call between ``"more_data"`` and ``"noise"``.
+        epistemic: the mean epistemic term at the targets, in nats, with the function as the
+            latent. ``sample_reducible``, ``mechanism_reducible`` and ``remaining`` sum to it.
+        coverage: the share of rows that their 95% intervals held in cross-validation.
+        failed_checks: the assumptions that the data contradict. ``warnings`` holds these too.
+        notes: what was assumed about the table.
+        suspect_rows: outliers and rows with a wild input, as a file's lines or an index's labels.
+        gaps: where the data are thin, in words.
+        importance: each input's share of the variation in the predictions.
+        belief: the fitted model, as ``fit_gp`` gives it, on the inputs that ``encode`` gives.
+        responses: with several responses, each one's diagnosis by name. The other fields are then
+            the first one's.
+    """
 
     verdict: Verdict
     response: str
@@ -112,8 +158,8 @@ class Diagnosis:
     remaining: float
     on_support: Group | None
     off_support: Group | None
-    coverage: float  # of the 95% bands, leaving out a row, or a group, at a time
-    next: pd.DataFrame  # the chosen runs, best first
+    coverage: float
+    next: pd.DataFrame
     notes: list[str]
     warnings: list[str]  # failed checks first
     per_target: pd.DataFrame
@@ -121,29 +167,28 @@ class Diagnosis:
     group: str | None
     forecast: Forecast
     failed_checks: list[str]
-    suspect_rows: list[Any]  # a file's lines, or labels in a DataFrame's index
+    suspect_rows: list[Any]
     plan: Plan
-    to_tolerance: Tolerance | None  # for all the targets
+    to_tolerance: Tolerance | None
     borderline: bool
-    out_of_reach: int  # targets that further rows like these cannot reach
+    out_of_reach: int
     gaps: list[str]
-    importance: dict[str, float]  # each input's share of the predictions' variation
-    belief: Any  # the fitted model, on the inputs that ``encode`` gives
+    importance: dict[str, float]
+    belief: GPMixture | GLM
     _encode: Callable[[pd.DataFrame], np.ndarray]
-    _details: dict[str, Any] = field(default_factory=dict)
-    # With several responses, each one's by name. The other fields are the first one's.
+    _curves: Curves
     responses: dict[str, "Diagnosis"] = field(default_factory=dict)
 
     def encode(self, table: pd.DataFrame) -> np.ndarray:
         """A table's rows as inputs for ``belief``: the columns of ``inputs``, and then any group.
 
         Numbers stay as they are, but for those in ``log``. Categories and groups are numbered,
-        and times become days.
+        and times become days. A row that names no group is put in a new one of its own.
         """
         return self._encode(table)
 
     def to_dict(self) -> dict[str, Any]:
-        """What ``--json`` prints: all but ``per_target`` and ``belief``."""
+        """Every field but ``per_target`` and ``belief``, as plain values. ``--json`` prints it."""
         names = (each.name for each in fields(self) if each.name not in ("per_target", "belief"))
         shown = {name: getattr(self, name) for name in names if name[0] != "_"}
         # An index may hold any kind of label.
@@ -154,9 +199,10 @@ class Diagnosis:
         return json.loads(plain)
 
     def __repr__(self) -> str:
-        return str(Summary.of(self.to_dict()))
+        from jaxeu.report.diagnosis.summary import Summary  # the one import from a later layer
+
+        return str(Summary.of(self))
 
 
-def details(diagnosis: Diagnosis) -> dict[str, Any]:
-    """The curves and checks that the report draws. They are internal, and may change."""
-    return diagnosis._details
+def curves(diagnosis: Diagnosis) -> Curves:
+    return diagnosis._curves

@@ -6,109 +6,106 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxeu.core.beliefs.gp.mixture import GPMixture
 from jaxeu.core.planning.selection import choose
-from jaxeu.diagnosis.model import Model, padded
-from jaxeu.diagnosis.together import Together
-from jaxeu.diagnosis.uses import MAX_PROBES, Budgets
+from jaxeu.diagnosis.options import MAX_PROBES, Budgets
+from jaxeu.diagnosis.problem import Problem
+from jaxeu.forecasting.current_fit import SAMPLED_TARGETS, CurrentFit
+from jaxeu.tables.encoding import Points
 
 PROBES = 10  # runs in a plan, by default
 HORIZON = 100  # runs that are looked ahead to, for a tolerance
 WORTHLESS = 1e-4  # nats, if that is also under a hundredth of the best run's
-PRICED = 4  # shortlists of candidates at once
-
-
-class Offer(NamedTuple):
-    """One response's view of the choice, in its model's inputs."""
-
-    model: Model
-    candidates: np.ndarray
-    pending: np.ndarray
-    targets: np.ndarray
+SHORTLIST = 768  # candidates, among which each pick is valued afresh
 
 
 class Runs(NamedTuple):
     """In order. The first ``planned`` are the plan; any others show what a tolerance would take."""
 
-    picks: np.ndarray
+    picks: np.ndarray  # positions among the candidates
+    x: np.ndarray  # the inputs of any pending runs, and then of the picks
     values: np.ndarray
     costs: np.ndarray
     planned: int
 
+    @property
+    def pending(self) -> int:
+        return len(self.x) - len(self.picks)
 
-def plan(
-    offers: Sequence[Offer], importance: np.ndarray, costs: np.ndarray, budgets: Budgets
-) -> Runs:
-    models, *parts = zip(*offers, strict=True)
-    candidates, pending, targets = map(np.hstack, parts)
-    belief: Any = models[0].planner
-    if len(offers) > 1:
-        cuts = np.cumsum([offer.targets.shape[1] for offer in offers[:-1]])
-        belief = Together([model.planner for model in models], tuple(cuts.tolist()))
-    targets = padded(targets)
-    importance = np.pad(importance, (0, len(targets) - len(importance)))
 
-    kept = _available(offers[0], costs, budgets)
+def plan(problem: Problem, fits: Sequence[CurrentFit], budgets: Budgets) -> Runs:
+    encoding, costs = problem.encoding, problem.costs.candidates
+    candidates = encoding.array(problem.candidates.points)
+    pending = encoding.array(problem.pending.points) if problem.pending else candidates[:0]
+    shortlist = min(SHORTLIST, *(each.most_further_rows for each in fits))
+    targets, weights = _weighted_targets(problem, fits[0], shortlist)
+    kept = _available(problem, budgets)
+    if problem.offered == "similar":
+        kept = kept[_on_support(fits[0], problem.candidates.points.take(kept))[:shortlist]]
     wanted = budgets.probes or (MAX_PROBES if budgets.budget else PROBES)
     if budgets.budget:
         wanted = min(wanted, int(budgets.budget / costs[kept].min() + 1e-9))
     count = max(wanted, HORIZON * any(budgets.tolerances))
-    if len(kept) > (most := max(min(model.shortlist for model in models), 2 * count)):
-        kept = kept[_shortlist(belief, candidates[kept], targets, importance, costs[kept], most)]
+    # Twelve components make the whole value too costly, so runs go by that within each.
+    beliefs: list[Any] = [each.fit.belief for each in fits]
+    beliefs = [each.given_component() if isinstance(each, GPMixture) else each for each in beliefs]
     batch = choose(
-        jax.random.key(0),  # the picks do not depend on it
-        belief,
+        jax.random.key(budgets.seed),
+        beliefs if len(beliefs) > 1 else beliefs[0],
         candidates[kept],
         targets,
         count if budgets.repeats else min(count, len(kept)),
-        weights=importance,
+        weights=weights,
         repeats=budgets.repeats,
         costs=costs[kept],
         pending=pending,
+        shortlist=max(shortlist, 2 * count),
     )
-    picks = kept[batch.indices]
+    picks, values = kept[np.asarray(batch.indices)], np.asarray(batch.values)
     planned = _affordable(costs[picks], budgets.budget or np.inf, wanted)
     if budgets.budget and not budgets.probes:  # a budget need not be spent
-        values = np.asarray(batch.values)
         planned &= values >= min(WORTHLESS, 0.01 * values[planned].max())
-    order = np.argsort(~planned, kind="stable")[
-        : None if any(budgets.tolerances) else planned.sum()
-    ]
-    return Runs(
-        picks[order], np.asarray(batch.values)[order], costs[picks][order], int(planned.sum())
-    )
+    order = np.flatnonzero(planned)
+    if any(budgets.tolerances):
+        order = np.r_[order, np.flatnonzero(~planned)]
+    picks = picks[order]
+    x = np.concatenate([pending, candidates[picks]])
+    return Runs(picks, x, values[order], costs[picks], int(planned.sum()))
 
 
-def _available(offer: Offer, costs: np.ndarray, budgets: Budgets) -> np.ndarray:
+def _weighted_targets(
+    problem: Problem, current: CurrentFit, most: int
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """A sample of the targets. If those are the data's own rows, similar inputs take their place:
+    the posterior variance at the training inputs is too low to represent new rows."""
+    if problem.similar is not None:
+        rows = _on_support(current, problem.similar.points)[: min(SAMPLED_TARGETS, most)]
+        return problem.encoding.array(problem.similar.points.take(rows)), None
+    samples = current.samples
+    stand_for = [(current.off == current.off[own[0]]).sum() / len(own) for own in samples]
+    return current.targets[np.concatenate(samples)], np.repeat(stand_for, list(map(len, samples)))
+
+
+def _on_support(current: CurrentFit, points: Points) -> np.ndarray:
+    """The positions of those that are on it, or else of those that are nearest to it."""
+    distance = current.fit.distance(current.encoding.array(points))
+    return np.flatnonzero(distance == distance.min())
+
+
+def _available(problem: Problem, budgets: Budgets) -> np.ndarray:
+    """The positions of the candidates that the budget pays for, and that may still be run."""
+    costs = problem.costs.candidates
     kept = costs <= (budgets.budget or np.inf) * (1 + 1e-9)
     if not kept.any():
         raise ValueError(
             f"the budget is {budgets.budget:g}, but no run costs under {costs.min():g}; raise it"
         )
-    if not budgets.repeats:
-        waiting = {row.tobytes() for row in offer.pending}
-        kept &= [row.tobytes() not in waiting for row in offer.candidates]
+    if problem.pending and not budgets.repeats:
+        waiting = {row.tobytes() for row in np.column_stack(problem.pending.points)}
+        kept &= [row.tobytes() not in waiting for row in np.column_stack(problem.candidates.points)]
         if not kept.any():
             raise ValueError("every candidate is pending, and none may repeat; offer others")
     return np.flatnonzero(kept)
-
-
-def _shortlist(
-    belief: Any,
-    candidates: np.ndarray,
-    targets: np.ndarray,
-    importance: np.ndarray,
-    costs: np.ndarray,
-    most: int,
-) -> np.ndarray:
-    """Each target's best candidate for its cost, and then the best for them all."""
-    prices, step = belief.__lookahead__(targets).prices(belief), PRICED * most
-    blocks = (candidates[start : start + step] for start in range(0, len(candidates), step))
-    values = (
-        np.concatenate([prices.value(block, targets).value for block in blocks]) / costs[:, None]
-    )
-    merit = values @ importance
-    merit[values.argmax(0)] = np.inf
-    return np.sort(np.argsort(-merit, kind="stable")[:most])
 
 
 def _affordable(costs: np.ndarray, budget: float, most: int) -> np.ndarray:

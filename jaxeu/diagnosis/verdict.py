@@ -1,190 +1,202 @@
-"""Reads a study: the trichotomy, bands, forecast and verdict, by target and by group."""
+"""Assesses a study: the trichotomy, intervals, forecast and verdict, for any set of its targets."""
 
 from functools import cached_property
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jaxeu.core.planning.trichotomy import reducible_parts
-from jaxeu.diagnosis.accuracy import Accuracy
-from jaxeu.diagnosis.effort import MOST_TARGETS, Effort, needs
-from jaxeu.diagnosis.forecast import extend
+from jaxeu.design.costs import Costs
 from jaxeu.diagnosis.result import Bands, Forecast, Group, Plan, Tolerance, Verdict
-from jaxeu.diagnosis.study import Study, Way
+from jaxeu.diagnosis.study import Study
+from jaxeu.forecasting.accuracy import Accuracy
+from jaxeu.forecasting.effort import Effort
 
 WORTHWHILE = 0.15  # a fall in the error
 BORDERLINE = 0.05  # either side of that
-NOISE = 0.1  # nats; the band is then within 11% of the noise's
-MINORITY = 0.1  # of the targets; fewer do not sway the verdict
-HELPFUL = 0.1  # of the epistemic term
+NEGLIGIBLE = 0.1  # nats; the interval is then within 11% of the noise's
+MINORITY = 0.1  # of the targets: so few do not sway the verdict, and may miss a tolerance
 HORIZON = 100  # times the rows; a power law is not run further for a tolerance
 PARTS = ["epistemic", "sample_reducible", "mechanism_reducible", "remaining"]
 
 
-class Reading:
-    def __init__(self, study: Study, tolerance: float | None, budget: float | None) -> None:
-        self.study, self.more, self.tolerance, self.budget = study, study.more, tolerance, budget
-        fitted, self.planned = study.fitted, study.runs.planned
-        self.rows, self.present, self.off = len(fitted.model.rows), fitted.present, fitted.off
-        self.term, self.width = self.present.outlook.epistemic[0], self.present.outlook.widths[0]
-        self.accuracy, self.row_cost = Accuracy(fitted), fitted.problem.costs.ordinary
-        self.now = self.accuracy.now
-        self.after = {name: self._losses(way, self.more) for name, way in study.ways.items()}
-        better = min(self.after, key=lambda name: self.after[name].mean())
-        self.source = "pool" if "pool" in study.ways else better
-        self.way = study.ways[self.source]
-        self.probed = study.probed.outlook.epistemic[study.probed.counts <= self.planned].min(0)
-        unreached, replicated, untested = study.reach
-        if replicated:  # further replicates only average the noise
-            unreached = unreached | (self.after_rows(HORIZON * self.rows) > self.term / 2)
-        self.different = untested | (unreached & (self.term >= NOISE))
+def is_worthwhile(before: float | np.ndarray, after: float | np.ndarray) -> np.ndarray:
+    return np.asarray(after <= (1 - WORTHWHILE) * before)
 
-    def _ahead(self, way: Way, curves: np.ndarray, count: float) -> np.ndarray:
-        sizes, rates = self.rows + way.curve.counts, way.rates.mean((0, 1))
-        if self.study.fitted.problem.layout.grouped:  # a power law would run through their floor
-            count = min(count, max(self.more, way.curve.counts[-1]))
-        return np.minimum(extend(sizes, curves.T, rates, self.rows + count), curves[0])
 
-    def _losses(self, way: Way, count: float) -> np.ndarray:
-        return self.accuracy.losses(self._ahead(way, way.curve.outlook.widths, count))
+class Spending(NamedTuple):
+    counts: np.ndarray
+    costs: np.ndarray
+    epistemic: np.ndarray  # [counts, targets]
 
-    def after_rows(self, count: float) -> np.ndarray:
-        return self._ahead(self.way, self.way.curve.outlook.epistemic, count)
 
-    def band_after_rows(self, count: float) -> np.ndarray:
-        return self.present.band(self._by_rows(count))
-
-    def _by_rows(self, count: float) -> np.ndarray:
-        return self._ahead(self.way, self.way.curve.outlook.widths, count)
-
-    def _by_runs(self, count: float) -> np.ndarray:
-        """Between the counts that were worked out, in the log of the count."""
-        counts, outlook = self.study.probed
-        return extend(1 + counts, np.minimum.accumulate(outlook.widths).T, np.zeros(1), 1 + count)
-
-    def _error(self, widths: np.ndarray, members: np.ndarray) -> float:
-        return self.accuracy.error(self.accuracy.losses(widths), members)
+class Assessment:
+    def __init__(
+        self, study: Study, costs: Costs, tolerance: float | None, budget: float | None
+    ) -> None:
+        self.study, self.costs, self.tolerance, self.budget = study, costs, tolerance, budget
+        current = study.current
+        self.predictions, self.accuracy = current.predictions, Accuracy(current)
+        self.now, self.everywhere = self.predictions.epistemic, np.ones(len(current.off), bool)
+        self.after = {name: each.curve.after(study.more) for name, each in study.sources.items()}
+        best = min(self.after, key=lambda name: self.accuracy.losses(self.after[name]).mean())
+        self.source = "pool" if "pool" in study.sources else best
+        self.by_rows = study.sources[self.source].curve
+        self.after_rows = self.after[self.source]
+        self.after_runs = study.by_runs.after(study.runs.planned)
+        unreached = study.reach.unreached
+        if study.reach.replicated:  # further replicates only average the noise
+            unreached = unreached | (self.by_rows.after(HORIZON * current.rows) > self.now / 2)
+        self.different = study.reach.untested | (unreached & (self.now >= NEGLIGIBLE))
 
     @cached_property
-    def _widths(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """For ordinary rows, and then chosen runs: counts, their costs, and the widths after."""
-        spaced = np.geomspace(1, max(self.more, HORIZON * self.rows), 200)
-        rows = np.unique([0, self.more, *(float(f"{count:.2g}") for count in spaced.round())])
+    def _spending(self) -> tuple[Spending, Spending]:
+        """On ordinary rows, and on chosen runs."""
+        more, by_runs = self.study.more, self.study.by_runs
+        spaced = np.geomspace(1, max(more, HORIZON * self.study.current.rows), 200)
+        rows = np.unique([0, more, *(float(f"{count:.2g}") for count in spaced.round())])
         spent = np.r_[0, self.study.runs.costs.cumsum()]
         runs = np.arange(len(spent))
-        return [
-            (rows, rows * self.row_cost, np.array([*map(self._by_rows, rows)])),
-            (runs, spent, np.array([*map(self._by_runs, runs.tolist())])),
-        ]
+        return (
+            Spending(rows, rows * self.costs.ordinary, np.array([*map(self.by_rows.after, rows)])),
+            Spending(runs, spent, np.array([by_runs.after(count) for count in range(len(spent))])),
+        )
 
-    def efforts(self, members: np.ndarray) -> list[Effort]:
-        """For rows and for runs. With a tolerance they are of the band that most of the members
-        keep within, and otherwise of the error."""
+    def _band_of_most(self, epistemic: np.ndarray, members: np.ndarray) -> float:
+        bands = self.predictions.band(epistemic)[members]
+        return float(np.quantile(bands, 1 - MINORITY, method="inverted_cdf"))
 
-        def level(widths: np.ndarray) -> float:
-            if self.tolerance is None:
-                return self._error(widths, members)
-            bands = self.present.band(widths)[members]
-            return float(np.quantile(bands, MOST_TARGETS, method="inverted_cdf"))
-
-        now, found = max(level(self.width), 1e-300), []
+    def efforts(self, members: np.ndarray) -> tuple[Effort, Effort]:
+        """For rows and for runs. With a tolerance they are of the interval that most of the
+        members keep within, and otherwise of the error."""
+        level = self.accuracy.error if self.tolerance is None else self._band_of_most
+        now = max(level(self.now, members), 1e-300)
         targets = members.sum() if self.tolerance is None else np.inf
-        for counts, costs, widths in self._widths:
-            levels = np.array([*map(level, widths)])
+
+        def effort(spending: Spending) -> Effort:
+            levels = np.array([level(terms, members) for terms in spending.epistemic])
             spreads = np.array([self.accuracy.spread(each / now, targets) for each in levels])
-            found.append(Effort(counts, costs, levels, levels / spreads, levels * spreads))
-        return found
+            return Effort(
+                spending.counts, spending.costs, levels, levels / spreads, levels * spreads
+            )
+
+        on_rows, on_runs = self._spending
+        return effort(on_rows), effort(on_runs)
 
     def needs(self, members: np.ndarray) -> Tolerance | None:
-        if self.tolerance is None:
+        if (tolerance := self.tolerance) is None:
             return None
-        now, floor = (self.present.band(each)[members] for each in (self.width, 0 * self.width))
-        rows, runs = self.efforts(members)
-        return needs(self.tolerance, now, floor, rows, runs, self.planned)
+        rows, runs = (effort.to_reach(tolerance) for effort in self.efforts(members))
+        answer: Literal["met", "more_rows", "probes", "below_noise", "out_of_reach"]
+        if rows.least == 0:
+            answer = "met"
+        elif self._band_of_most(0 * self.now, members) > tolerance:
+            answer = "below_noise"
+        elif runs.least is not None and runs.least <= self.study.runs.planned:
+            answer = "probes"
+        else:
+            answer = "out_of_reach" if rows.least is None else "more_rows"
+        recommended: Literal["rows", "runs"] | None = None
+        if answer != "met" and (rows.cost is not None or runs.cost is not None):
+            # Ordinary rows win a tie, since they need no arranging.
+            cheaper = runs.cost is not None and (rows.cost is None or runs.cost < rows.cost)
+            recommended = "runs" if cheaper else "rows"
+        return Tolerance(
+            answer=answer,
+            met_now=float((self.predictions.band(self.now)[members] <= tolerance).mean()),
+            rows=rows.least,
+            rows_range=rows.likely,
+            rows_cost=rows.cost,
+            runs=runs.least,
+            runs_range=runs.likely,
+            runs_cost=runs.cost,
+            recommended=recommended,
+        )
 
     def forecast(self, members: np.ndarray) -> Forecast:
         errors = {name: self.accuracy.error(after, members) for name, after in self.after.items()}
         now, after = self.accuracy.error(self.now, members), errors[self.source]
         spread = self.accuracy.spread(after / now, members.sum())
-        ways = errors.get("same_groups"), errors.get("new_groups")
-        return Forecast(now, after, after / spread, after * spread, *ways)
-
-    def _fall(self, members: np.ndarray) -> float:
-        """In the error at those of them that further rows can reach."""
-        forecast = self.forecast(members & ~self.different)
-        return 1 - forecast.after / forecast.now
+        return Forecast(
+            now=now,
+            after=after,
+            low=after / spread,
+            high=after * spread,
+            same_groups=errors.get("same_groups"),
+            new_groups=errors.get("new_groups"),
+        )
 
     def verdict(self, members: np.ndarray) -> Verdict:
         if (share := self.different[members].mean()) > MINORITY:
             return "different_data" if share >= 1 - MINORITY else "mixed"
-        return "more_data" if self._fall(members) >= WORTHWHILE else "noise"
+        reached = self.forecast(members & ~self.different)
+        return "more_data" if is_worthwhile(reached.now, reached.after) else "noise"
 
     def borderline(self, members: np.ndarray) -> bool:
-        reached = self.verdict(members) in ("more_data", "noise")
-        return reached and abs(self._fall(members) - WORTHWHILE) < BORDERLINE
+        if self.verdict(members) not in ("more_data", "noise"):
+            return False
+        reached = self.forecast(members & ~self.different)
+        return abs(1 - reached.after / reached.now - WORTHWHILE) < BORDERLINE
 
     def plan(self) -> Plan:
-        problem, everywhere = self.study.fitted.problem, np.ones(len(self.off), bool)
-        cost = float(self.study.runs.costs[: self.planned].sum())
-        widths = self._by_runs(0), self._by_runs(self.planned), self._by_rows(cost / self.row_cost)
-        before, after, ordinary = (self._error(each, everywhere) for each in widths)
-        spread = self.accuracy.spread(after / self._error(self.width, everywhere), len(self.off))
-        pending = len(problem.places["pending"].x) if "pending" in problem.places else 0
-        errors = before, after, after / spread, after * spread, ordinary, self.row_cost
-        return Plan(self.planned, cost, problem.costs.name, self.budget, pending, *errors)
+        runs = self.study.runs
+        cost = float(runs.costs[: runs.planned].sum())
+
+        def error(epistemic: np.ndarray) -> float:
+            return self.accuracy.error(epistemic, self.everywhere)
+
+        after = error(self.after_runs)
+        spread = self.accuracy.spread(after / error(self.now), len(self.now))
+        return Plan(
+            runs=runs.planned,
+            cost=cost,
+            cost_name=self.costs.name,
+            budget=self.budget,
+            pending=runs.pending,
+            before=error(self.study.by_runs.after(0)),
+            after=after,
+            low=after / spread,
+            high=after * spread,
+            ordinary=error(self.by_rows.after(cost / self.costs.ordinary)),
+            ordinary_cost=self.costs.ordinary,
+        )
 
     def per_target(self) -> pd.DataFrame:
-        after = self.after_rows(self.more), self.probed, self.way.with_probes
-        nats = self.term, *reducible_parts(self.term, *after)
-        falls = 1 - (self.after[self.source] / self.now) ** self.accuracy.power
-        reached = np.where(falls >= WORTHWHILE, "more_data", "noise")
-        table = pd.DataFrame(
-            {
-                "on_support": ~self.off,
-                "verdict": np.where(self.different, "different_data", reached),
-                **self.present.table,
-                "band_now": self.band_after_rows(0),
-                "band_after_rows": self.band_after_rows(self.more),
-                "band_after_probes": self.present.band(self._by_runs(self.planned)),
-                "band_noise": self.present.band(0 * self.width),
-            }
-            | dict(zip(PARTS, nats, strict=True))
+        both, band = self.study.sources[self.source].with_runs, self.predictions.band
+        parts = reducible_parts(self.now, self.after_rows, self.after_runs, both)
+        before, after = (
+            self.accuracy.losses(terms) ** self.accuracy.power
+            for terms in (self.now, self.after_rows)
         )
-        if self.tolerance is not None:
-            ways = zip(("rows", "probes"), self._widths, (None, self.planned + 1), strict=True)
-            for name, (counts, _, widths), end in ways:
-                met = np.array([*map(self.present.band, widths[:end])]) <= self.tolerance
-                table[f"{name}_needed"] = np.where(met, counts[:end, None], np.inf).min(0)
-        return table
+        reached = np.where(is_worthwhile(before, after), "more_data", "noise")
+        return pd.DataFrame(
+            {
+                "on_support": ~self.study.current.off,
+                "verdict": np.where(self.different, "different_data", reached),
+                **self.predictions.table(),
+                "band_now": band(self.now),
+                "band_after_rows": band(self.after_rows),
+                "band_after_probes": band(self.after_runs),
+                "band_noise": band(0 * self.now),
+                "epistemic": self.now,
+                **parts._asdict(),
+            }
+        )
 
-    def group(self, table: pd.DataFrame, off: bool) -> Group | None:
-        members = self.off == off
+    def group(self, table: pd.DataFrame, members: np.ndarray) -> Group | None:
         if not members.any():
             return None
         own = table[members]
-        nats = own[PARTS].mean()
-        now, removed = nats["epistemic"], nats["sample_reducible"]
-
-        def share(after: np.ndarray) -> float:
-            return float(max(0, 1 - after[members].mean() / now))
-
-        counts, outlook = self.way.curve
-        terms, rates = (each[..., members].mean(-1) for each in (outlook.terms, self.way.rates))
-        ends = extend(self.rows + counts, terms, rates, self.rows + self.more)
-        low, high = np.quantile(np.clip(1 - ends / terms[:, 0], 0, 1), [0.05, 0.95])
-        verdict = self.verdict(members)
-        band = Bands(*own[[f"band_{name}" for name in Bands.__annotations__]].median().tolist())
+        band = Bands(
+            **{name: float(own[f"band_{name}"].median()) for name in Bands.__annotations__}
+        )
         least, most = self.accuracy.noise_range()
         return Group(
             targets=len(own),
-            verdict=verdict,
-            **nats.to_dict(),
-            share=float(removed / now),
-            share_range=(float(min(low, removed / now)), float(max(high, removed / now))),
+            verdict=self.verdict(members),
+            **own[PARTS].mean().to_dict(),
             borderline=self.borderline(members),
-            probes_share=share(self.probed),
-            equal_rows_share=share(self.after_rows(self.planned)),
-            probes_help=share(self.probed) >= HELPFUL,
             band=band,
             tolerance=self.needs(members),
             forecast=self.forecast(members),

@@ -1,8 +1,7 @@
 """Fits the kernel of a Gaussian process whose labels are yes or no, classes, or counts.
 
 A variational fit turns each row into a Gaussian pseudo-label with its own variance, and the kernel
-then climbs the evidence of those. The two steps alternate, as in Adam et al. (2021). ``fit_gp`` and
-``diagnose`` call it.
+then climbs the evidence of those. The two steps alternate, as in Adam et al. (2021).
 """
 
 from typing import Any
@@ -12,56 +11,54 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array
+from scipy.linalg import helmert
 
 from jaxeu.core.base.pytree import Pytree
 from jaxeu.core.beliefs.glm.fitting import fit_rows
 from jaxeu.core.beliefs.glm.kernel_basis import KernelBasis, most_inducing
-from jaxeu.core.beliefs.glm.likelihoods.classes import helmert
 from jaxeu.core.beliefs.glm.likelihoods.names import likelihood_of
 from jaxeu.core.beliefs.glm.model import GLM, glm_of
 from jaxeu.core.beliefs.glm.posterior import Posterior
 from jaxeu.fitting import hyperparameters
-from jaxeu.fitting.layout import Layout
-from jaxeu.fitting.table_kernel import kernel_of
+from jaxeu.fitting.inputs import Inputs, Layout, Standardiser
+from jaxeu.fitting.table_kernel import kernel_of, log_hyperparameters
 
-MAX_ALTERNATIONS, SETTLED = 12, 0.1  # the second is a change in a log setting
+MAX_ALTERNATIONS, SETTLED = 12, 0.1  # the second is a change in a log hyperparameter
 LEVEL_VARIANCE = 4.0  # of a constant that is added to each output
 LEAST_CURVATURE = 1e-6
 
 
 class LatentKernel(Pytree):
     """Matérn 5/2, a constant, and a linear term, by which it holds the plain generalised linear
-    model. The settings are the layout's, and then the log variance of a slope."""
+    model. ``logs`` are the Matérn kernel's log hyperparameters, and then a slope's log variance."""
 
     _static = ("layout",)
     layout: Layout
-    settings: Any
+    logs: Any
 
-    def __init__(self, layout: Layout, settings: Any) -> None:
-        self._set(layout=layout, settings=settings)
+    def __init__(self, layout: Layout, logs: Any) -> None:
+        self._set(layout=layout, logs=logs)
 
-    def __call__(self, a: Array, b: Array) -> Array:
+    def __call__(self, a: Inputs, b: Inputs) -> Array:
         categorical = np.array(self.layout.categorical)
-        u, v = a[: len(categorical)], b[: len(categorical)]
-        linear = jnp.exp(self.settings[-1]) * jnp.where(categorical, u == v, u * v).sum()
-        return kernel_of(self.layout, 0.0, self.settings[:-1])(a, b) + linear + LEVEL_VARIANCE
+        linear = jnp.exp(self.logs[-1]) * jnp.where(categorical, a.x == b.x, a.x * b.x).sum()
+        return kernel_of(self.layout, 0.0, self.logs[:-1])(a, b) + linear + LEVEL_VARIANCE
 
 
-def _family(like: LatentKernel, variances: Array, settings: Array) -> tuple[LatentKernel, Array]:
-    return LatentKernel(like.layout, settings), variances
+def _family(like: LatentKernel, variances: Array, logs: Array) -> tuple[LatentKernel, Array]:
+    return LatentKernel(like.layout, logs), variances
 
 
 def fit_latent(
     rng: np.random.Generator,
-    layout: Layout,
+    standardise: Standardiser,
     x: np.ndarray,
     y: np.ndarray,
     name: str,
-    centre: Any,
-    scale: Any,
     classes: int | None = None,
 ) -> GLM:
     """The model, yet to be conditioned, whose kernel is at the mode of its posterior."""
+    layout = standardise.layout
     counted = name == "categorical" and classes is None
     classes = max(2, int(y.max()) + 1) if counted else classes
     likelihood = likelihood_of(name, classes, None)
@@ -70,20 +67,22 @@ def fit_latent(
         raise ValueError(f"y's least class is {y.min():g}; number the classes from 0")
     offset = float(np.log(y.mean())) if name == "poisson" else 0.0
 
-    def prior(settings: np.ndarray) -> Posterior:
-        kernel = LatentKernel(layout, settings)
-        basis = KernelBasis(likelihood.outputs, kernel, centre, scale, offset)
+    def prior(logs: np.ndarray) -> Posterior:
+        kernel = LatentKernel(layout, logs)
+        basis = KernelBasis(likelihood.outputs, kernel, standardise, standardise.width, offset)
         return Posterior(basis, likelihood, 1.0)
 
     some = rng.permutation(len(y))[: max(256, most_inducing(likelihood.outputs))]
-    rows, standard = (x[some], y[some], np.ones(len(some))), jnp.asarray((x[some] - centre) / scale)
+    rows, standard = (x[some], y[some], np.ones(len(some))), jax.device_put(standardise(x[some]))
     # A logit needs a wider range than a log rate.
     usual = 0.5 if name == "poisson" else 3.0
-    settings = np.r_[layout.settings(1.5, usual), np.log(3 * usual / len(layout.categorical))]
-    hyperprior = hyperparameters.Hyperprior(settings, np.full(len(settings), 1.5))
+    logs = np.r_[
+        log_hyperparameters(layout, 1.5, usual), np.log(3 * usual / len(layout.categorical))
+    ]
+    hyperprior = hyperparameters.Hyperprior(logs, np.full(len(logs), 1.5))
     to_labels = helmert(classes) if classes else np.ones((1, 1))
     for _ in range(MAX_ALTERNATIONS):
-        basis, found = fit_rows(prior(settings), *rows)
+        basis, found = fit_rows(prior(logs), *rows)
         outputs, gradient, curvature = (
             np.asarray(each)[: len(some)]
             for each in (_outputs(basis, rows[0], found.mean), found.gradient, found.curvature)
@@ -97,13 +96,11 @@ def fit_latent(
             (Partial(_family, LatentKernel(layout, None), v), jnp.asarray(z))
             for v, z in zip(variances, labels, strict=True)
         ]
-        last, settings = (
-            settings,
-            hyperparameters.Posterior(sets, hyperprior, standard).find_mode(settings).settings,
-        )
-        if abs(settings - last).max() < SETTLED:
+        last = logs
+        logs = hyperparameters.Posterior(sets, hyperprior, standard).find_mode(last).logs
+        if abs(logs - last).max() < SETTLED:
             break
-    return glm_of(prior(settings))
+    return glm_of(prior(logs))
 
 
 @jax.jit

@@ -1,7 +1,7 @@
 """Rows that the others cannot explain, such as a slipped decimal point.
 
 An outlier stays in the fit, with its squared residual added to its noise variance, which nearly
-maximises the evidence (Ament et al., 2024, relevance pursuit). ``noise`` is the caller.
+maximises the evidence (Ament et al., 2024, relevance pursuit).
 """
 
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxeu.fitting.regression import ADDED, Labels, Regression, with_column
+from jaxeu.fitting.regression import Labels, Regression
 
 LEAST_SCORE = 5.0  # standard deviations from what the other rows predict
 GAP = 1.7  # times the next score; a heavy tail has large scores too, but no gap
@@ -81,6 +81,7 @@ def without_outliers(plain: Regression) -> Robust:
 
 
 def _raised(labels: Labels, raised: np.ndarray) -> Robust:
-    x, others = with_column(labels.x, ADDED, labels.x[:, ADDED] + raised), labels.y[raised == 0]
-    changed = labels._replace(x=x, centre=others.mean(), unit=others.std())
+    changed = labels.with_noise(added_noise=labels.inputs.added_noise + raised)
+    others = labels.y[raised == 0]
+    changed = changed._replace(centre=others.mean(), unit=others.std())
     return Robust(Regression.of(changed), raised)

@@ -1,8 +1,7 @@
-"""One Gaussian process at the mode of its settings, whose rows each have their own noise.
+"""One Gaussian process at the posterior mode of its hyperparameters, with a noise for each row.
 
-``noise`` and ``outliers`` try such regressions and compare their evidence, and ``gp`` draws its
-components about the winner. To the kernels, a row is its standardised inputs and then four more
-numbers: ``GROUP``, ``FACTOR``, ``ADDED`` and ``EXCESS``.
+``noise`` and ``outliers`` compare such regressions by their evidence, and ``normal_gp`` draws its
+components about the winner.
 """
 
 from collections.abc import Callable
@@ -14,47 +13,34 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
-from jaxeu.core.base.buckets import bucket, resized
+from jaxeu.core.base.buckets import bucket, in_blocks, resized
 from jaxeu.core.base.numerics import einsum
+from jaxeu.core.base.pytree import replaced
 from jaxeu.fitting.hyperparameters import ENDLESS, Hyperprior, LaplaceFit, Posterior, solve
-from jaxeu.fitting.layout import Layout
-from jaxeu.fitting.support import BLOCK, in_blocks
-from jaxeu.fitting.table_kernel import TableKernel, kernel_of
+from jaxeu.fitting.inputs import Inputs, Layout, local_noise
+from jaxeu.fitting.table_kernel import TableKernel, kernel_of, log_hyperparameters
 
-GROUP = -4  # its number
-FACTOR, ADDED = -3, -2  # a row's noise variance is the fitted one × the first + the second
-EXCESS = -1  # the distance from the support
 LEAST_NOISE, USUAL_NOISE = 1e-6, 0.03  # of the response's variance
 
 
-def local_noise(fitted: Any, x: Any) -> Any:
-    return fitted * x[:, FACTOR] + x[:, ADDED]
-
-
-def with_column(x: np.ndarray, column: int, values: Any) -> np.ndarray:
-    changed = x.copy()
-    changed[:, column] = values
-    return changed
-
-
-def noise_of(settings: Any) -> Any:
+def noise_of(logs: Any) -> Any:
     """The last term bounds the Gram matrix's condition number, for data with no noise."""
-    return np.e ** settings[-1] + LEAST_NOISE + 1e-8 * np.e ** settings[-2]
+    return np.e ** logs[-1] + LEAST_NOISE + 1e-8 * np.e ** logs[-2]
 
 
 @cache
 def _builder(layout: Layout) -> Callable[..., tuple[TableKernel, Array]]:
     """Cached, since a new function would be compiled anew."""
 
-    def build(family: Array, x: Array, settings: Array) -> tuple[TableKernel, Array]:
-        return kernel_of(layout, family, settings[:-1]), local_noise(noise_of(settings), x)
+    def build(family: Array, inputs: Inputs, logs: Array) -> tuple[TableKernel, Array]:
+        return kernel_of(layout, family, logs[:-1]), local_noise(noise_of(logs), inputs)
 
     return build
 
 
 def hyperprior(layout: Layout, usual_noise: float = USUAL_NOISE) -> Hyperprior:
-    """Over the kernel's settings, and then the log of the noise variance."""
-    kernel = layout.settings(1.5, 1)
+    """Over the kernel's log hyperparameters, and then the log of the noise variance."""
+    kernel = log_hyperparameters(layout, 1.5, 1)
     return Hyperprior(np.r_[kernel, np.log(usual_noise)], np.r_[np.full(len(kernel), 1.5), 2.5])
 
 
@@ -62,40 +48,44 @@ class Labels(NamedTuple):
     """Rows to regress, and what standardises their labels."""
 
     layout: Layout
-    x: Float[np.ndarray, "n d"]
+    inputs: Inputs
     y: Float[np.ndarray, " n"]
     centre: float
     unit: float
-    usual_noise: float = USUAL_NOISE  # before the data, over the unit's square
+    usual_noise: float = USUAL_NOISE  # the prior's median, over the unit's square
+
+    def take(self, rows: np.ndarray) -> "Labels":
+        return self._replace(inputs=self.inputs[rows], y=self.y[rows])
+
+    def with_noise(self, **fields: np.ndarray) -> "Labels":
+        """With another ``noise_factor`` or ``added_noise``."""
+        return self._replace(inputs=replaced(self.inputs, **fields))
 
     def posterior(self, family: int = 0) -> Posterior:
-        """Its first rows are padding, whose noise is so large that they count for nothing."""
-        size, added = bucket(len(self.y)), self.x[:, ADDED] / self.unit**2
+        """Its last rows are padding, whose noise is so large that they count for nothing."""
+        size = bucket(len(self.y))
         padding = size - len(self.y)
-        x = with_column(resized(self.x, size), ADDED, np.r_[np.full(padding, ENDLESS), added])
-        x, labels = jax.device_put((x, resized((self.y - self.centre) / self.unit, size)))
-        build = Partial(_builder(self.layout), float(family), x)
-        return Posterior([(build, labels)], hyperprior(self.layout, self.usual_noise), x, padding)
+        added = np.r_[self.inputs.added_noise / self.unit**2, np.full(padding, ENDLESS)]
+        inputs = jax.device_put(replaced(resized(self.inputs, size), added_noise=added))
+        y = jax.device_put(resized((self.y - self.centre) / self.unit, size, zeros=True))
+        build = Partial(_builder(self.layout), float(family), inputs)
+        return Posterior([(build, y)], hyperprior(self.layout, self.usual_noise), inputs, padding)
 
 
 class Smoother(NamedTuple):
-    """A regression's posterior mean, as a function of the inputs and the group."""
+    """A regression's posterior mean, as a function of the inputs."""
 
     kernel: TableKernel
-    x: Float[Any, "n d"]
+    inputs: Inputs
     alpha: Float[Any, " n"]
     centre: Any
 
     @jax.jit
-    def __call__(self, points: Float[Array, "q d"]) -> Float[Array, " q"]:
-        def one(point: Array) -> Array:
-            return einsum("n,n->", jax.vmap(self.kernel, (0, None))(self.x, point), self.alpha)
+    def __call__(self, points: Inputs) -> Float[Array, " q"]:
+        def one(point: Inputs) -> Array:
+            return einsum("n,n->", jax.vmap(self.kernel, (0, None))(self.inputs, point), self.alpha)
 
-        return self.centre + jax.lax.map(one, points, batch_size=BLOCK)
-
-    def at(self, points: np.ndarray) -> np.ndarray:
-        """On the host."""
-        return in_blocks(self.__call__, points[:, : self.x.shape[1]])
+        return self.centre + jax.lax.map(one, points, batch_size=64)
 
 
 class Regression(NamedTuple):
@@ -113,8 +103,8 @@ class Regression(NamedTuple):
         posterior = labels.posterior()
         if start is None:
             grid = [
-                np.r_[labels.layout.settings(length, 1), np.log(noise)]
-                for length in (0.01, 0.03, 0.1, 0.3, 1)
+                np.r_[log_hyperparameters(labels.layout, lengthscale, 1), np.log(noise)]
+                for lengthscale in (0.01, 0.03, 0.1, 0.3, 1)
                 for noise in (0.01, 0.2)
             ]
             starts = [posterior.prior.mean, max(grid, key=posterior.log_density)]
@@ -122,26 +112,32 @@ class Regression(NamedTuple):
             starts = [start]
         mode = max(map(posterior.find_mode, starts), key=lambda each: each.log_density)
         ((family, standard),) = posterior.sets
-        solved = jax.device_get(solve(family, mode.settings, posterior.x, standard))
-        alpha, precision = (each[posterior.padding :] for each in (solved.alpha, solved.precision))
+        solved = solve(family, mode.logs, posterior.x, standard)
+        alpha, precision = resized((solved.alpha, solved.precision), len(labels.y))
         return cls(labels, mode, alpha / labels.unit, precision / labels.unit**2)
 
     @property
     def evidence(self) -> float:
-        """The log density of the labels and the settings, less a constant."""
+        """The log density of the labels and the hyperparameters, less a constant."""
         return self.mode.log_density - len(self.alpha) * np.log(self.labels.unit)
 
     @property
+    def kernel(self) -> TableKernel:
+        return kernel_of(self.labels.layout, 0.0, self.mode.logs[:-1]).times(self.labels.unit**2)
+
+    @property
     def noise(self) -> float:
-        return noise_of(self.mode.settings) * self.labels.unit**2
+        return noise_of(self.mode.logs) * self.labels.unit**2
 
     @property
     def fitted(self) -> Float[np.ndarray, " n"]:
-        return self.labels.y - local_noise(self.noise, self.labels.x) * self.alpha
+        return self.labels.y - local_noise(self.noise, self.labels.inputs) * self.alpha
 
     @property
     def smoother(self) -> Smoother:
-        layout, x, _, centre, unit, _ = self.labels
-        kernel = kernel_of(layout, 0.0, self.mode.settings[:-1]).times(unit**2)
-        x, alpha = (resized(each, bucket(len(x))) for each in (x[:, : GROUP + 1], self.alpha))
-        return Smoother(kernel, x, alpha, centre)
+        size = bucket(len(self.alpha))
+        inputs, alpha = resized(self.labels.inputs, size), resized(self.alpha, size, zeros=True)
+        return Smoother(self.kernel, inputs, alpha, self.labels.centre)
+
+    def predict(self, points: Inputs) -> Float[np.ndarray, " q"]:
+        return in_blocks(self.smoother.__call__, points)

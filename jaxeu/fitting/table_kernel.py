@@ -11,10 +11,11 @@ from jaxtyping import Array
 
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.base.pytree import Pytree, replaced
-from jaxeu.core.beliefs.gp.kernels import Input, Scalar, matern32, matern52, squared_exponential
-from jaxeu.fitting.layout import Layout
+from jaxeu.core.beliefs.gp.kernels import Scalar, matern32, matern52, squared_exponential
+from jaxeu.fitting.inputs import Inputs, Layout
 
 PROFILES = matern52, matern32, squared_exponential
+GROUP_SHARE = 0.1  # the prior's median for each group variance, over the labels' variance
 
 
 def squared_gap(categorical: Any, a: Array, b: Array) -> Array:
@@ -24,13 +25,13 @@ def squared_gap(categorical: Any, a: Array, b: Array) -> Array:
 
 
 class TableKernel(Pytree):
-    """A radial kernel on an input's first columns, with a lengthscale for each.
+    """A radial kernel, with a lengthscale for each column.
 
     ``family`` indexes ``PROFILES``. As a number, it lets one compiled program serve any mixture
     of families. A stack of these kernels shares the gaps, and weighs them in one matrix product.
 
-    With ``group_variances``, the next column numbers the groups. Each group then adds a level of
-    its own, and a function of its own: a random intercept, and random slopes.
+    With ``group_variances``, each group adds a level and a function of its own: a random
+    intercept, and random slopes.
     """
 
     _static = ("categorical",)
@@ -51,16 +52,15 @@ class TableKernel(Pytree):
         self._set(categorical=categorical, family=family, lengthscale=lengthscale)
         self._set(variance=variance, group_variances=group_variances)
 
-    def __call__(self, a: Input, b: Input) -> Scalar:
-        width = len(self.categorical)
-        gaps = squared_gap(np.array(self.categorical), a[:width], b[:width])
+    def __call__(self, a: Inputs, b: Inputs) -> Scalar:
+        gaps = squared_gap(np.array(self.categorical), a.x, b.x)
         square = einsum("d,d->", gaps, self.lengthscale**-2)
         each = (jnp.where(self.family == i, of(square), 0) for i, of in enumerate(PROFILES))
         correlation = reduce(jnp.add, each)
         if self.group_variances is None:
             return self.variance * correlation
         own = self.group_variances[0] + self.group_variances[1] * correlation
-        return self.variance * correlation + jnp.where(a[width] == b[width], own, 0)
+        return self.variance * correlation + jnp.where(a.group == b.group, own, 0)
 
     def times(self, factor: float) -> "TableKernel":
         variances = self.variance, self.group_variances
@@ -68,7 +68,18 @@ class TableKernel(Pytree):
         return replaced(self, variance=variance, group_variances=group_variances)
 
 
-def kernel_of(layout: Layout, family: Any, settings: Any) -> TableKernel:
-    values, width = np.e**settings, len(layout.categorical)
+def log_hyperparameters(layout: Layout, lengthscale: float, variance: float) -> np.ndarray:
+    """The logs of a kernel's lengthscales, any group variances, and its variance.
+
+    Distances grow as the root of the number of columns, so the lengthscales do too.
+    """
+    width = len(layout.categorical)
+    groups = [GROUP_SHARE] * 2 * layout.grouped
+    return np.log([lengthscale * width**0.5] * width + groups + [variance])
+
+
+def kernel_of(layout: Layout, family: Any, logs: Any) -> TableKernel:
+    """From ``log_hyperparameters``."""
+    values, width = np.e**logs, len(layout.categorical)
     groups = values[width : width + 2] if layout.grouped else None
     return TableKernel(layout.categorical, family, values[:width], values[-1], groups)

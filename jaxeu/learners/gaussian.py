@@ -14,16 +14,15 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxeu.core.base import checks
-from jaxeu.core.base.buckets import resized
+from jaxeu.core.base.buckets import bucket, resized
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.beliefs.gp.kernels import Matern52, SquaredExponential
 from jaxeu.core.beliefs.gp.mixture import GPMixture
 from jaxeu.core.beliefs.network.linearise import linearise
 from jaxeu.core.measures.laws import Normal
+from jaxeu.fitting.inputs import Inputs, Layout, Standardiser
 from jaxeu.fitting.latent_gp import fit_latent
-from jaxeu.fitting.layout import Layout
 from jaxeu.fitting.regression import Labels, Regression
-from jaxeu.fitting.table_kernel import kernel_of
 from jaxeu.learners import shallow
 from jaxeu.learners.estimators import data_for, posterior_mode
 from jaxeu.learners.task import Estimate, Task
@@ -43,8 +42,9 @@ def _conditioned(kernel: Any, noise: Any, x: Array, y: Array, mask: Array, queri
 
 def _gp(kernel: Any, noise: float, task: Task) -> tuple[Normal, Array]:
     rows = task.x[:EXACT_ROWS], task.y[:EXACT_ROWS], np.ones(len(task.y))[:EXACT_ROWS]
-    size = len(rows[0]) + -len(rows[0]) % shallow.PADDED_ROWS
-    return _conditioned(kernel, noise, *(resized(each, size) for each in rows), task.queries)
+    size = bucket(len(rows[0]), shallow.PADDED_ROWS)
+    x, y, mask = resized(rows, size, zeros=True, front=True)
+    return _conditioned(kernel, noise, x, y, mask, task.queries)
 
 
 def label_blind(
@@ -67,7 +67,7 @@ def label_blind(
 def fitted_gp(
     key: PRNGKeyArray, task: Task, usual_noise: float = 0.03, inflation: float = 1.0
 ) -> Estimate:
-    """One Matérn GP with a lengthscale for each input, at the mode of its settings' posterior.
+    """One Matérn GP with a lengthscale for each input, at its hyperparameters' posterior mode.
 
     ``usual_noise`` is the share of the labels' variance that an unknown noise is expected to be,
     and ``inflation`` multiplies the fitted variance. Classes get ``fit_gp``'s variational GP.
@@ -76,14 +76,17 @@ def fitted_gp(
     task = units.task(task)
     x, y = task.x[:FIT_ROWS], task.y[:FIT_ROWS]
     if task.classes:
-        rng, width = np.random.default_rng(task.seed), len(x.T)
-        as_given = np.zeros(width), np.ones(width)
-        model = fit_latent(rng, layout, x, y, "categorical", *as_given, task.classes)
+        rng, as_given = np.random.default_rng(task.seed), Standardiser.identity(layout)
+        model = fit_latent(rng, as_given, x, y, "categorical", task.classes)
         return _from_belief(model.condition(task.x, task.y), task.queries, units)
     known = task.noise_variance or 0.0
-    rows = np.c_[x, np.tile([0, not known, known, 0], (len(x), 1))]
-    fit = Regression.of(Labels(layout, rows, y, 0.0, 1.0, usual_noise))
-    found = kernel_of(layout, 0.0, fit.mode.settings[:-1])
+    labels = Labels(layout, Inputs(np.asarray(x, float)), y, 0.0, 1.0, usual_noise)
+    if known:
+        labels = labels.with_noise(
+            noise_factor=np.zeros(len(y)), added_noise=np.full(len(y), known)
+        )
+    fit = Regression.of(labels)
+    found = fit.kernel
     kernel = Matern52(found.lengthscale, found.variance * inflation)  # which holds no array of gaps
     law, epistemic = _gp(kernel, known or float(fit.noise), task)
     return Estimate(units.law(law), epistemic)

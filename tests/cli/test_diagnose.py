@@ -20,8 +20,9 @@ def test_the_readme_command_and_a_spreadsheet_saved_abroad(tmp_path, monkeypatch
     monkeypatch.chdir(ROOT)
     command = re.search(r"^jaxeu (diagnose .*)", Path("README.md").read_text("utf-8"), re.M)[1]
     result = jaxeu(*shlex.split(command, comments=True), "--out", tmp_path)
-    assert result.stdout.startswith("Make the 10 chosen runs")
-    assert "Verdict: mixed" in result.stdout
+    verdict, action = result.stdout.splitlines()[:2]
+    assert verdict.startswith("Verdict: mixed. ")
+    assert action.startswith("Action: Make the 10 chosen runs")
     plain = json.loads((tmp_path / "diagnosis.json").read_text())
     assert len(pd.read_csv(tmp_path / "per_target.csv")) == len(pd.read_csv(TARGETS))
     assert pd.read_csv(tmp_path / "next.csv").shape == (10, len(plain["inputs"]) + 1)
@@ -101,4 +102,4 @@ def test_a_workbook_becomes_a_costed_plan_that_a_browser_shows(tmp_path):
         [browser, *options, "--dump-dom", url], capture_output=True, text=True, timeout=120
     )
     found = json.loads(re.search(r"<body>(.*)</body>", shown.stdout, re.S)[1])
-    assert found == [[True, True], 0, True, result.stdout.partition("\n")[0]]
+    assert found == [[True, True], 0, True, result.stdout.splitlines()[1].removeprefix("Action: ")]

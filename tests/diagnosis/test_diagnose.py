@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import jaxeu as eu
-from jaxeu.fitting import gp
+from jaxeu.fitting import normal_gp
 
 ROWS, NOISE = 60, 0.1
 
@@ -24,7 +24,7 @@ def test_more_data_and_its_forecast_against_real_inputs():
     real = eu.diagnose(DATA, "y", NEAR, pool=table(600, 3))
     assert found.verdict == real.verdict == "more_data"
     assert found.epistemic == pytest.approx(real.epistemic)
-    assert found.on_support.share == pytest.approx(real.on_support.share, abs=0.15)
+    assert found.sample_reducible == pytest.approx(real.sample_reducible, abs=0.15 * real.epistemic)
     each = found.per_target
     assert NEAR.y.between(each.low, each.high).mean() > 0.85
     parts = each[["sample_reducible", "mechanism_reducible", "remaining"]]
@@ -40,7 +40,8 @@ def test_more_data_and_its_forecast_against_real_inputs():
 def test_different_data_and_probes_that_really_help():
     found = eu.diagnose(DATA, "y", FAR)
     assert (found.verdict, found.on_support) == ("different_data", None)
-    assert found.off_support.probes_share > 0.5 > 0.1 > found.off_support.equal_rows_share
+    assert found.mechanism_reducible > 0.5 * found.epistemic
+    assert found.plan.ordinary > 0.9 * found.forecast.now
     assert "rest on the prior" in repr(found)
     useless = eu.diagnose(DATA, "y", FAR, candidates=NEAR)
     assert "No candidate helps" in repr(useless)
@@ -68,10 +69,10 @@ def test_noise_in_any_units():
 def test_the_low_rank_agrees_with_the_exact_answer(monkeypatch):
     data = table(400, 0)
     exact = eu.diagnose(data, "y", NEAR)
-    monkeypatch.setattr(gp, "EXACT_ROWS", 399)
-    monkeypatch.setattr(gp, "RANK", 200)
+    monkeypatch.setattr(normal_gp, "EXACT_ROWS", 399)
+    monkeypatch.setattr(normal_gp, "RANK", 200)
     found = eu.diagnose(data, "y", NEAR)
-    assert "FITC" in repr(found)
+    assert "low-rank" in repr(found)
     assert found.epistemic == pytest.approx(exact.epistemic, abs=0.01)
     assert found.coverage == pytest.approx(exact.coverage, abs=0.01)
     np.testing.assert_allclose(found.per_target.prediction, exact.per_target.prediction, atol=0.03)

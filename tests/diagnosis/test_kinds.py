@@ -9,7 +9,7 @@ import pytest
 from scipy.special import expit, softmax
 
 import jaxeu as eu
-from jaxeu.fitting import gp
+from jaxeu.fitting import normal_gp
 
 
 def inputs(rows, seed):
@@ -41,7 +41,7 @@ def test_slips_are_named_first_and_hardly_move_the_fit():
         found = eu.diagnose(data.assign(y=data.y.mul(pd.Series(slips), fill_value=1)), "y", TARGETS)
         assert (found.suspect_rows, found.verdict, found.rows) == ([*slips], clean.verdict, 60)
         assert rmse(found, TARGETS.y) < 1.1 * rmse(clean, TARGETS.y)
-        assert f"{min(slips)}" in repr(found).partition("\n\n")[0]
+        assert f"{min(slips)}" in repr(found).split("\n\n")[1]
 
 
 def test_fit_gp_warns_of_the_rows_that_it_discounts():
@@ -57,7 +57,7 @@ def test_fit_gp_warns_of_the_rows_that_it_discounts():
 
 @pytest.mark.slow
 def test_an_outlier_beyond_the_rows_that_were_tried_is_found(monkeypatch):
-    monkeypatch.setattr(gp, "FIT_ROWS", 60)
+    monkeypatch.setattr(normal_gp, "FIT_ROWS", 60)
     data = table(300)
     data.loc[[5, 150, 299], "y"] = 60
     assert eu.diagnose(data, "y", TARGETS).suspect_rows == [5, 150, 299]

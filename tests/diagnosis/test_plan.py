@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import jaxeu as eu
-from jaxeu.diagnosis.result import details
+from jaxeu.diagnosis.result import curves
 
 pytestmark = pytest.mark.slow
 
@@ -68,7 +68,9 @@ def test_the_runs_for_a_tolerance_do_meet_it_and_the_chart_agrees():
     found = eu.diagnose(DATA, "y", TARGETS, tolerance=0.22)
     need = found.to_tolerance
     assert (need.recommended, len(found.next), 10 < need.runs < need.rows) == ("runs", 10, True)
-    for count, way in zip((need.rows, need.runs), details(found)["efforts"], strict=True):
+    for count, way in zip(
+        (need.rows, need.runs), (curves(found).rows, curves(found).runs), strict=True
+    ):
         assert way.levels[way.counts < count].min() > 0.22 >= way.levels[way.counts == count]
     runs = eu.diagnose(DATA, "y", TARGETS, probes=need.runs).next
     later = eu.diagnose(pd.concat([DATA, measure(runs, 9)]), "y", TARGETS)
@@ -94,4 +96,4 @@ def test_gaps_are_named_in_the_users_terms():
 def test_a_tolerance_below_the_noise_does_not_hide_runs_that_help():
     found = eu.diagnose(DATA, "y", TARGETS + 2, tolerance=0.01)
     assert found.to_tolerance.answer == "below_noise"
-    assert repr(found).startswith("Make the 10 chosen runs")
+    assert repr(found).splitlines()[1].startswith("Action: Make the 10 chosen runs")

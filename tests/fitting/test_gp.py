@@ -10,7 +10,8 @@ from scipy.optimize import approx_fprime
 from scipy.stats import multivariate_normal, norm
 
 import jaxeu as eu
-from jaxeu.fitting import gp, hyperparameters
+from jaxeu.fitting import hyperparameters, normal_gp
+from jaxeu.fitting.inputs import Inputs
 from jaxeu.fitting.table_kernel import TableKernel
 
 RNG = np.random.default_rng(0)
@@ -22,12 +23,12 @@ def gram(a, b, length):
     return np.exp(-((a - b.T) ** 2) / (2 * length**2))
 
 
-def build(settings):
-    return TableKernel((False,), 2.0, jnp.exp(settings[:1]), 1.0), jnp.exp(settings[1])
+def build(logs):
+    return TableKernel((False,), 2.0, jnp.exp(logs[:1]), 1.0), jnp.exp(logs[1])
 
 
-def evidence(settings):
-    length, noise = np.exp(settings)
+def evidence(logs):
+    length, noise = np.exp(logs)
     return multivariate_normal(cov=gram(X, X, length) + noise * np.eye(30)).logpdf(Y)
 
 
@@ -42,22 +43,24 @@ def evidence(settings):
 def test_any_two_categories_are_equally_far_apart(x64, family, profile):
     kernel = TableKernel((False, True), family, np.array([2.0, 0.5]), 3.0)
     for code, square in (0, 0.25), (1, 8.25), (7, 8.25):
-        found = kernel(jnp.array([0.0, 0, 5]), jnp.array([1.0, code, -5]))
+        found = kernel(*Inputs(np.array([[0.0, 0], [1, code]])))
         assert found == pytest.approx(3 * profile(square**0.5))
 
 
 def test_a_group_adds_a_level_and_a_function_of_its_own(x64):
     kernel = TableKernel((False,), 2.0, np.ones(1), 3.0, np.array([0.5, 0.2]))
-    same, other = (kernel(jnp.array([0.0, 4]), jnp.array([1.0, group])) for group in (4, 5))
+    same, other = (
+        kernel(*Inputs(np.array([[0.0], [1]]), np.array([4, group]))) for group in (4, 5)
+    )
     assert (same, other) == pytest.approx((3.2 * np.exp(-0.5) + 0.5, 3 * np.exp(-0.5)))
 
 
 def test_the_evidence_and_its_gradient(x64):
-    settings, arguments = np.log([0.8, 0.1]), (jnp.asarray(X), jnp.asarray(Y))
-    found = hyperparameters.log_evidence(Partial(build), settings, *arguments)
-    assert found - 15 * np.log(2 * np.pi) == pytest.approx(evidence(settings))
-    gradient = hyperparameters.solve(Partial(build), settings, *arguments).gradient
-    np.testing.assert_allclose(gradient, approx_fprime(settings, evidence), rtol=1e-4)
+    logs, arguments = np.log([0.8, 0.1]), (Inputs(X), Y)
+    found = hyperparameters.log_evidence(Partial(build), logs, *arguments)
+    assert found - 15 * np.log(2 * np.pi) == pytest.approx(evidence(logs))
+    gradient = hyperparameters.solve(Partial(build), logs, *arguments).gradient
+    np.testing.assert_allclose(gradient, approx_fprime(logs, evidence), rtol=1e-4)
 
 
 @pytest.mark.slow
@@ -69,17 +72,17 @@ def test_the_draws_follow_the_posterior(x64):
     mean = np.average(grid, 0, chances)
     std = np.average((grid - mean) ** 2, 0, chances) ** 0.5
     rng = np.random.default_rng(1)
-    posterior = hyperparameters.Posterior([(Partial(build), Y)], prior, X)
+    posterior = hyperparameters.Posterior([(Partial(build), Y)], prior, Inputs(X))
     draws = hyperparameters.posterior_draws(rng, [posterior], posterior.find_mode(prior.mean), 150)
-    found = np.array([settings for _, settings in draws])
+    found = np.array([logs for _, logs in draws])
     assert (abs(found.mean(0) - mean) < 4 * std / 150**0.5).all()
     np.testing.assert_allclose(found.std(0), std, rtol=0.25)
 
 
 def test_twelve_draws_at_many_rows_have_the_posteriors_variance():
     class Normal(hyperparameters.Posterior):
-        def log_density(self, settings):
-            return -settings @ settings / 2
+        def log_density(self, logs):
+            return -logs @ logs / 2
 
     rng, laplace = np.random.default_rng(0), hyperparameters.LaplaceFit(np.zeros(4), 0, np.eye(4))
     chains = [Normal(None, None, np.zeros(768)).chain(rng, laplace, 12) for _ in range(200)]
@@ -109,6 +112,16 @@ def test_fit_gp_is_the_belief_of_diagnose_in_the_datas_units():
     np.testing.assert_allclose(belief.uncertainty(new).epistemic, found.epistemic, 1e-3)
 
 
+def test_leaving_a_row_out_needs_no_refit(x64):
+    fit = eu.fit_gp(jax.random.key(3), *surface(60, 0), full_output=True)
+    rows = np.arange(60)
+    law, _ = fit.leave_one_out(rows)
+    for row in 0, 41:
+        refitted = fit.given(rows, mask=rows != row).predict(fit.x).components
+        np.testing.assert_allclose(law.components.mean[:, row], refitted.mean[:, row], 1e-7)
+        np.testing.assert_allclose(law.components.std[:, row], refitted.std[:, row], 1e-5)
+
+
 def test_an_offset_in_the_labels_only_shifts_the_prediction():
     (x, y), (new, truth), key = surface(60, 0), surface(40, 1), jax.random.key(3)
 
@@ -125,7 +138,7 @@ def test_an_offset_in_the_labels_only_shifts_the_prediction():
 @pytest.mark.slow
 @pytest.mark.parametrize("exact_rows", [60, 59])
 def test_a_fitted_belief_plans_and_learns(exact_rows, monkeypatch):
-    monkeypatch.setattr(gp, "EXACT_ROWS", exact_rows)
+    monkeypatch.setattr(normal_gp, "EXACT_ROWS", exact_rows)
     belief, key = eu.fit_gp(jax.random.key(3), *surface(60, 0)), jax.random.key(0)
     places = np.array([[1.7e9 + 50, 5e-7], [1.7e9 + 300, 5e-7]])
     assert eu.choose(key, belief, places, places[1:], 1).indices.tolist() == [1]
@@ -147,6 +160,12 @@ def test_a_fitted_belief_plans_and_learns(exact_rows, monkeypatch):
         (X, Y[1:], {}, "needs shape"),
         (X[:2], Y[:2], {}, "3 or more rows"),
         (X, 0 * Y, {}, "y is the same in every row"),
+        (X, Y, {"group": 0}, "besides the group"),
+        (X, Y, {"categorical": [1]}, "positions among 1 columns"),
+        (X, Y, {"categorical": [False]}, "positions among 1 columns"),
+        (X, Y, {"standard_errors": 0.1}, "for each of 30 rows"),
+        (X, Y > 0, {"standard_errors": Y**2, "likelihood": "bernoulli"}, "for normal labels"),
+        (X, Y, {"targets": np.ones((2, 2))}, "targets has shape"),
         (X, np.r_[np.nan, Y[1:]], {}, "y must be finite"),
     ],
 )

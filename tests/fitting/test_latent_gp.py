@@ -18,7 +18,7 @@ def test_a_kernel_basis_of_half_the_rows_with_normal_labels_is_the_exact_gp(monk
     monkeypatch.setattr(kernel_basis, "MOST_INDUCING", 20)
     tolerance = 5e-3
     x, kernel = np.linspace(-2, 2, 40), eu.kernels.SquaredExponential(0.7)
-    basis = kernel_basis.KernelBasis(1, kernel, np.zeros(1), np.ones(1), 0.5)
+    basis = kernel_basis.KernelBasis(1, kernel, jax.tree_util.Partial(jax.numpy.asarray), 1, 0.5)
     ours = glm_of(Posterior(basis, likelihood_of("normal", None, 0.1), 1.0)).condition(x, x**2)
     exact = eu.GPMixture([kernel], 0.1, latent="function", mean=0.5).condition(x, x**2)
     far = np.array([0, 2.5, 6, 6.3])

@@ -2,14 +2,15 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+from jaxeu.fitting.inputs import Layout, Standardiser
 from jaxeu.fitting.support import Support
 
 pytestmark = pytest.mark.usefixtures("x64")
 
 
 def excess(x, points):
-    support = Support(np.random.default_rng(0), x, (False,) * x.shape[1])
-    return support.excess(points)
+    as_given = Standardiser.identity(Layout((False,) * x.shape[1]))
+    return Support(np.random.default_rng(0), as_given, x).distance(points)
 
 
 def ordinary(law):
@@ -63,4 +64,6 @@ def test_batches_are_spaced_as_their_groups_are():
     groups = np.repeat(np.arange(5), 4)
     x, between = (groups + np.resize([0, 0.01, 0.02, 0.03], 20))[:, None], np.array([[2.5]])
     assert excess(x, between) > 0
-    assert Support(np.random.default_rng(0), x, (False,), groups).excess(between) == 0
+    grouped = Standardiser.identity(Layout((False,), grouped=True))
+    support = Support(np.random.default_rng(0), grouped, np.c_[x, groups])
+    assert support.distance(np.c_[between, -1]) == 0

@@ -70,7 +70,10 @@ def float64() -> Iterator[None]:
 
 
 def keeps_float64(thing: object) -> bool:
-    """Whether it is a belief or a distribution that holds float64 in NumPy arrays."""
+    """Whether it is a belief or a distribution that holds float64 in NumPy arrays, or is a list
+    that starts with beliefs and holds such a one."""
+    if isinstance(thing, list) and thing and hasattr(thing[0], "condition"):
+        return any(map(keeps_float64, thing))
     return getattr(thing, "keeps_float64", False) is True
 
 

@@ -48,6 +48,20 @@ class Pytree:
         return labelled(type(self).__name__, public_fields(self))
 
 
+class Records(Pytree):
+    """Named arrays that share their first axis. It is indexed and measured as one array is."""
+
+    def __len__(self) -> int:
+        return len(jax.tree.leaves(self)[0])
+
+    def __getitem__(self, which: Any) -> Self:
+        return jax.tree.map(lambda field: field[which], self)
+
+    @property
+    def dtype(self) -> Any:
+        return jax.tree.leaves(self)[0].dtype
+
+
 def public_fields(tree: Pytree) -> dict[str, object]:
     """In the order of the class's annotations, which a trip through ``jit`` does not change."""
     names = [name for kind in type(tree).__mro__[::-1] for name in inspect.get_annotations(kind)]

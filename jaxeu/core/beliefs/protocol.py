@@ -111,6 +111,11 @@ class Lookahead(Pytree):
         over several futures at the same inputs, if that saves much."""
         return self
 
+    def at_fixed_inputs(self, futures: int) -> tuple["Lookahead", int]:
+        """For so many futures that all share their inputs: a lookahead whose ``rollout`` may be a
+        mean over several of them, and how many of its rollouts that takes."""
+        return self, futures
+
     def replicates(self, rows: int, targets: int) -> int:
         """How many rollouts ``trichotomy`` takes, if it is not told."""
         return 1024

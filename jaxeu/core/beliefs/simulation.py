@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxeu.core.base import block_size, checks, loops, precision
 from jaxeu.core.base.batching import in_slices
@@ -125,7 +125,7 @@ class Futures(NamedTuple):
 
     def values(self, key: PRNGKeyArray, importance: Array) -> Float[Array, " candidates"]:
         def of(belief: Any) -> Array:
-            return weighted_values(belief, self.candidates, self.targets, importance)[0]
+            return weighted_values(belief, self.candidates, self.targets, importance).total
 
         if not self.crowd.traceable:
             return jnp.asarray(sum(map(of, self.crowd.belief)) / len(self.crowd.belief))
@@ -147,26 +147,42 @@ class Futures(NamedTuple):
         return self._replace(crowd=replaced(self.crowd, belief=after))
 
 
-def weighted_values(belief: Any, candidates: Any, targets: Any, importance: Any) -> tuple[Any, Any]:
-    """Each candidate's value to the weighted targets, and each target's best value.
+class WeightedValues(NamedTuple):
+    total: Float[Array, " candidates"]  # each candidate's value to the weighted targets
+    best: Float[Array, " targets"]  # each target's best value
+    # If costs were given: which candidates are some target's best for their cost.
+    favoured: Bool[Array, " candidates"] | None
 
-    The table of pairs is made a block of candidates at a time.
-    """
 
-    def block(candidates: Any) -> tuple[Array, Array]:
+def weighted_values(
+    belief: Any, candidates: Any, targets: Any, importance: Any, costs: Any = None
+) -> WeightedValues:
+    """The table of pairs is made a block of candidates at a time, each with its own favourites."""
+
+    def block(candidates: Any, costs: Any) -> WeightedValues:
         worth = jnp.asarray(belief.value(candidates, targets).value)
-        return (worth * importance.astype(worth.dtype)).sum(1), worth.max(0)
+        total = (worth * importance.astype(worth.dtype)).sum(1)
+        return WeightedValues(
+            total, worth.max(0), None if costs is None else _favoured(worth, costs)
+        )
 
     blocks = -(-len(candidates) // max(1, MAX_PAIRS // len(targets)))
     if blocks == 1:
-        return block(candidates)
+        return block(candidates, costs)
     rows = np.resize(np.arange(len(candidates)), (blocks, -(-len(candidates) // blocks)))
     # Uncompiled, a belief can still raise, and say why.
     traced = checks.is_tracing() or checks.is_traced(candidates)
-    _, (totals, best) = control(traced).scan(
-        lambda _, some: (None, block(some)), None, candidates[rows]
+    each = jax.tree.map(lambda array: array[rows], (candidates, costs))
+    _, found = control(traced).scan(lambda _, some: (None, block(*some)), None, each)
+    total, favoured = jax.tree.map(
+        lambda array: jnp.ravel(array)[: len(candidates)], (found.total, found.favoured)
     )
-    return jnp.ravel(totals)[: len(candidates)], jnp.max(best, 0)
+    return WeightedValues(total, jnp.max(found.best, 0), favoured)
+
+
+@jax.jit
+def _favoured(worth: Float[Array, "candidates targets"], costs: Array) -> Array:
+    return jnp.zeros(len(worth), bool).at[(worth / costs[:, None]).argmax(0)].set(True)
 
 
 def sample_labels(key: PRNGKeyArray, belief: Belief, x: Any) -> Array:

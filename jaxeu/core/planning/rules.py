@@ -27,13 +27,14 @@ def checked_repeats(repeats: object) -> bool | None:
 
 
 class Rules(Pytree):
-    _static = ("pending",)
+    _static = ("pending", "shortlist")
     costs: Float[Any, " inputs"]  # the least is 1
     available: Bool[Any, " inputs"]
     used: Int[Any, " inputs"]  # how many of the pending inputs equal each
     repeats: bool  # whether a candidate may repeat at any pick
     in_rounds: bool  # whether one may once all the others have been used as often
     pending: int  # how many of the inputs, at the end, are not candidates
+    shortlist: int | None  # the most candidates to pick among
 
     def __init__(
         self,
@@ -43,6 +44,7 @@ class Rules(Pytree):
         repeats: bool | None,
         pending: int = 0,
         costs: Numbers | None = None,
+        shortlist: int | None = None,
     ) -> None:
         repeats, count = checked_repeats(repeats), len(inputs) - pending
         freely = ahead.repeats if repeats is None else repeats
@@ -63,6 +65,7 @@ class Rules(Pytree):
         prices = (prices / prices.min())[np.arange(len(inputs)) % count]
         self._set(costs=prices, available=available, used=used, pending=pending)
         self._set(repeats=freely, in_rounds=repeats is None)
+        self._set(shortlist=None if shortlist is None else checks.count(shortlist, "shortlist", 1))
 
     def take(self, which: Any, real: Any = True) -> "Rules":
         """For those inputs, of which only the ``real`` may be picked. The pending stay last."""

@@ -20,9 +20,10 @@ from jaxeu.core.base.control import control
 from jaxeu.core.base.precision import in_beliefs_precision
 from jaxeu.core.base.printing import labelled_fields
 from jaxeu.core.beliefs.protocol import Belief, Lookahead
-from jaxeu.core.beliefs.simulation import lookahead, weighted_values
+from jaxeu.core.beliefs.simulation import WeightedValues, weighted_values
 from jaxeu.core.planning.mechanisms import MAX_PROBES, Draws, checked_budget, draw_inputs
 from jaxeu.core.planning.rules import MAX_PENDING, Rules
+from jaxeu.core.planning.several import joint_lookahead
 from jaxeu.core.planning.sizes import Choice, held, padded, shortlisted
 
 FUTURES = 256
@@ -44,7 +45,7 @@ class Batch(NamedTuple):
 @in_beliefs_precision
 def choose(
     key: PRNGKeyArray,
-    belief: Belief,
+    belief: Belief | list[Belief],
     candidates: Numbers,
     targets: Numbers,
     budget: int,
@@ -54,6 +55,7 @@ def choose(
     repeats: bool | None = None,
     costs: Numbers | None = None,
     pending: Numbers | None = None,
+    shortlist: int | None = None,
 ) -> Batch:
     """A greedy batch: each pick is worth most to the targets, given labels at the earlier picks.
 
@@ -64,6 +66,8 @@ def choose(
     A ``GLM`` picks by a Gaussian approximation, and samples labels only to value its picks.
 
     Args:
+        belief: one belief; or a list of beliefs on the same inputs, for responses that each run
+            measures together. A run's value is then the mean of its values to them.
         weights: how much each target matters; equal by default.
         repeats: if true, a candidate repeats when that is worth most. If false, none is picked
             twice, nor one that is pending. By default a ``GLM`` or an ``Ensemble`` repeats none
@@ -73,6 +77,9 @@ def choose(
             still the number of picks, and ``values`` are still nats.
         pending: inputs whose labels are on their way, which count as earlier picks. They are of
             the same kind as the candidates, not positions, and need not be among them.
+        shortlist: to save time, pick among only so many candidates: each target's best, and then
+            those that are best on average. By default there is no shortlist, unless the belief
+            cannot hold them all.
 
     >>> from jaxeu import GPMixture, kernels
     >>> model = GPMixture([kernels.SquaredExponential()], 0.04, latent="function")
@@ -80,11 +87,14 @@ def choose(
     [0, 2]
     """
     key, count = checks.key(key), checks.count(replicates, "replicates", least=1)
-    budget, ahead = checked_budget(budget, MAX_PROBES), lookahead(belief, candidates, targets)
-    choice = checked_choice(ahead, candidates, targets, budget, repeats, weights, costs, pending)
+    budget = checked_budget(budget, MAX_PROBES)
+    ahead = joint_lookahead(belief, candidates, targets)
+    choice = checked_choice(
+        ahead, candidates, targets, budget, repeats, weights, costs, pending, shortlist
+    )
     ahead, choice = padded(ahead, choice, budget, count)
-    now, _ = first_values(belief, ahead, choice, 0, budget, count)
-    batch, spent = greedy(key, ahead, None, choice, now, budget, count)
+    values = first_values(belief, ahead, choice, 0, budget, count)
+    batch, spent = greedy(key, ahead, None, choice, values, budget, count)
     if not checks.is_traced(spent) and np.any(spent):
         warnings.warn(
             f"from pick {np.argmax(spent) + 1} of {budget} the members have nothing left to tell "
@@ -104,6 +114,7 @@ def checked_choice(
     weights: Numbers | None = None,
     costs: Numbers | None = None,
     pending: Numbers | None = None,
+    shortlist: int | None = None,
 ) -> Choice:
     columns = checks.some(ahead.inputs(targets, "targets", beside=candidates), "targets")
     pool = checks.some(ahead.inputs(candidates, "candidates", like=columns), "candidates")
@@ -114,17 +125,17 @@ def checked_choice(
             raise ValueError(f"{waiting:,} inputs are pending, but the limit is {MAX_PENDING:,}")
         xp: Any = jnp if checks.is_traced(pool) or checks.is_traced(awaited) else np
         pool = xp.concatenate([pool, awaited])
-    rules = Rules(ahead, pool, budget, repeats, waiting, costs)
+    rules = Rules(ahead, pool, budget, repeats, waiting, costs, shortlist)
     return Choice(pool, columns, checks.weights(weights, len(columns)), rules)
 
 
 def first_values(
-    belief: Belief, ahead: Lookahead, choice: Choice, draws: int, budget: int, count: int
-) -> tuple[Float[Array, " candidates"], Float[Array, " targets"]]:
-    """Before any new label: each candidate's value to the weighted targets, and each target's best
-    value. It refuses a choice that is too large for ``count`` futures."""
-    picks = choice.rules.pending + budget
-    candidates, targets = held(ahead, draws, picks, len(choice.candidates), len(choice.targets))
+    belief: Any, ahead: Lookahead, choice: Choice, draws: int, budget: int, count: int
+) -> WeightedValues:
+    """The values before any new label. It refuses a choice too large for ``count`` futures."""
+    rules, offered = choice.rules, len(choice.candidates)
+    picks = rules.pending + budget
+    candidates, targets = held(ahead, rules, draws, budget, offered, len(choice.targets))
     ahead.check_size(draws + picks, candidates, targets)
     most = min(MAX_FUTURES, MAX_ENTRIES // max(1, ahead.future_size(draws + picks, targets)))
     if count > most:
@@ -132,8 +143,11 @@ def first_values(
             f"{count:,} futures are too many for this belief, budget and targets; "
             f"use replicates={most:,} or fewer, or fewer targets"
         )
+    costs = None
+    if candidates < offered:
+        costs = jnp.where(rules.allowed(jnp.zeros(offered)), rules.costs, jnp.inf)
     return weighted_values(
-        ahead.prices(belief), choice.candidates, choice.targets, choice.importance
+        ahead.prices(belief), choice.candidates, choice.targets, choice.importance, costs
     )
 
 
@@ -157,15 +171,15 @@ def greedy(
     ahead: Lookahead,
     same: Draws | None,
     choice: Choice,
-    now: Float[Array, " candidates"],
+    first: WeightedValues,
     budget: int,
     count: int,
 ) -> tuple[Batch, Bool[Array, " budget"]]:
     """``choose``, on top of some draws; and which picks went by the belief's fallback."""
     if not budget:
-        return Batch(jnp.zeros(0, int), now[:0]), jnp.zeros(0, bool)
-    choice = choice._replace(importance=choice.importance.astype(now.dtype))
-    given = ahead, same if same and same.budget else None, choice, now
+        return Batch(jnp.zeros(0, int), first.total[:0]), jnp.zeros(0, bool)
+    choice = choice._replace(importance=choice.importance.astype(first.total.dtype))
+    given = ahead, same if same and same.budget else None, choice, first
     if not ahead.traceable:
         return jax.tree.map(jnp.asarray, _greedy(key, *given, budget, count))
     return _compiled_greedy(key, *jax.lax.stop_gradient(given), budget, count)
@@ -176,15 +190,15 @@ def _greedy(
     ahead: Lookahead,
     same: Draws | None,
     choice: Choice,
-    now: Array,
+    first: WeightedValues,
     budget: int,
     count: int,
 ) -> tuple[Batch, Array]:
     (scan, cond, _), waiting = control(ahead.traceable), choice.rules.pending
     draws = same.budget if same else 0
-    sizes = held(ahead, draws, waiting + budget, len(choice.candidates), len(choice.targets))
-    choice, kept = shortlisted(jax.random.fold_in(key, 2), choice, now, *sizes)
-    (candidates, targets, importance, rules), now = choice, now[kept]
+    sizes = held(ahead, choice.rules, draws, budget, len(choice.candidates), len(choice.targets))
+    choice, kept = shortlisted(jax.random.fold_in(key, 2), choice, first, *sizes)
+    (candidates, targets, importance, rules), now = choice, first.total[kept]
     eps = jnp.finfo(now.dtype).eps
 
     def draw(key: PRNGKeyArray) -> Array:

@@ -14,11 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxeu.core.base import checks
-from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.checks import Numbers, per_query
-from jaxeu.core.base.cholesky import check_conditioning
-from jaxeu.core.base.control import control
-from jaxeu.core.base.numerics import with_score_gradient
 from jaxeu.core.base.precision import in_beliefs_precision
 from jaxeu.core.base.printing import labelled_fields
 from jaxeu.core.base.progress import steps
@@ -27,12 +23,12 @@ from jaxeu.core.beliefs.protocol import Belief, Lookahead
 from jaxeu.core.beliefs.simulation import lookahead
 from jaxeu.core.measures.decomposition import Uncertainty
 from jaxeu.core.planning.description import describe
-from jaxeu.core.planning.mechanisms import Draws, Probes, draw_inputs
+from jaxeu.core.planning.mechanisms import Draws, Probes
+from jaxeu.core.planning.preposterior import mean_over_futures
 from jaxeu.core.planning.selection import FUTURES, checked_choice, first_values, greedy
 from jaxeu.core.planning.shuffle import artefact, check_artefact
 
 ROUNDING = 1e-3  # of a probe's value, which is a small difference of sums in float32
-ROLLOUT_ENTRIES = 2**20  # held at once, over the replicates of a batch
 
 PerTarget = Float[Array, " *targets"]
 
@@ -124,8 +120,8 @@ def trichotomy(
     choice = checked_choice(
         ahead, different.candidates, targets, different.budget, different.repeats
     )
-    values, best = first_values(belief, ahead, choice, same.budget, different.budget, FUTURES)
-    advance(1, best)
+    values = first_values(belief, ahead, choice, same.budget, different.budget, FUTURES)
+    advance(1, values)
     chosen = greedy(keys[0], ahead, same, choice, values, different.budget, FUTURES)[0].indices
     probes = jnp.asarray(choice.candidates)[chosen]
     advance(1, probes)
@@ -139,7 +135,7 @@ def trichotomy(
     if (shuffled := ahead.shuffled()) is not None:
         sizes, left = jnp.array([0, same.budget, rows]), both.epistemic[jnp.array([0, -1])]
         given = jax.lax.stop_gradient((shuffled, choice.targets, same, probes, sizes))
-        (null, _), _ = _compiled_monte_carlo(keys[1], *given, max(count, FUTURES))
+        null, _ = mean_over_futures(keys[1], *given, max(count, FUTURES))
         term, left = jax.lax.stop_gradient((now.epistemic, left))
         refusal = check_artefact(term, left, artefact(term, left, null[0], null[1:]))
         by_draws, both = (
@@ -147,7 +143,7 @@ def trichotomy(
         )
     _, alone = _curves(keys[2], ahead, choice.targets, None, probes, count)
     latent = str(getattr(belief, "latent", "hypothesis"))
-    split = _split(now, best, chosen, by_draws, alone, both, latent)
+    split = _split(now, values.best, chosen, by_draws, alone, both, latent)
     advance(1, split)
     # Budgets and indices are integers, and have no axis of targets.
     return jax.tree.map(lambda a: a if a.dtype.kind == "i" else per_query(a, targets), split)
@@ -213,97 +209,13 @@ def _curves(
     sampled: Any = exact
     if any(each is None for each in exact):
         sizes = jnp.array([*budgets[0], *(budgets[0][-1] + k for k in budgets[1])])
-        simulate = _compiled_monte_carlo if ahead.traceable else _monte_carlo
-        moments = check_conditioning(*simulate(key, ahead, targets, same, probes, sizes, count))
-        if ahead.never_rises:  # so a rise is an error of the approximation
-            moments = moments.at[0].set(jax.lax.cummin(moments[0]))
+        moments = mean_over_futures(key, ahead, targets, same, probes, sizes, count)
         sampled = jnp.split(moments, [len(budgets[0])], 1)
     first, second = (
         Curve(jnp.array(points), *(estimate if known is None else (known, jnp.zeros_like(known))))
         for points, known, estimate in zip(budgets, exact, sampled, strict=True)
     )
     return first, second
-
-
-def _monte_carlo(
-    key: PRNGKeyArray,
-    ahead: Lookahead,
-    targets: Array,
-    same: Draws | None,
-    probes: Array,
-    sizes: Array,
-    count: int,
-) -> tuple[Float[Array, "2 sizes targets"], Array]:
-    """``_mean_rollout``, for as many targets at a time as the belief likes. They share futures."""
-    rows = len(probes) + (same.budget if same else 0)
-
-    def whole(targets: Array) -> tuple[Array, Array]:
-        if same is not None and same.weights is None:  # a sampler has no list
-            return _mean_rollout(key, ahead, targets, same, probes, sizes, count)
-        x = jnp.concatenate([targets, probes, same.pool if same else probes[:0]])
-        if (indexed := ahead.indexed(x, rows + len(targets), count)) is None:
-            return _mean_rollout(key, ahead, targets, same, probes, sizes, count)
-        ends = len(targets), len(targets) + len(probes)
-        at_targets, at_probes, at_pool = jnp.split(jnp.arange(len(x)), ends)
-        drawn = replaced(same, pool=at_pool) if same else None
-        return _mean_rollout(key, indexed, at_targets, drawn, at_probes, sizes, count)
-
-    def block(targets: Array) -> tuple[Array, Array]:
-        moments, amplified = whole(targets)
-        return moments.T, jnp.full(len(targets), amplified)
-
-    if (most := ahead.at_once(rows, len(targets))) >= len(targets):
-        return whole(targets)
-    moments, amplified = in_slices(block, targets, most)
-    return moments.T, amplified.max()
-
-
-def _mean_rollout(
-    key: PRNGKeyArray,
-    ahead: Lookahead,
-    targets: Array,
-    same: Draws | None,
-    probes: Array,
-    sizes: Array,
-    count: int,
-) -> tuple[Float[Array, "2 sizes targets"], Array]:
-    """The mean and its standard error, by Welford's updates in batches; and the amplification."""
-    scan, _, vmap = control(ahead.traceable)
-
-    def one(key: PRNGKeyArray) -> tuple[Array, Array]:
-        for_inputs, for_labels = jax.random.split(key)
-        drawn, log_chance = (
-            draw_inputs(for_inputs, same, ahead, targets) if same else (probes[:0], 0.0)
-        )
-        terms, amplified = ahead.rollout(
-            for_labels, jnp.concatenate([drawn, probes]), targets, sizes
-        )
-        return with_score_gradient(terms, log_chance), amplified
-
-    if same is None and not ahead.labels_matter:  # nothing is random
-        terms, amplified = one(key)
-        return jnp.stack([terms, jnp.zeros_like(terms)]), amplified
-
-    rows = len(probes) + (same.budget if same else 0)
-    most = ROLLOUT_ENTRIES // ahead.rollout_size(rows + 1, len(targets))
-    width = int(np.clip(most, 1, min(128, count)))
-    batches = -(-count // width)
-
-    def add(state: tuple[Array, Array], batch: Array) -> tuple[tuple[Array, Array], Array]:
-        mean, squares = state
-        terms, amplified = vmap(one)(jax.random.split(jax.random.fold_in(key, batch), width))
-        mean = jnp.where(batch == 0, terms[0], mean)  # any start near the mean keeps the digits
-        updated = mean + (terms - mean).mean(0) / (batch + 1).astype(mean.dtype)
-        return (updated, squares + ((terms - mean) * (terms - updated)).sum(0)), amplified.max()
-
-    zero = jnp.full((len(sizes), len(targets)), 0.0)  # weakly typed, so it takes the terms' type
-    (mean, squares), amplified = scan(add, (zero, zero), jnp.arange(batches))
-    total = width * batches
-    variance = jax.lax.stop_gradient(jnp.maximum(squares, 0)) / (total - 1)
-    return jnp.stack([mean, jnp.sqrt(variance / total)]), amplified.max()
-
-
-_compiled_monte_carlo = jax.jit(_monte_carlo, static_argnums=6)
 
 
 def _draws_to_reach(level: PerTarget, curve: Curve) -> PerTarget:

@@ -45,7 +45,7 @@ def twins(monkeypatch, x64):
     """A GP whose futures hold 30 inputs, and the same GP with no such limit."""
     monkeypatch.setattr(futures, "MAX_OUTPUTS", 30)
     x, kernel = np.linspace(-2, 2, 6), eu.kernels.SquaredExponential(0.7)
-    basis = KernelBasis(1, kernel, np.zeros(1), np.ones(1), 0.0)
+    basis = KernelBasis(1, kernel, jax.tree_util.Partial(jax.numpy.asarray), 1, 0.0)
     limited = glm_of(Posterior(basis, likelihood_of("normal", None, 0.1), 1.0))
     return limited.condition(x, x), eu.GPMixture([kernel], 0.1, latent="function").condition(x, x)
 

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxeu.core.base import checks
-from jaxeu.core.base.buckets import on_host, pool_bucket
+from jaxeu.core.base.buckets import on_host, pool_bucket, resized
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.base.pytree import replaced
 from jaxeu.core.beliefs.ensemble import diversity, screening
@@ -45,7 +44,7 @@ class EnsembleLookahead(finite.FiniteLookahead):
         if given.ndim != 1 or not given.size or not on_host(given):
             return self.table.inputs(given, name)
         # The check compiles for each length.
-        return self.table.inputs(np.resize(given, pool_bucket(len(given))), name)[: len(given)]
+        return self.table.inputs(resized(given, pool_bucket(len(given))), name)[: len(given)]
 
     def future_size(self, rows: int, targets: int) -> int:
         labels = 1 if isinstance(self.table, NormalMembers) else self.table.width
@@ -57,7 +56,7 @@ class EnsembleLookahead(finite.FiniteLookahead):
         def widened(leaf: Any) -> Any:
             if leaf.ndim < 2:  # the members' weights
                 return leaf
-            return np.asarray(leaf).take(np.arange(pool_bucket(leaf.shape[1])), 1, mode="clip")
+            return resized(leaf, pool_bucket(leaf.shape[1]), axis=1)
 
         table = jax.tree.map(widened, self.table) if on_host(self.table) else self.table
         return replaced(self, table=table, _screens=self._screened(candidates, targets, count))

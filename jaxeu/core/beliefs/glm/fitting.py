@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxeu.core.base import block_size, checks
+from jaxeu.core.base.buckets import bucket, resized
 from jaxeu.core.base.checks import Numbers
 from jaxeu.core.beliefs.glm.design import Basis, widest
 from jaxeu.core.beliefs.glm.gaussians import Gaussian
@@ -44,17 +45,10 @@ def checked_rows(
 def padded_rows(x: Any, y: Any, counts: Any, size: int | None = None) -> tuple[Any, Any, Any]:
     """With rows at the end that do not count, up to ``size``; by default one of a few sizes."""
     if size is None:
-        step = 1 if len(y) >= PADDED_ROWS else max(32, 2 ** (len(y).bit_length() - 2))
-        size = len(y) + -len(y) % step
+        size = len(y) if len(y) >= PADDED_ROWS else bucket(len(y), steps=4)
     if size == len(y):
         return x, y, counts
-    pad: Any = jnp.pad if any(map(checks.is_traced, (x, y, counts))) else np.pad
-    extra = (0, size - len(y))
-    return (
-        pad(x, [extra] + [(0, 0)] * (x.ndim - 1), "edge"),
-        pad(y, extra, "edge"),
-        pad(counts, extra),
-    )
+    return resized(x, size), resized(y, size), resized(counts, size, zeros=True)
 
 
 @jax.jit

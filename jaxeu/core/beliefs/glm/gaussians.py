@@ -10,11 +10,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+from scipy.linalg import helmert
 
 from jaxeu.core.base.cholesky import whiten
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.beliefs.glm.design import Design
-from jaxeu.core.beliefs.glm.likelihoods.classes import helmert
 from jaxeu.core.beliefs.glm.likelihoods.protocol import Site
 
 CovarianceWith = Callable[[Design], Float[Array, "a k b k"]]

@@ -24,16 +24,16 @@ BLOCK = 2**22
 
 class KernelBasis(Basis):
     finite = False
-    kernel: KernelStack  # of one kernel, on standardised inputs
-    centre: Float[Array, " d"]
-    scale: Float[Array, " d"]
+    width: int
+    kernel: KernelStack  # of one kernel
+    locate: Any  # a function from the caller's inputs [n, width] to the kernel's
     offset: Any  # the prior mean of each output
-    inducing: Float[Array, "m d"] | None
+    inducing: Any  # as the kernel sees them; None before any data
     inverse: Float[Array, "m m"] | None  # of the Cholesky factor of their Gram matrix
 
-    def __init__(self, outputs: int, kernel: Any, centre: Any, scale: Any, offset: float) -> None:
-        self._set(outputs=outputs, width=len(centre), kernel=KernelStack([kernel]))
-        self._set(centre=centre, scale=scale, offset=offset, inducing=None, inverse=None)
+    def __init__(self, outputs: int, kernel: Any, locate: Any, width: int, offset: float) -> None:
+        self._set(outputs=outputs, width=width, kernel=KernelStack([kernel]))
+        self._set(locate=locate, offset=offset, inducing=None, inverse=None)
 
     @property
     def description(self) -> str:
@@ -49,8 +49,8 @@ class KernelBasis(Basis):
         precision.check_columns(rows, name, widest())
         return checks.finite(rows, name, widest())
 
-    def _standard(self, x: Array) -> Array:
-        return ((x - self.centre) / self.scale).astype(widest())
+    def _standard(self, x: Array) -> Any:
+        return self.locate(jnp.asarray(x, widest()))
 
     def adapted(self, x: Array, counts: Array) -> Basis:
         inducing = self._standard(x)
@@ -80,12 +80,12 @@ class KernelBasis(Basis):
         return loops.scan(pick, start, jnp.arange(count))[1]
 
     def _features(self, standard: Array) -> Float[Array, "n m"]:
-        inducing: Any = self.inducing
+        inducing = self.inducing
 
         def block(some: Array) -> Array:
             return einsum("nj,mj->nm", self.kernel.cross(some, inducing)[0], self.inverse)
 
-        return in_slices(block, standard, BLOCK // inducing.size)
+        return in_slices(block, standard, BLOCK // (len(inducing) * self.width))
 
     def design(self, x: Array) -> Design:
         features = self._features(standard := self._standard(x))
@@ -94,7 +94,9 @@ class KernelBasis(Basis):
 
     def residual(self, a: Array, b: Array) -> Array:
         a, b = self._standard(a), self._standard(b)
-        prior = in_slices(lambda some: self.kernel.cross(some, b)[0], a, BLOCK // b.size)
+        prior = in_slices(
+            lambda some: self.kernel.cross(some, b)[0], a, BLOCK // (len(b) * self.width)
+        )
         return prior - einsum("am,bm->ab", self._features(a), self._features(b))
 
 

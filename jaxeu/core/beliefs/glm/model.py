@@ -182,6 +182,16 @@ class GLM(Pytree):
         return self._ready().likelihood.law(self._each("summary", x))
 
     @in_beliefs_precision
+    def probability_interval(self, x: Numbers) -> Float[Array, "2 queries classes"]:
+        """The ends of a central 95% credible interval for each class's probability at each input.
+
+        The likelihood must be ``"bernoulli"``, whose classes are 0 and 1, or ``"categorical"``.
+        """
+        if (name := self._posterior.likelihood.name) not in ("bernoulli", "categorical"):
+            raise ValueError(f"a {name} likelihood has no classes; use predict(x).quantile")
+        return self._each("interval", x).swapaxes(0, 1)
+
+    @in_beliefs_precision
     def uncertainty(self, x: Numbers) -> Uncertainty:
         """The decomposition at each input, in nats: each part is ``[queries]``."""
         return self._each("uncertainty", x)
@@ -276,12 +286,6 @@ def as_stated(belief: GLM) -> GLM:
 def glm_of(posterior: Posterior) -> GLM:
     """The belief that takes this as its prior."""
     return unchecked(GLM, _prior=posterior, _posterior=posterior, _rows=None)
-
-
-def chances(belief: GLM, x: Numbers) -> Float[Array, "3 queries classes"]:
-    """Each class's chance, and the ends of a 95% interval for it."""
-    ends = belief._each("interval", x)
-    return jnp.stack([belief._each("summary", x), ends[:, 0], ends[:, 1]])
 
 
 def _unstrained(result: Any, strain: Strain) -> Any:

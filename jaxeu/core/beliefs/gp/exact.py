@@ -10,12 +10,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxeu.core.base.buckets import resized
 from jaxeu.core.base.cholesky import amplification, whiten
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.beliefs.gp.kernel_stack import KernelStack
 from jaxeu.core.beliefs.gp.prior import Prior
-from jaxeu.core.beliefs.gp.solver import Rows, Whitened, log_densities
+from jaxeu.core.beliefs.gp.solver import Rows, Whitened, log_densities, with_masked_rows
 
 MAX_GRAM_ENTRIES = 2**27  # components × rows²: 1 GiB a copy in float64
 
@@ -26,6 +25,10 @@ def check_rows(components: int, rows: int, what: str = "rows") -> None:
             f"{rows} {what} are more than an exact GP of {components} components "
             f"takes; use at most {most} {what}, or fewer components"
         )
+
+
+def _joined(old: Any, new: Any, axis: int) -> Any:
+    return jax.tree.map(lambda *both: jnp.concatenate(both, axis), old, new)
 
 
 class Exact(NamedTuple):
@@ -43,7 +46,7 @@ class Exact(NamedTuple):
         """All the rows factorised afresh, and how far they amplify rounding errors."""
         if earlier is not None:
             pairs = zip(earlier.rows, rows, (0, -1, 0, 1), strict=True)
-            rows = Rows(*(jnp.concatenate([old, new], axis) for old, new, axis in pairs))
+            rows = Rows(*(_joined(old, new, axis) for old, new, axis in pairs))
         x, y, counts, noise = rows
         check_rows(len(noise), len(x))
         identity = jnp.eye(len(x), dtype=y.dtype)
@@ -62,8 +65,8 @@ class Exact(NamedTuple):
 
     def resized(self, rank: int) -> "Exact":
         """On the host, with masked rows put first, or with such rows cut."""
-        whitened = Whitened(*(resized(each, rank, 1) for each in self.whitened))
-        inverse = resized(resized(self.inverse, rank, 1), rank, 2)
+        whitened = with_masked_rows(self.whitened, rank, axis=1)
+        inverse = with_masked_rows(with_masked_rows(self.inverse, rank, axis=1), rank, axis=2)
         return Exact(self.rows.resized(rank), inverse, whitened, self.log_evidence)
 
     def cross(self, kernels: Any, x: Array) -> Float[Array, "components n q"]:

@@ -5,7 +5,6 @@ share their inputs share a Cholesky factor, and differ only in their means and w
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -67,6 +66,14 @@ class GPLookahead(Lookahead):
         work = self.posterior.components * rows**2 * (int(self.rank) + rows)
         return replaced(self, sharing=SHARING) if self.labels_matter and work > COSTLY else self
 
+    def at_fixed_inputs(self, futures: int) -> tuple["GPLookahead", int]:
+        return (replaced(self, sharing=futures) if self.labels_matter else self), 1
+
+    def at_once(self, others: int, count: int) -> int:
+        """A rollout holds about four copies of the targets' covariances with the rows."""
+        rows = max(1, self.posterior.rank + others)
+        return min(count, max(1, MAX_GRAM_ENTRIES // (4 * self.posterior.components * rows)))
+
     def replicates(self, rows: int, targets: int) -> int:
         return super().replicates(rows, targets) // self.sharing
 
@@ -88,10 +95,13 @@ class GPLookahead(Lookahead):
         places = posterior.prior.locate(targets)
 
         def future(residual: Array) -> tuple[Uncertainty, Array]:
+            labels = Whitened.of(factors, residual)
+            if posterior.latent == GIVEN_COMPONENT:  # no label reweighs the components
+                labels = labels._replace(log_evidence=jnp.zeros_like(labels.log_evidence))
             data, cross = jax.tree.map(
                 lambda old, added: jnp.concatenate([old, added], 1),
                 posterior.whiten(places),
-                (Whitened.of(factors, residual), solved[..., self.sharing :]),
+                (labels, solved[..., self.sharing :]),
             )
             return posterior.split(places, data, cross, posterior.rank + sizes, None)
 
@@ -111,7 +121,11 @@ class GPLookahead(Lookahead):
             factors = whiten(grams[truth[0]], nothing)[0][None]
         else:
             truth = systematic_resample(for_truth, weights, self.sharing)
-            factors = jax.vmap(whiten, (0, None))(grams[truth], nothing)[0]
+            factor_each = jax.vmap(whiten, (0, None))
+            if self.sharing < len(grams):
+                factors = factor_each(grams[truth], nothing)[0]
+            else:
+                factors = factor_each(grams, nothing)[0][truth]
         white = jax.random.normal(for_labels, (self.sharing, len(new.x)), new.x.dtype)
         return new.mean[truth].T + einsum("fij,fj->if", factors, white), weights[truth]
 
@@ -143,29 +157,6 @@ class GPLookahead(Lookahead):
             jnp.pad(new.loadings(posterior, sites), ((0, 0), (room, 0), (0, 0))),
         )
 
-    @partial(jax.jit, static_argnums=5)
-    def moments_after(
-        self, key: PRNGKeyArray, x: Array, targets: Array, sizes: Array, count: int
-    ) -> tuple[tuple[Array, Array, Array], Array]:
-        """In ``count`` futures, after labels at the first ``sizes`` of ``x``: the function's means
-        ``[components, futures, sizes, targets]``, its variances, which lack the futures' axis, and
-        the weights, which lack the targets'. Then the amplification."""
-        posterior = self.posterior
-        new = NewLabels.of(posterior, jax.random.split(key), x, count)
-        prefix = (jnp.arange(len(x)) < sizes[:, None]).astype(x.dtype)
-
-        def block(targets: Array) -> tuple[Array, Array]:
-            sites = posterior.sites(targets)
-            loadings = new.loadings(posterior, sites)
-            moved = einsum("mfsi,miq->mfsq", new.residual[:, :, None] * prefix, loadings)
-            variance = sites.variance[:, None] - einsum("si,miq->msq", prefix, loadings**2)
-            return sites.mean[:, None, None] + moved, jnp.maximum(variance, 0)
-
-        evidence = einsum("mfi,si->mfs", new.log_evidence, prefix)
-        weights = jax.nn.softmax(log_or(posterior.weights, -jnp.inf)[:, None, None] + evidence, 0)
-        mean, variance = posterior.in_blocks(block, targets, max(len(x), count * len(sizes)))
-        return (mean, variance, weights), new.amplified
-
 
 def _label_covariance(posterior: Posterior, new: Sites) -> Float[Array, "components n n"]:
     noise = posterior.prior.noise_at(new.x)[:, None]
@@ -185,7 +176,6 @@ class NewLabels(NamedTuple):
     inverse: Float[Array, "components labels labels"]  # of the factor of their covariance
     residual: Float[Array, "components futures labels"]  # each label, whitened
     log_evidence: Float[Array, "components futures labels"]
-    amplified: Array
 
     @classmethod
     def of(cls, posterior: Posterior, keys: PRNGKeyArray, x: Array, count: int) -> "NewLabels":
@@ -200,8 +190,7 @@ class NewLabels(NamedTuple):
         evidence = jax.vmap(Whitened.of, (None, 1), 1)(factors, residual).log_evidence
         if posterior.latent == GIVEN_COMPONENT:
             evidence = jnp.zeros_like(evidence)
-        amplified = _amplification(posterior, seen, factors, grams)
-        return cls(seen, truth, inverse, residual, evidence, amplified)
+        return cls(seen, truth, inverse, residual, evidence)
 
     def loadings(self, posterior: Posterior, others: Sites) -> Float[Array, "components labels q"]:
         """How far each whitened label moves the function at ``others``."""

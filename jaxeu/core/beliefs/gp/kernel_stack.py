@@ -19,7 +19,7 @@ from jaxeu.core.base.numerics import full_precision
 from jaxeu.core.base.pytree import Pytree, as_pytree, unchecked
 from jaxeu.core.beliefs.gp.kernels import Covariance, Kernel
 
-Kernels = Sequence[Covariance] | Kernel  # a list; or one kernel, stacked by ``vmap``
+Kernels = Sequence[Callable[[Any, Any], Any]] | Kernel  # a list; or one, stacked by ``vmap``
 
 
 class KernelStack(Pytree):

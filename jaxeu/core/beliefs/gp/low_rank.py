@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxeu.core.base import loops
+from jaxeu.core.base.buckets import resized
 from jaxeu.core.base.cholesky import amplification, eigh, whiten
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.beliefs.gp.exact import check_rows
@@ -37,13 +38,13 @@ class Summary(NamedTuple):
 
 
 class LowRank(NamedTuple):
-    inducing: Float[Array, "rank d"]
+    inducing: Any  # as the kernels see them
     summary: Summary
 
     @classmethod
     def after(cls, prior: Prior, earlier: "LowRank | None", rows: Rows) -> tuple["LowRank", Array]:
         """The rows added to any earlier ones, and how far that amplifies rounding errors."""
-        inducing = jnp.asarray(prior.inducing, rows.y.dtype)
+        inducing = prior.locate(jnp.asarray(prior.inducing, rows.y.dtype)).x
         check_rows(len(prior.kernels), len(inducing), "inducing inputs")
         each = prior.noises(rows.y.dtype), rows.noise, None if earlier is None else earlier.summary
         summary, amplified = prior.kernels.in_turn(partial(_summarise, inducing, rows), each)
@@ -100,7 +101,7 @@ def _summarise(inducing: Array, rows: Rows, kernel: KernelStack, own: Any) -> tu
         return jax.tree.map(jnp.add, sums, added), None
 
     start = jnp.diag(earlier.information), earlier.weighted_labels, earlier.log_noise_density
-    blocks = tuple(map(_in_blocks, (rows.x, rows.y, rows.counts, noise)))
+    blocks = jax.tree.map(_in_blocks, (rows.x, rows.y, rows.counts, noise))
     (matrix, labels, density), _ = loops.scan(add, start, blocks)
     information, directions = eigh(matrix)
     information = jnp.maximum(information, jnp.finfo(dtype).eps)
@@ -110,5 +111,5 @@ def _summarise(inducing: Array, rows: Rows, kernel: KernelStack, own: Any) -> tu
 
 
 def _in_blocks(rows: Array) -> Array:
-    padding = [(0, -len(rows) % BLOCK)] + [(0, 0)] * (rows.ndim - 1)
-    return jnp.pad(rows, padding).reshape(-1, BLOCK, *rows.shape[1:])
+    padded = resized(rows, len(rows) + -len(rows) % BLOCK, zeros=True)
+    return padded.reshape(-1, BLOCK, *rows.shape[1:])

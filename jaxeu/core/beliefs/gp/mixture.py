@@ -145,8 +145,8 @@ class GPMixture(Pytree):
         """The belief after labels ``y[n]`` at inputs ``x[n]`` or ``x[n, d]``.
 
         Rows where ``mask`` is false count for nothing, whatever they hold. ``noise_variance`` is
-        one number or ``[n]``, and takes the place of the model's for these rows alone. Earlier
-        data are kept, and all rows are factorised afresh.
+        one number, ``[n]`` or ``[components, n]``, and takes the place of the model's for these
+        rows alone. Earlier data are kept, and all rows are factorised afresh.
         """
         posterior = self._posterior
         dtype = posterior.dtype(x, y)
@@ -158,7 +158,9 @@ class GPMixture(Pytree):
                              f"but has shape {labels.shape}")  # fmt: skip
         keep = checks.mask(mask, len(inputs), dtype)
         inputs, labels = checks.masked(inputs, keep), checks.masked(labels.reshape(-1), keep)
-        noise = None if noise_variance is None else _row_noise(noise_variance, keep)
+        noise = None
+        if noise_variance is not None:
+            noise = _row_noise(noise_variance, keep, posterior.components)
         rows = (
             posterior.prior.check_rounding(inputs, checks.finite(inputs, "x", dtype), "x"),
             checks.finite(labels, "y", dtype),
@@ -243,6 +245,15 @@ class GPMixture(Pytree):
             parts = [part[0] for part in parts]
         return Value(*(per_query(part, targets) for part in parts))
 
+    def given_component(self) -> "GPMixture":
+        """This belief, with its uncertainty and values taken within each component and averaged.
+
+        It leaves out what a label says about the component, so it needs no quadrature and no
+        sampled labels. For posterior draws of a kernel's hyperparameters, ``choose`` is then far
+        quicker. Predictions do not change.
+        """
+        return with_posterior(self, replaced(self._posterior, latent=GIVEN_COMPONENT))
+
     def __lookahead__(self, targets: Numbers) -> GPLookahead:
         return GPLookahead(padding.padded(self._posterior), self._posterior.rank)
 
@@ -269,14 +280,14 @@ class GPMixture(Pytree):
         return check_conditioning(*parts)
 
 
-def _row_noise(variance: Numbers, keep: Any) -> Any:
+def _row_noise(variance: Numbers, keep: Any, components: int) -> Any:
     given = checks.array(variance, "noise_variance")
-    if given.shape not in ((), keep.shape):
+    if given.shape not in ((), keep.shape, (components, len(keep))):
         raise ValueError(
             f"noise_variance has shape {given.shape}; give one number, or one for each of "
             f"{len(keep)} rows"
         )
-    given = checks.masked(given * np.ones(len(keep), keep.dtype), keep)
+    given = checks.masked((given * np.ones(len(keep), keep.dtype)).T, keep).T
     given = checks.finite(given, "noise_variance", keep.dtype)
     return checks.between(given, "noise_variance", 0, math.inf, keep.dtype)
 
@@ -300,9 +311,3 @@ def as_draws(belief: GPMixture) -> GPMixture:
         return belief
     spent = solver.whitened.log_evidence.sum(1)
     return with_posterior(belief, replaced(belief._posterior, spent_evidence=spent))
-
-
-def given_component(belief: GPMixture) -> GPMixture:
-    """The belief about the function that each component has, averaged. Its values leave out what
-    a label says about the component, and so need no quadrature."""
-    return with_posterior(belief, replaced(belief._posterior, latent=GIVEN_COMPONENT))

@@ -8,10 +8,11 @@ from typing import Any
 import jax
 from jaxtyping import Array
 
-from jaxeu.core.base.buckets import bucket, on_host, resized
+from jaxeu.core.base.buckets import bucket, on_host
 from jaxeu.core.base.pytree import replaced
 from jaxeu.core.beliefs.gp.exact import Exact
 from jaxeu.core.beliefs.gp.posterior import Posterior
+from jaxeu.core.beliefs.gp.solver import with_masked_rows
 
 MOST_ENTRIES = 2**22  # components × rows²; past this, padding costs as much as compiling
 
@@ -33,15 +34,16 @@ def padded(posterior: Posterior) -> Posterior:
     return _with_rank(posterior, posterior.rank + room) if room else posterior
 
 
-def after(posterior: Posterior, *rows: Any) -> tuple[Posterior, Array]:
+def after(posterior: Posterior, x: Any, y: Any, counts: Any, noise: Any) -> tuple[Posterior, Array]:
     """``Posterior.after``."""
-    rank = posterior.rank + len(rows[0])
-    if not (room := _room(posterior, rank, rows)):
-        return posterior.after(*rows)
+    rank = posterior.rank + len(x)
+    if not (room := _room(posterior, rank, x, y, counts, noise)):
+        return posterior.after(x, y, counts, noise)
     if posterior.solver is None:
-        rows = jax.tree.map(lambda each: resized(each, rank + room), rows)
+        x = with_masked_rows(x, rank + room)
+        y, counts, noise = with_masked_rows((y, counts, noise), rank + room, axis=-1)
     else:
         posterior = _with_rank(posterior, posterior.rank + room)
-    posterior, amplified = posterior.after(*rows)
+    posterior, amplified = posterior.after(x, y, counts, noise)
     solver = jax.device_put(_with_rank(posterior, rank).solver)
     return replaced(posterior, solver=solver), amplified

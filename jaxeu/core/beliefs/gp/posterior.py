@@ -36,7 +36,7 @@ GIVEN_COMPONENT = "function, given the component"
 class Sites(NamedTuple):
     """What each component believes about the function at some inputs."""
 
-    x: Float[Array, "q d"]  # as the kernels see them
+    x: Any  # as the kernels see them
     mean: Float[Array, "components q"]
     variance: Float[Array, "components q"]
     cross: Float[Array, "components rank q"]  # whitened covariances with the data

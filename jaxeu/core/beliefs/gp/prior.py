@@ -25,7 +25,7 @@ CHECKED_ROWS = 1024
 class Places(NamedTuple):
     """Inputs as the kernels see them, with the prior mean at each."""
 
-    x: Float[Array, "q d"]
+    x: Any  # an array [q, d], or the ``Records`` that ``Prior.features`` makes of one
     mean: Float[Array, " q"] | None  # None for zero
 
 
@@ -35,13 +35,13 @@ class Prior(NamedTuple):
     weights: Any
     mean: Any = None  # a number, or a function of one input
     inducing: Any = None  # inputs, which choose the low-rank solver
-    features: Any = None  # a function from the caller's inputs [n, d] to the kernels'
+    features: Any = None  # a function from the caller's inputs [n, d] to the kernels' ``Records``
     local_noise: Any = None  # a function from ``noises`` and the kernels' inputs to ``noise_at``
 
     def noises(self, dtype: Any) -> Float[Array, " components"]:
         return jnp.broadcast_to(jnp.asarray(self.noise, dtype), len(self.kernels))
 
-    def noise_at(self, x: Float[Array, "q d"]) -> Float[Array, "components #q"]:
+    def noise_at(self, x: Any) -> Float[Array, "components #q"]:
         """The noise variance of a label at inputs that the kernels see."""
         usual = self.noises(x.dtype)[:, None]
         return usual if self.local_noise is None else self.local_noise(usual, x)

@@ -5,7 +5,7 @@ labels, the posterior mean is c(x) · r and the posterior covariance is k(x, x')
 ``exact``, ``low_rank`` and ``extended`` are the solvers, and ``posterior`` works with any.
 """
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -15,14 +15,20 @@ from jaxeu.core.base.buckets import resized
 from jaxeu.core.beliefs.gp.kernel_stack import KernelStack
 
 
+def with_masked_rows(tree: Any, count: int, axis: int = 0) -> Any:
+    """Masked rows are zeros, and come first, so that the last rows of a factor are real ones."""
+    return resized(tree, count, axis, zeros=True, front=True)
+
+
 class Rows(NamedTuple):
-    x: Float[Array, "n d"]
+    x: Any  # as the kernels see them
     y: Float[Array, "*components n"]  # less the prior mean
     counts: Float[Array, " n"]  # 1, or 0 if masked; a float, so that ``grad`` accepts a belief
     noise: Float[Array, "components n"]  # variance
 
     def resized(self, count: int) -> "Rows":
-        return Rows(resized(self.x, count), *(resized(each, count, -1) for each in self[1:]))
+        others = with_masked_rows((self.y, self.counts, self.noise), count, axis=-1)
+        return Rows(with_masked_rows(self.x, count), *others)
 
 
 class Whitened(NamedTuple):

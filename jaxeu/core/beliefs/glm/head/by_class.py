@@ -11,13 +11,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+from scipy.linalg import helmert
 
 from jaxeu.core.base import block_size, checks, loops
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.normal_points import sobol_normals
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.beliefs.glm.gaussians import ByClass
-from jaxeu.core.beliefs.glm.likelihoods.classes import FIT_POINTS, helmert
+from jaxeu.core.beliefs.glm.likelihoods.classes import FIT_POINTS
 from jaxeu.core.beliefs.glm.precision import (
     CG_STEPS,
     CG_TOLERANCE,

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
+from scipy.linalg import helmert
 
 from jaxeu.core.base import block_size, loops
 from jaxeu.core.base.batching import in_slices
@@ -20,7 +21,7 @@ from jaxeu.core.beliefs.glm import filtering
 from jaxeu.core.beliefs.glm.futures import GLMLookahead
 from jaxeu.core.beliefs.glm.gaussians import ByClass
 from jaxeu.core.beliefs.glm.head.by_class import probabilities
-from jaxeu.core.beliefs.glm.likelihoods.classes import ROUGH_POINTS, helmert
+from jaxeu.core.beliefs.glm.likelihoods.classes import ROUGH_POINTS
 from jaxeu.core.beliefs.glm.likelihoods.proxy import Proxy, proxy_value
 from jaxeu.core.beliefs.glm.posterior import LEAST_BLOCK
 from jaxeu.core.measures.value import Value, with_redundancy

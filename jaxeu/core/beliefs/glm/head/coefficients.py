@@ -3,11 +3,11 @@
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+from scipy.linalg import helmert
 
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.beliefs.glm.design import Design, widest
-from jaxeu.core.beliefs.glm.likelihoods.classes import helmert
 from jaxeu.core.beliefs.glm.posterior import LEAST_BLOCK, Posterior
 
 PerClass = Float[Array, "features *classes"]

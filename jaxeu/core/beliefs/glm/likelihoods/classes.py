@@ -5,7 +5,6 @@ contrasts. One output is integrated by a quadrature rule, and more on Sobol poin
 rounding is far below the points' own error.
 """
 
-from functools import cache
 from typing import Any
 
 import jax
@@ -13,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Float, PRNGKeyArray
+from scipy.linalg import helmert
 
 from jaxeu.core.base import checks, sharding
 from jaxeu.core.base.normal_points import sinh_rule, sobol_normals
@@ -26,13 +26,6 @@ from jaxeu.core.measures.mixture import Mixture
 NODES, REACH = 64, 7.0  # of the rule for one output; in stds
 POINTS, ROUGH_POINTS, FIT_POINTS = 2048, 256, 128
 PAIR_POINTS = 1024
-
-
-@cache
-def helmert(classes: int) -> Float[np.ndarray, "outputs classes"]:
-    """Orthonormal rows, each of which sums to zero."""
-    rows = np.tri(classes - 1, classes) - np.diag(np.arange(1.0, classes), 1)[:-1]
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
 class ClassLikelihood(Likelihood):

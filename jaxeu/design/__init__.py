@@ -1,0 +1,1 @@
+"""Where one may measure: ranges, constraints, regions and costs. It imports no JAX."""

@@ -1,0 +1,1 @@
+"""From a fitted model and further data to the error to expect, with a range."""

@@ -1,0 +1,72 @@
+"""One response's fitted model at its targets: today, and after labels at any further inputs.
+
+With no targets, each cross-validated row stands for a further row like it, as the other rows
+predict it. New labels add the same precision whether or not its own label is known, so the model's
+ordinary futures serve for that too.
+"""
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jaxeu.core.planning.preposterior import expected_epistemic
+from jaxeu.fitting.result import GPFit
+from jaxeu.forecasting.predictions import predict
+from jaxeu.forecasting.validation import cross_validate
+from jaxeu.tables.encoding import Encoding, Points
+from jaxeu.tables.response import Response
+
+FUTURES = 24  # two for each of a normal fit's components
+SAMPLED_TARGETS = 256  # on each side of the support, for the power law and the choice of runs
+
+
+class CurrentFit:
+    off: Bool[np.ndarray, " targets"]  # the support
+
+    def __init__(
+        self,
+        rng: np.random.Generator,
+        fit: GPFit,
+        response: Response,
+        encoding: Encoding,
+        data: Points,
+        targets: Points | None,
+    ) -> None:
+        self.rng, self.fit, self.encoding, self.data = rng, fit, encoding, data
+        self.rows, self.grouped = len(fit.y), encoding.group is not None
+        self.validation = cross_validate(rng, fit, response, data.groups if self.grouped else None)
+        self.own_rows = targets is None
+        self.points = targets or data.take(self.validation.rows).in_new_groups()
+        self.targets = encoding.array(self.points)
+        self.distance = fit.distance(self.targets)
+        self.off = self.distance > 0
+        if self.own_rows:
+            self.predictions = self.validation.predictions
+        else:
+            self.predictions = predict(response, fit.belief, self.targets)
+        # A future's cost is the cube of its rows' outputs, of which each class has its own.
+        self.most_further_rows = fit.exact_rows
+        if response.likelihood != "normal":
+            self.most_further_rows = 768 // max(1, len(response.classes) - 1)
+        sides = (np.flatnonzero(self.off == side) for side in np.unique(self.off))
+        most = min(SAMPLED_TARGETS, self.most_further_rows)
+        self.samples = [rng.permutation(members)[:most] for members in sides]
+
+    def after_labels(
+        self, x: np.ndarray, counts: np.ndarray
+    ) -> Float[np.ndarray, "counts targets"]:
+        """The expected epistemic term after labels at the first ``counts`` of ``x``."""
+        key, belief = jax.random.key(self.rng.integers(2**32)), self.fit.belief
+        terms = np.asarray(
+            expected_epistemic(key, belief, x, self.targets, counts.tolist(), replicates=FUTURES)
+        )
+        if self.own_rows:
+            in_sample = np.asarray(belief.uncertainty(self.targets).epistemic)
+            terms = out_of_sample(self.predictions.epistemic, in_sample, terms)
+        return np.where(counts[:, None] == 0, self.predictions.epistemic, terms)
+
+
+def out_of_sample(left_out: np.ndarray, now: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """The term at a row that is left out, after the labels that take its own from now to after."""
+    left_out, now, after = (1 / np.expm1(2 * np.maximum(a, 1e-12)) for a in (left_out, now, after))
+    return np.log1p(1 / (left_out + np.maximum(after - now, 0))) / 2

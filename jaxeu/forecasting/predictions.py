@@ -1,0 +1,213 @@
+"""A belief's predictions in the response's own units, for quantities, counts and classes.
+
+More data lower each target's epistemic term. Each class here says what interval and what expected
+loss a lower term comes to, so the forecasts need only follow that one number.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
+from scipy.special import ndtri
+
+from jaxeu.core.base.pytree import Records
+from jaxeu.core.beliefs.glm.model import GLM
+from jaxeu.core.beliefs.gp.mixture import GPMixture
+from jaxeu.core.measures.counts.count_mixture import CountMixture
+from jaxeu.core.measures.decomposition import Uncertainty
+from jaxeu.core.measures.mixture import Mixture
+from jaxeu.tables.response import Response
+
+COVERAGE = 0.95  # of every interval for a measurement or a probability
+LEVELS = np.array([1 - COVERAGE, 1 + COVERAGE]) / 2
+BAND_STDS = float(ndtri(LEVELS[1]))
+TINY = 1e-12
+
+PerTarget = Float[np.ndarray, " targets"]
+
+
+class Outcomes(NamedTuple):
+    """Labels beside their predictions. For classes, ``measured`` says whether the predicted class
+    came true, and ``predicted`` is its probability."""
+
+    measured: PerTarget
+    predicted: PerTarget
+    covered: Bool[np.ndarray, " targets"]  # by the interval, or by the likeliest classes
+    scores: PerTarget  # residuals, in standard deviations
+    loss: PerTarget  # the squared error, or the log loss
+
+
+class Predictions(Records):
+    _static = ("response",)
+    response: Response
+    aleatoric: PerTarget
+    epistemic: PerTarget
+    power = 0.5  # which takes a mean loss to an error
+
+    def _start(self, response: Response, parts: Uncertainty, **fields: Any) -> None:
+        fields |= {"aleatoric": parts.aleatoric, "epistemic": parts.epistemic}
+        self._set(response=response, **{name: np.asarray(a, float) for name, a in fields.items()})
+
+    def _share(self, epistemic: PerTarget) -> PerTarget:
+        return np.clip(epistemic / np.maximum(self.epistemic, TINY), 0, 1)
+
+    def table(self) -> pd.DataFrame:
+        """Each target's ``prediction``, ``low`` and ``high``."""
+        raise NotImplementedError
+
+    def band(self, epistemic: PerTarget) -> PerTarget:
+        """The half-width of the interval, once the epistemic term has fallen to this."""
+        raise NotImplementedError
+
+    def loss(self, epistemic: PerTarget) -> PerTarget:
+        """The expected loss, once the epistemic term has fallen to this."""
+        raise NotImplementedError
+
+    def outcomes(self, y: np.ndarray) -> Outcomes:
+        raise NotImplementedError
+
+
+class Quantities(Predictions):
+    """Its fields are on the model's scale, which may be a log."""
+
+    mean: PerTarget
+    low: PerTarget
+    high: PerTarget
+
+    def __init__(self, response: Response, law: Mixture, parts: Uncertainty) -> None:
+        low, high = np.asarray(law.quantile(LEVELS))
+        mean = np.asarray(law.weights) @ np.asarray(law.components.mean)
+        self._start(response, parts, mean=mean, low=low, high=high)
+
+    def _restored(self, values: np.ndarray) -> np.ndarray:
+        if self.response.log:
+            return np.exp(np.minimum(values, 300))
+        return np.clip(values, *self.response.bounds)
+
+    def _half_width(self, epistemic: PerTarget) -> PerTarget:
+        """For a normal distribution, the term is the log of the interval over the noise's."""
+        noise = BAND_STDS * np.exp(self.aleatoric) / np.sqrt(2 * np.pi * np.e)
+        return noise * np.maximum((self.high - self.low) / 2 / noise, 1) ** self._share(epistemic)
+
+    def _interval(self, epistemic: PerTarget) -> tuple[PerTarget, PerTarget]:
+        middle = np.clip((self.low + self.high) / 2, *self.response.bounds)
+        half = self._half_width(epistemic)
+        return self._restored(middle - half), self._restored(middle + half)
+
+    def table(self) -> pd.DataFrame:
+        low, high = self._interval(self.epistemic)
+        return pd.DataFrame({"prediction": self._restored(self.mean), "low": low, "high": high})
+
+    def band(self, epistemic: PerTarget) -> PerTarget:
+        low, high = self._interval(epistemic)
+        return (high - low) / 2
+
+    def loss(self, epistemic: PerTarget) -> PerTarget:
+        half = self.band(epistemic) if self.response.log else self._half_width(epistemic)
+        return (half / BAND_STDS) ** 2
+
+    def outcomes(self, y: np.ndarray) -> Outcomes:
+        measured = np.exp(y) if self.response.log else y
+        covered = (self.low <= y) & (y <= self.high)
+        return _by_residuals(self, measured, self._restored(self.mean), covered)
+
+
+class Counts(Predictions):
+    mean: PerTarget
+    low: PerTarget
+    high: PerTarget
+    log_rate_variance: PerTarget
+    dispersion: PerTarget
+
+    def __init__(self, response: Response, law: CountMixture, parts: Uncertainty) -> None:
+        low, high = np.asarray(law.quantile(LEVELS))
+        given = law.parameters
+        self._start(response, parts, mean=law.mean, low=low, high=high)
+        self._set(log_rate_variance=np.square(given.std), dispersion=np.asarray(given.dispersion))
+
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame({"prediction": self.mean, "low": self.low, "high": self.high})
+
+    def band(self, epistemic: PerTarget) -> PerTarget:
+        """As of a normal distribution, since whole-number quantiles would hide small gains."""
+        return BAND_STDS * np.sqrt(self.loss(epistemic))
+
+    def loss(self, epistemic: PerTarget) -> PerTarget:
+        """The log rate's variance goes as exp(2 × term) − 1, as a normal label's would."""
+        now = np.maximum(self.epistemic, TINY)
+        share = np.expm1(2 * now * self._share(epistemic)) / np.expm1(2 * now)
+        excess = (1 + self.dispersion) * np.exp(share * self.log_rate_variance) - 1
+        return self.mean + excess * self.mean**2
+
+    def outcomes(self, y: np.ndarray) -> Outcomes:
+        return _by_residuals(self, y, self.mean, (self.low <= y) & (y <= self.high))
+
+
+class Classes(Predictions):
+    """An interval here is for a probability, whose variance the epistemic term is about."""
+
+    power = 1.0
+    probabilities: Float[np.ndarray, "targets classes"]
+    low: Float[np.ndarray, "targets classes"]
+    high: Float[np.ndarray, "targets classes"]
+
+    def __init__(self, response: Response, belief: GLM, x: np.ndarray) -> None:
+        (probabilities,) = np.asarray(belief.predict(x).components.probs)
+        if response.likelihood == "binary":
+            probabilities = np.c_[1 - probabilities, probabilities]
+        low, high = np.asarray(belief.probability_interval(x))
+        self._start(
+            response, belief.uncertainty(x), probabilities=probabilities, low=low, high=high
+        )
+
+    @property
+    def _shown(self) -> np.ndarray:
+        """The class that is predicted: the likeliest, or "yes"."""
+        if self.response.likelihood == "binary":
+            return np.ones(len(self), int)
+        return self.probabilities.argmax(1)
+
+    def _of_shown(self, values: np.ndarray) -> PerTarget:
+        return values[np.arange(len(self)), self._shown]
+
+    def table(self) -> pd.DataFrame:
+        ends = {"low": self._of_shown(self.low), "high": self._of_shown(self.high)}
+        probability, classes = self._of_shown(self.probabilities), self.response.classes
+        if self.response.likelihood == "binary":
+            return pd.DataFrame({"prediction": probability} | ends)
+        likeliest = {"prediction": np.array(classes, object)[self._shown], "chance": probability}
+        each = {f"chance_{name}": self.probabilities[:, i] for i, name in enumerate(classes)}
+        return pd.DataFrame(likeliest | ends | each)
+
+    def band(self, epistemic: PerTarget) -> PerTarget:
+        return self._of_shown(self.high - self.low) / 2 * np.sqrt(self._share(epistemic))
+
+    def loss(self, epistemic: PerTarget) -> PerTarget:
+        return self.aleatoric + epistemic
+
+    def outcomes(self, y: np.ndarray) -> Outcomes:
+        probabilities = np.maximum(self.probabilities, TINY)
+        own = probabilities[np.arange(len(y)), y.astype(int)]
+        measured, predicted = (y == self._shown).astype(float), self._of_shown(probabilities)
+        covered = (probabilities * (probabilities > own[:, None])).sum(1) < COVERAGE
+        scores = (measured - predicted) / np.sqrt(predicted * (1 - predicted) + 0.01)
+        return Outcomes(measured, predicted, covered, scores, -np.log(own))
+
+
+def _by_residuals(
+    predictions: Predictions, measured: np.ndarray, predicted: np.ndarray, covered: np.ndarray
+) -> Outcomes:
+    residuals = measured - predicted
+    scores = residuals / np.sqrt(predictions.loss(predictions.epistemic))
+    return Outcomes(measured, predicted, covered, scores, residuals**2)
+
+
+def predict(response: Response, belief: GPMixture | GLM, x: np.ndarray) -> Predictions:
+    if response.classes:
+        assert isinstance(belief, GLM)
+        return Classes(response, belief, x)
+    law, parts = belief.predict(x), belief.uncertainty(x)
+    if isinstance(law, CountMixture):
+        return Counts(response, law, parts)
+    return Quantities(response, law, parts)

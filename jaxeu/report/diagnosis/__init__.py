@@ -1,0 +1,1 @@
+"""A diagnosis in words and pictures: the printed summary, and the saved report."""
