@@ -1,8 +1,8 @@
 import atexit
+import gc
 import os
 import shutil
 import tempfile
-import time
 from pathlib import Path
 
 import jax
@@ -18,12 +18,23 @@ if "JAXEU_TEST_CACHE" not in os.environ:
     atexit.register(shutil.rmtree, os.environ["JAXEU_TEST_CACHE"], ignore_errors=True)
 # OpenBLAS's threads spin while they wait, which beside other workers can double a test's time.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Most tests compile for far longer than they compute, so their machine code is left unoptimised.
+# JAX_DISABLE_MOST_OPTIMIZATIONS=0 compiles them as a user's programs are compiled.
+UNOPTIMISED = os.environ.get("JAX_DISABLE_MOST_OPTIMIZATIONS") != "0"
+if UNOPTIMISED and jax.__version_info__ < (0, 11):
+    # XLA's older code generator halves that time again. Later releases do not have it.
+    flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    os.environ["XLA_FLAGS"] = f"{flags} {os.environ.get('XLA_FLAGS', '')}"
 for name, value in {
     "jax_compilation_cache_dir": os.environ["JAXEU_TEST_CACHE"],
     "jax_persistent_cache_min_compile_time_secs": 0.0,
+    "jax_disable_most_optimizations": UNOPTIMISED,
+    "jax_traceback_in_locations_limit": 0,
 }.items():
     os.environ[name.upper()] = str(value)
     jax.config.update(name, value)
+# Tracing makes millions of objects, and by default Python looks for garbage after every 700.
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(autouse=True)
@@ -35,9 +46,13 @@ def few_memory_maps():
         forget_compilations()
 
 
-def pytest_runtest_setup():
-    if time.time() > float(os.environ.get("JAXEU_TEST_DEADLINE", "inf")):
-        pytest.skip("JAXEU_TEST_DEADLINE has passed")
+@pytest.fixture
+def optimised(monkeypatch):
+    """For a test that computes for long, or whose rounding the optimiser could change."""
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "0")
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", UNOPTIMISED)
 
 
 @pytest.fixture(scope="module", params=["native", "pure JAX"])

@@ -23,7 +23,9 @@ def examples(page, language="python"):
 
 @pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
 @pytest.mark.slow
-def test_examples_print_what_they_say(page, capsys, tmp_path, monkeypatch):
+def test_examples_print_what_they_say(page, capsys, tmp_path, monkeypatch, request):
+    if page.name == "embeddings.md":
+        request.getfixturevalue("optimised")
     monkeypatch.chdir(tmp_path)
     code = examples(page)
     exec(compile(code, page.name, "exec"), {})

@@ -150,9 +150,9 @@ def test_shards_merge_by_copying_and_agree_with_four_devices(tmp_path):
         "parameters": "sizes = [2, 6]",
         "grid": "query = [3.5, 5]\ncontexts = [1, 700]",
     }
-    flags = "--xla_force_host_platform_device_count=4"
     file = sweep_file(tmp_path, **settings)
-    assert not jaxeu_process("sweep", file, "--out", tmp_path / "four", XLA_FLAGS=flags).wait()
+    four = jaxeu_process("sweep", file, "--out", tmp_path / "four", JAX_NUM_CPU_DEVICES="4")
+    assert four.wait() == 0
     sweep(tmp_path, **settings)
     for i in range(3):
         assert "4 of 4" in sweep(tmp_path, "--shard", f"{i}/3", out=f"{i}", **settings).stdout

@@ -18,7 +18,7 @@ import pytest
     ],
 )
 def test_on_four_devices(check, native):
-    settings = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4", "JAX_PLATFORMS": "cpu"}
+    settings = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
     finished = subprocess.run(
         [sys.executable, Path(__file__).with_name("sharded_calls.py"), check],
         env=os.environ | settings | {"JAXEU_NATIVE": native},

@@ -64,7 +64,7 @@ def test_four_devices_give_the_same_numbers():
         "    run = eu.run('falsification', 3, prior='lengthscale', contexts=2000, sizes=[1, 4])\n"
         "print(run.epistemic.values.tolist())"
     )
-    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4", "JAX_PLATFORMS": "cpu"}
+    flags = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
     printed = subprocess.check_output([sys.executable, "-c", code], env=os.environ | flags)
     here = eu.run("falsification", 3, prior="lengthscale", contexts=2000, sizes=[1, 4])
     np.testing.assert_allclose(json.loads(printed), here.epistemic, 1e-12)

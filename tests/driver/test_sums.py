@@ -7,6 +7,8 @@ import pytest
 
 from jaxeu.driver.sums import Sum
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 
 @jax.jit
 def pairwise(values):

@@ -63,7 +63,7 @@ def test_one_ball_crosses_every_side_steps():
 
 
 @pytest.mark.slow
-def test_counts_alone_leave_a_plateau():
+def test_counts_alone_leave_a_plateau(optimised):
     run = eu.run("balls", 4)
     assert not run.aleatoric.any()
     split = eu.plateau(run.n, run.log_loss)
@@ -72,7 +72,7 @@ def test_counts_alone_leave_a_plateau():
 
 
 @pytest.mark.slow
-def test_the_exact_filter_learns_what_the_learner_cannot():
+def test_the_exact_filter_learns_what_the_learner_cannot(optimised):
     run = eu.run("small_box", 8, sizes=[0, 16, 128])
     assert not run.filter_log_loss.sel(n=128).any()
     assert run.log_loss.sel(n=128).mean() > 0.3

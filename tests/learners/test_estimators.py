@@ -146,7 +146,7 @@ def test_the_prior_fitted_networks_loss_is_a_joint_density():
 
 
 @pytest.mark.slow
-def test_the_prior_fitted_network_needs_repeats_to_split_the_entropy():
+def test_the_prior_fitted_network_needs_repeats_to_split_the_entropy(optimised):
     """A hidden bit and a fair coin predict alike, and only repeats tell them apart."""
     errors = [
         eu.audit("prior_fitted", 1, problems="two_region", settings={"steps": 300, "repeats": each})

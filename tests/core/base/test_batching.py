@@ -41,24 +41,25 @@ def test_batched_paths_finish_again_and_again():
         np.testing.assert_array_equal(program(x, y), first)
 
 
+@jax.jit  # so that it is traced once for all three platforms
+@jax.vmap
 def everything(x, y):
     key, model = jax.random.key(0), eu.problems.output_scale(latent="function").condition(x, y)
     coins = eu.FiniteModel(jax.nn.softmax(y[:6].reshape(3, 1, 2)))
     members = eu.Normal(x[:, None], 1.0)
-    return (
+    results = (
         independent_factorisations(x, y),
         eu.trichotomy(key, model, 4.0, eu.Draws(x, 60), eu.Probes(y, 2)),
         eu.trichotomy(key, coins, 0, eu.Draws([0], 3), eu.Probes([0], 2)),
         eu.value(members, members),
     )
+    return jax.tree.leaves(results)
 
 
 def lowered(platform):
-    program = jax.jit(jax.vmap(lambda x, y: jax.tree.leaves(everything(x, y))))
-    return jax.export.export(program, platforms=[platform])(*data(5, 7)).mlir_module()
+    return jax.export.export(everything, platforms=[platform])(*data(5, 7)).mlir_module()
 
 
-@pytest.mark.slow
 def test_no_lapack_call_has_a_batch():
     operands = re.findall(r"@lapack_.*? : \(tensor<([\dx]+)xf32>", lowered("cpu"))
     assert operands

@@ -178,5 +178,5 @@ probs[1, 3000] = -0.25, 1.25
 with pytest.raises(ValueError, match="holds -0.25"):
     eu.Categorical(probs=jax.device_put(probs, split))
 """
-    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
+    flags = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
     subprocess.run([sys.executable, "-c", code], env=os.environ | flags, check=True)

@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose
 
 from jaxeu.core.base.numerics import divergence, vector_log
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 
 def test_vector_log_is_right_to_a_few_roundings(x64):
     x = np.r_[np.geomspace(np.finfo(float).tiny, 1e308, 2000), np.linspace(0.5, 2, 2002)]

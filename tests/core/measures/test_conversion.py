@@ -11,9 +11,10 @@ RNG = np.random.default_rng(0)
 REAL, POSITIVE = RNG.normal(size=(3, 2, 4)), RNG.uniform(0.5, 2, (3, 2, 4))
 PROBS, WEIGHTS = POSITIVE / POSITIVE.sum(-1, keepdims=True), np.array([0.1, 0.2, 0.3, 0.4])
 ROOT = np.tril(RNG.uniform(0.5, 1, (4, 4)))
+LIBRARIES = "numpyro", "torch", "distrax"
 
 
-@pytest.fixture(params=["numpyro", "torch", "distrax"])
+@pytest.fixture(params=LIBRARIES)
 def make(request):
     """``make(name, ...)`` builds that library's distribution from NumPy arrays."""
     library = request.param
@@ -27,8 +28,6 @@ def make(request):
         return jax.numpy.asarray(value)
 
     def build(name, *arguments, **options):
-        if not hasattr(module, name):
-            pytest.skip(f"{library} has no {name}")
         return getattr(module, name)(*map(tensor, arguments), **jax.tree.map(tensor, options))
 
     build.tensor, build.library, build.module = tensor, library, module
@@ -42,23 +41,39 @@ def assert_same(found, right):
         assert_allclose(ours, theirs, 1e-5, 1e-6)
 
 
-@pytest.mark.parametrize(
-    ("name", "options", "outcome"),
-    [
+# By the libraries that have them: each distribution's name, its arguments and an outcome.
+DISTRIBUTIONS = {
+    LIBRARIES: [
         ("Normal", {"loc": REAL, "scale": POSITIVE[0]}, REAL[0]),
         ("Categorical", {"probs": PROBS}, np.ones(2)),
         ("Categorical", {"logits": REAL}, np.ones(2)),
         ("Bernoulli", {"probs": PROBS}, np.ones(4)),
         ("Bernoulli", {"logits": 40 * REAL}, np.zeros(4)),
+    ],
+    ("numpyro", "torch"): [
         ("Poisson", {"rate": POSITIVE}, np.arange(4.0)),
         ("MultivariateNormal", {"loc": REAL, "scale_tril": ROOT}, REAL[0]),
         ("MultivariateNormal", {"loc": REAL, "precision_matrix": ROOT @ ROOT.T}, REAL[0]),
         ("LowRankMultivariateNormal", {"loc": REAL, "cov_factor": ROOT, "cov_diag": WEIGHTS}, REAL),
+    ],
+    ("distrax",): [
         ("MultivariateNormalDiag", {"loc": REAL, "scale_diag": POSITIVE}, REAL[0]),
         ("MultivariateNormalTri", {"loc": REAL, "scale_tri": ROOT}, REAL[0]),
         ("MultivariateNormalFullCovariance", {"loc": REAL}, REAL[0]),
         ("MultivariateNormalDiagPlusLowRank", {"loc": REAL, "scale_u_matrix": ROOT}, REAL[0]),
     ],
+}
+
+
+@pytest.mark.parametrize(
+    ("make", "name", "options", "outcome"),
+    [
+        (library, *case)
+        for libraries, cases in DISTRIBUTIONS.items()
+        for library in libraries
+        for case in cases
+    ],
+    indirect=["make"],
 )
 def test_a_law_has_the_librarys_own_density(make, name, options, outcome):
     given = make(name, **options)
@@ -79,6 +94,7 @@ def test_laws_over_probabilities(make):
     assert_allclose(eu.as_law(make("Beta", np.ones(2), np.array(3.0))).probs, [[0.75, 0.25]] * 2)
 
 
+@pytest.mark.parametrize("make", ["torch", "distrax"], indirect=True)
 def test_one_hot_laws(make):
     given = make("OneHotCategorical", probs=PROBS)
     assert_same(eu.as_law(given), eu.Categorical(probs=PROBS))
@@ -93,9 +109,9 @@ def test_independent_normals_are_one_vector(make):
         eu.as_law(make("Independent", make("Bernoulli", probs=PROBS), 1))
 
 
+@pytest.mark.parametrize("make", ["numpyro", "torch"], indirect=True)
 def test_expanded_laws(make):
-    if not hasattr(given := make("Categorical", probs=PROBS[:, :1]), "expand"):
-        pytest.skip("distrax cannot expand")
+    given = make("Categorical", probs=PROBS[:, :1])
     right = eu.Categorical(probs=np.broadcast_to(PROBS[:, :1], (5, 3, 2, 4)))
     assert_same(eu.as_law(given.expand((5, 3, 2))), right)
 

@@ -49,15 +49,20 @@ def test_betting_needs_few_contexts_on_the_output_scale_prior():
     assert used.max() < 400
 
 
+@jax.jit
+@jax.vmap
+def rejects(falls):
+    return bet(falls.clip(0), (-falls).clip(0)).reject
+
+
 @pytest.mark.parametrize("rare", [0.5, 0.1, 0.02, 0.002])
 @pytest.mark.parametrize("sign", [1, -1])
-def test_betting_keeps_its_level_when_checked_after_every_context(rare, sign):
+def test_betting_keeps_its_level_when_checked_after_every_context(optimised, rare, sign):
     """The falls have mean zero. The hardest are many small falls, against a rare, whole rise."""
     trials = 4000
     draws = np.random.default_rng(0).random((trials, 3000), np.float32)
     falls = sign * np.where(draws < rare, -1, np.float32(rare / (1 - rare)))
-    share = jax.vmap(bet)(np.maximum(falls, 0), np.maximum(-falls, 0)).reject.mean()
-    assert share <= 0.05 + 3 * np.sqrt(0.05 * 0.95 / trials)
+    assert rejects(falls).mean() <= 0.05 + 3 * np.sqrt(0.05 * 0.95 / trials)
 
 
 def test_a_rejection_stands_whatever_comes_later():
