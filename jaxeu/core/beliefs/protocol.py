@@ -20,20 +20,40 @@ from jaxeu.core.measures.value import Value
 
 @runtime_checkable
 class Belief(Protocol):
-    """What is known about a latent. Any class with these four methods serves in ``choose`` and
-    ``trichotomy``. Inputs come as an array with one input on each row of its first axis."""
+    """A Bayesian model in its current state: the interface that ``choose`` and ``trichotomy`` need.
+
+    A belief is a distribution over a *latent*, the unknown that data can reveal, such as a model's
+    weights. ``GPMixture``, ``GLM``, ``Ensemble`` and ``FiniteModel`` are beliefs, and so is any
+    class with these four methods; it need not inherit from this one. Inputs are arrays with one
+    input on each row of the first axis.
+
+    Planning draws labels from ``predict`` and passes them to ``condition``. A belief that is a
+    pytree, and keeps its shapes under ``condition``, is compiled. Any other runs as plain Python.
+
+    Example::
+
+        def after_best_label(belief: eu.Belief, candidates, targets, measure):
+            best = candidates[belief.value(candidates, targets).value.mean(1).argmax()][None]
+            return belief.condition(best, measure(best))
+    """
 
     def condition(self, x: Any, y: Any) -> "Belief":
-        """A new belief, after labels ``y[n]`` at the inputs. This one stays as it is."""
+        """Return the posterior after labels ``y[n]`` at ``x``. This belief must not change."""
 
     def predict(self, x: Any) -> Law | Mixture:
-        """The law of a new label at each input, with the latent summed out: ``[n]``."""
+        """Return the posterior predictive distribution of a new label at each of ``n`` inputs.
+
+        It is a ``Law`` of batch shape ``[n]``, or a ``Mixture`` of components ``[members, n]``.
+        """
 
     def uncertainty(self, x: Any) -> Uncertainty:
-        """The decomposition at each input, in nats: each part is ``[n]``."""
+        """Return the total, aleatoric and epistemic uncertainty at ``x``: each ``[n]``, in nats."""
 
     def value(self, candidates: Any, targets: Any) -> Value:
-        """What a label at each candidate is worth to each target: ``[candidates, targets]``."""
+        """Return the expected fall in each target's epistemic term from a label at each candidate.
+
+        Each field of the ``Value`` is ``[candidates, targets]``, in nats.
+        """
 
 
 class Futures(Protocol):

@@ -27,10 +27,21 @@ def checked_budget(value: Any, most: int) -> int:
 
 
 class Draws(Pytree):
-    """More of the same: ``budget`` independent inputs, each then labelled.
+    """More of the same data, for ``trichotomy``: inputs that are drawn at random, then labelled.
 
-    ``pool`` is a list of inputs, drawn with replacement and in proportion to ``weights``; or a
-    function ``sampler(key, k)`` that returns ``k`` inputs.
+    Args:
+        pool: inputs ``[n, ...]``, which are drawn independently and with replacement; or a
+            function ``sampler(key, k)`` that returns ``k`` inputs.
+        budget: the number of draws, at most 100,000.
+        weights: the pool's sampling probabilities, ``[n]``, equal by default. They are normalised.
+
+    Raises:
+        ValueError: if the pool is empty, the budget is out of range, or a sampler has weights.
+
+    Example::
+
+        same = eu.Draws(unlabelled, budget=200)
+        same = eu.Draws(lambda key, k: jax.random.normal(key, (k, 3)), budget=200)
     """
 
     _static = ("budget",)
@@ -72,10 +83,20 @@ def draw_inputs(key: PRNGKeyArray, same: Draws, ahead: Lookahead, like: Array) -
 
 
 class Probes(Pytree):
-    """Different data: ``budget`` labels at ``candidates``, chosen by their value.
+    """Different data, for ``trichotomy``: labels at inputs that are chosen for their value.
 
-    ``repeats`` is as in ``choose``. By default a ``GLM`` or an ``Ensemble`` labels each candidate
-    once, if the budget allows, and any other belief may repeat one.
+    Args:
+        candidates: the inputs that could be labelled, ``[n, ...]``.
+        budget: the number of labels, at most 256.
+        repeats: as in ``choose``. By default a ``GLM`` or an ``Ensemble`` labels each candidate
+            once, if the budget allows, and any other belief may repeat one.
+
+    Raises:
+        ValueError: if there are no candidates, or the budget is out of range.
+
+    Example::
+
+        different = eu.Probes(targets, budget=5)  # if the targets themselves can be labelled
     """
 
     _static = ("budget", "repeats")

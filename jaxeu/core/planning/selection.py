@@ -32,8 +32,17 @@ MAX_ENTRIES = 2**26  # in all the futures together
 
 
 class Batch(NamedTuple):
-    """What ``choose`` returns: ``indices``, the picks' positions among the candidates, in the
-    order chosen; and ``values``, the nats that each is expected to add to the earlier ones."""
+    """The inputs that ``choose`` picked, as a named tuple.
+
+    Attributes:
+        indices: the picks' positions among the candidates, ``[budget]``, in the order chosen.
+        values: the expected fall in the targets' weighted mean epistemic term from each pick,
+            given the earlier ones: ``[budget]``, in nats.
+
+    Example::
+
+        indices, values = eu.choose(key, belief, candidates, targets, budget=10)
+    """
 
     indices: Int[Array, " budget"]
     values: Float[Array, " budget"]
@@ -57,29 +66,45 @@ def choose(
     pending: Numbers | None = None,
     shortlist: int | None = None,
 ) -> Batch:
-    """A greedy batch: each pick is worth most to the targets, given labels at the earlier picks.
+    """Choose a batch of inputs to label, so as to reduce epistemic uncertainty at the targets.
 
-    Those labels are unknown, so the value is averaged over them. That is exact for the first
-    pick, for a single GP, and while a finite model's outcomes number at most ``replicates``;
-    otherwise it takes that many samples. Once an ``Ensemble``'s members have nothing left to tell
-    apart, it warns, and picks candidates that are valuable alone and unlike the earlier picks.
-    A ``GLM`` picks by a Gaussian approximation, and samples labels only to value its picks.
+    This is greedy Bayesian experimental design. Each pick has the highest ``value`` to the targets
+    (usually the expected predictive information gain; Bickford Smith et al., 2023), given labels at
+    the earlier picks. Those labels are unknown, so the value is averaged over them. The average is
+    exact for the first pick, for a single GP, and while a finite model's outcomes number at most
+    ``replicates``; otherwise it is sampled. A ``GLM`` picks by a Gaussian approximation, and
+    samples labels only to value its picks.
+
+    Once an ``Ensemble``'s members have nothing left to tell apart, it warns, and picks candidates
+    that are valuable alone and unlike the earlier picks.
 
     Args:
-        belief: one belief; or a list of beliefs on the same inputs, for responses that each run
-            measures together. A run's value is then the mean of its values to them.
-        weights: how much each target matters; equal by default.
+        key: a random key, for the simulated labels.
+        belief: one belief; or a list of beliefs on the same inputs, none an ``Ensemble``, for
+            responses that each run measures together. A run's value is then the mean over them.
+        candidates: the inputs that could be labelled, ``[candidates, ...]``.
+        targets: the inputs at which predictions are needed, ``[targets, ...]``.
+        budget: the number of picks, at most 256.
+        weights: how much each target matters, ``[targets]``; equal by default.
+        replicates: the number of simulated sets of labels.
         repeats: if true, a candidate repeats when that is worth most. If false, none is picked
             twice, nor one that is pending. By default a ``GLM`` or an ``Ensemble`` repeats none
             until all are picked or pending, since a second label of a pool's row says nothing new.
             Any other belief may repeat, and so may a GP from ``fit_gp``.
-        costs: one positive number a candidate. Picks then go by value for cost; ``budget`` is
+        costs: positive numbers, ``[candidates]``. Picks then go by value for cost; ``budget`` is
             still the number of picks, and ``values`` are still nats.
-        pending: inputs whose labels are on their way, which count as earlier picks. They are of
-            the same kind as the candidates, not positions, and need not be among them.
-        shortlist: to save time, pick among only so many candidates: each target's best, and then
-            those that are best on average. By default there is no shortlist, unless the belief
-            cannot hold them all.
+        pending: up to 4,096 inputs whose labels are on their way, which count as earlier picks.
+            They are inputs, not positions, and need not be among the candidates.
+        shortlist: to save time, pick among only so many candidates, or ``budget`` if that is more:
+            each target's best, and then those that are best on average. By default there is no
+            shortlist, unless the belief cannot hold them all.
+
+    Returns:
+        A ``Batch`` of the picks' ``indices`` among the candidates, and their ``values`` in nats.
+
+    Raises:
+        ValueError: if ``repeats=False`` leaves fewer candidates than the budget, or the problem is
+            too large for the belief or for ``replicates``.
 
     >>> from jaxeu import GPMixture, kernels
     >>> model = GPMixture([kernels.SquaredExponential()], 0.04, latent="function")

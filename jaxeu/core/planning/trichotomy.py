@@ -58,7 +58,32 @@ class Reducible(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Trichotomy:
-    """What ``trichotomy`` returns. The first four fields are in nats, and sum to the total."""
+    """The uncertainty at each target, split by what would remove it. ``trichotomy`` returns it.
+
+    The first four fields are ``[targets]``, in nats, and sum to the predictive entropy. Printing
+    the result explains them, and ``plot_trichotomy`` draws it.
+
+    Attributes:
+        aleatoric: the noise in the label, given the latent.
+        sample_reducible: the part of the epistemic term that the draws are expected to remove.
+        mechanism_reducible: the part that the probes are expected to remove besides.
+        remaining: the part that is left after both.
+        error: the standard errors of the last three, as fields of the same names, given the chosen
+            probes. They are zero where the expectation is exact.
+        exchange_rate: the number of draws that are worth as much as the target's best probe,
+            ``[targets]``. It is infinite if no number within the budget is.
+        probes: the chosen probes' positions among the candidates, ``[budget]``.
+        same: the expected epistemic term against the number of draws. It has ``budgets``,
+            ``[points]``, and ``epistemic`` and its standard ``error``, each ``[points, targets]``.
+        different: the same curve against the number of probes, with no draws.
+        both: the same curve against the number of probes, after all the draws.
+        latent: the name of the unknown that the epistemic term is about.
+
+    Example::
+
+        split = eu.trichotomy(key, belief, targets, eu.Draws(pool, 200), eu.Probes(targets, 5))
+        needs_different_data = split.mechanism_reducible > split.sample_reducible
+    """
 
     aleatoric: PerTarget
     sample_reducible: PerTarget  # what the draws remove
@@ -86,19 +111,33 @@ def trichotomy(
     *,
     replicates: int | None = None,
 ) -> Trichotomy:
-    """More data, or different data? The uncertainty at each target, by what would remove it.
+    """More data, or different data? Split the uncertainty at each target by what would remove it.
 
-    With E0 the epistemic term now, E1 = min(E0, after the draws), and E2 = min(E1, after the
-    probes alone, after both), the parts are E0 − E1, E1 − E2 and E2. The probes are one greedy
-    batch for all the targets, so ``remaining`` is an upper bound.
+    This is the trichotomy of Young (2026, Definition 2), at finite budgets, by preposterior
+    analysis. Let E0 be the epistemic term now, E1 = min(E0, its expectation after the draws), and
+    E2 = min(E1, after the probes alone, after both). The sample-reducible, mechanism-reducible and
+    remaining parts are E0 − E1, E1 − E2 and E2. The probes are one greedy batch for all the
+    targets, so ``remaining`` is an upper bound.
 
-    A finite model's outcomes are summed exactly if there are few enough. Otherwise each curve is
-    a mean over at least ``replicates`` futures drawn from the belief. The default is 1,024, or
-    16 or more for a ``GLM``; a large ``GPMixture``'s default futures share 64 sets of inputs.
-    ``error`` says how far that leaves each part in doubt.
+    A finite model's outcomes are summed exactly if there are few enough. Otherwise each expectation
+    is a mean over *futures*: sets of inputs and labels that are simulated from the belief.
 
-    For an ``Ensemble`` it runs the same futures with the members' targets shuffled, and refuses if
-    over a tenth of what the data remove at any target is an artefact of having few members.
+    Args:
+        key: a random key, for the futures.
+        belief: any ``Belief``.
+        targets: the inputs at which predictions are needed, ``[targets, ...]``.
+        same: the ordinary data on offer, as ``Draws(pool, budget)``.
+        different: the chosen data on offer, as ``Probes(candidates, budget)``.
+        replicates: the least number of futures. The default is 1,024, or 16 or more for a ``GLM``;
+            a large ``GPMixture``'s default futures share 64 sets of inputs.
+
+    Returns:
+        A ``Trichotomy``, with the parts, their standard errors and the curves behind them.
+
+    Raises:
+        ValueError: if the budgets are too large for the belief; or if an ``Ensemble`` has too few
+            members for them. That is judged by a permutation test, which fails if over a tenth of
+            what the data remove at any target comes from merely telling the members apart.
 
     >>> from jaxeu.problems import two_region
     >>> split = trichotomy(jax.random.key(0), two_region(), 1, Draws([0], 1000), Probes([0, 1], 1))

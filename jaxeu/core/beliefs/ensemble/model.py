@@ -38,14 +38,22 @@ CURES = {
 
 
 class Ensemble(Pytree):
-    """The belief that one of an ensemble's members is right.
+    """An ensemble's predictions on a fixed list of inputs, as a belief that one member is right.
 
-    ``law`` holds their predictions, with the batch shape ``[members, inputs]``. It is any law over
-    one number, of jaxeu's, another library's or your own. Inputs are then indices into its second
-    axis. ``weights`` has one for each member; they are equal by default.
+    The members count as posterior samples. Labels reweight them by their likelihoods, as in
+    importance sampling, and train nothing. An input is an index into the list.
 
-    The members are only samples, and a few labels tell them apart. ``choose`` warns when that has
+    A few labels are enough to tell a finite number of members apart. ``choose`` warns when that has
     happened, and ``trichotomy`` refuses an answer that owes over a tenth to it.
+
+    Args:
+        law: the members' predictive distributions, with batch shape ``[members, inputs]``: a
+            ``Law`` over one number, or anything that ``as_law`` takes.
+        weights: the members' probabilities, ``[members]``, equal by default. They are normalised.
+
+    Raises:
+        ValueError: if the batch shape is wrong, or ``law`` is a ``Mixture``, a ``Dirichlet`` or a
+            ``MultivariateNormal``.
 
     >>> from jaxeu import Categorical
     >>> belief = Ensemble(Categorical(probs=[[[0.9, 0.1], [1, 0]], [[0.1, 0.9], [1, 0]]]))
@@ -70,11 +78,17 @@ class Ensemble(Pytree):
 
     @property
     def weights(self) -> Float[Array, " members"]:
-        """The posterior over members."""
+        """The posterior probability of each member, ``[members]``."""
         return jax.nn.softmax(self._log_weights)
 
     def condition(self, x: Numbers, y: Numbers, mask: Numbers | None = None) -> "Ensemble":
-        """The members, reweighed by labels ``y[n]`` at inputs ``x[n]``, but for rows masked out."""
+        """Return the ensemble with its members reweighted by the likelihood of some labels.
+
+        Args:
+            x: indices of inputs, ``[n]``.
+            y: their labels, ``[n]``.
+            mask: booleans ``[n]``. Rows where it is false are ignored.
+        """
         inputs, labels, keep = paired_rows(x, y, mask, self._log_weights.dtype)
         logs = jnp.where(keep == 0, 0, columns(self.law, inputs, "x").log_prob(labels) * keep)
         best = jax.lax.stop_gradient(jnp.nan_to_num(logs.max(0), neginf=0))  # keeps the digits
@@ -82,7 +96,11 @@ class Ensemble(Pytree):
         return replaced(self, _log_weights=normalised(self._log_weights + total))
 
     def predict(self, x: Numbers) -> Mixture:
-        """The law of a new label at each input, as a mixture of the members'."""
+        """The predictive distribution of a new label at each of the indices ``x[n]``.
+
+        Returns:
+            A ``Mixture`` of the members' distributions, with components ``[members, n]``.
+        """
         if checks.array(x, "x").dtype == bool:
             raise ValueError("x looks like a mask; give its indices, from flatnonzero")
         members = columns(self.law, x, "x")
@@ -91,11 +109,25 @@ class Ensemble(Pytree):
         return unchecked(Mixture, components=members, weights=self.weights)
 
     def uncertainty(self, x: Numbers) -> Uncertainty:
-        """The decomposition at each input, in nats: each part is ``[queries]``."""
+        """Split the predictive entropy at the indices ``x[n]``, as ``decompose`` does.
+
+        Returns:
+            An ``Uncertainty`` whose fields are ``[n]``, in nats. The epistemic part is BALD.
+        """
         return decompose(self.predict(x))
 
     def value(self, candidates: Numbers, targets: Numbers) -> Value:
-        """What a label at each candidate is worth to each target: ``[candidates, targets]``."""
+        """The expected fall in each target's epistemic term from one label at each candidate.
+
+        It equals the expected predictive information gain (EPIG; Bickford Smith et al., 2023).
+
+        Args:
+            candidates: indices of the inputs that could be labelled.
+            targets: indices of the inputs at which predictions are needed.
+
+        Returns:
+            A ``Value`` whose fields are ``[candidates, targets]``, in nats.
+        """
         laws = (
             columns(self.law, listed_inputs(inputs, name, self.law.batch_shape[1]), name)
             for name, inputs in (("candidates", candidates), ("targets", targets))

@@ -23,14 +23,21 @@ from jaxeu.core.measures.value import Value, check_pairs, members_value
 
 
 class FiniteModel(Pytree):
-    """A belief over the rows of ``likelihood[latent, input, label]``.
+    """Exact Bayesian inference over finitely many hypotheses, inputs and labels.
 
-    Inputs and labels are integers that index it. ``weights`` is the prior, equal by default.
-    Conditioning changes no shape, so a belief can be the carry of a ``scan``.
+    Inputs and labels are integers that index the table of likelihoods. Conditioning changes no
+    shape, so a belief can be the carry of a ``scan``.
 
-    The rows must be all the hypotheses that there are. It is not for samples, such as posterior
-    draws or an ensemble's members: simulated labels soon single one out, and everything then looks
+    The table must hold every possible hypothesis. It is not for samples, such as posterior draws or
+    an ensemble's members: simulated labels soon single one out, and everything then looks
     reducible. Use ``GLM.from_draws`` or ``Ensemble`` for those.
+
+    Args:
+        likelihood: the probability of each label, ``[hypotheses, inputs, labels]``.
+        weights: the prior probabilities, ``[hypotheses]``, equal by default. They are normalised.
+
+    Raises:
+        ValueError: if the table has not three axes, or its last axis does not hold probabilities.
 
     >>> coins = FiniteModel([[[0.75, 0.25]], [[0.25, 0.75]]])
     >>> print(f"{coins.condition([0, 0], [1, 1]).weights[1]:.2f}")
@@ -55,20 +62,34 @@ class FiniteModel(Pytree):
 
     @property
     def weights(self) -> Float[Array, " latents"]:
-        """The posterior over hypotheses."""
+        """The posterior probability of each hypothesis, ``[hypotheses]``."""
         return self._table.weights
 
     def condition(self, x: Numbers, y: Numbers, mask: Numbers | None = None) -> "FiniteModel":
-        """The belief after labels ``y[n]`` at inputs ``x[n]``, but for rows that are masked out."""
+        """Return the posterior after some labels, by Bayes' rule. This belief does not change.
+
+        Args:
+            x: indices of inputs, ``[n]``.
+            y: their labels, ``[n]``.
+            mask: booleans ``[n]``. Rows where it is false are ignored.
+        """
         return replaced(self, _log_weights=self._table.after(x, y, mask).log_weights)
 
     def predict(self, x: Numbers) -> Mixture:
-        """The law of a new label at each input: ``[latents, queries, labels]``."""
+        """The posterior predictive distribution of a new label at each of the indices ``x[n]``.
+
+        Returns:
+            A ``Mixture`` of ``Categorical`` components ``[hypotheses, n]``.
+        """
         members = categorical(self._table.at(x, "x"))
         return unchecked(Mixture, components=members, weights=self.weights)
 
     def uncertainty(self, x: Numbers) -> Uncertainty:
-        """The decomposition at each input, in nats: each part is ``[queries]``."""
+        """Split the predictive entropy at the indices ``x[n]`` into aleatoric and epistemic parts.
+
+        Returns:
+            An ``Uncertainty`` whose fields are ``[n]``, in nats.
+        """
         latents, _, labels = self.likelihood.shape
         if latents * labels * checks.array(x, "x").size <= WHOLE:
             return decompose(self.predict(x))
@@ -78,11 +99,29 @@ class FiniteModel(Pytree):
     def learning_curve(
         self, x: Numbers, y: Numbers, queries: Numbers, sizes: Numbers
     ) -> Uncertainty:
-        """The uncertainty after the first ``sizes[i]`` rows: each part is ``[sizes, queries]``."""
+        """The uncertainty at the queries as labelled rows are added, in order, to this belief.
+
+        Args:
+            x: indices of the new inputs, ``[n]``.
+            y: their labels, ``[n]``.
+            queries: indices of the inputs at which the uncertainty is measured.
+            sizes: the numbers of new rows after which to measure it, each from 0 to ``n``.
+
+        Returns:
+            An ``Uncertainty`` whose fields are ``[sizes, queries]``, in nats.
+        """
         return self._table.learning_curve(x, y, queries, sizes)
 
     def value(self, candidates: Numbers, targets: Numbers) -> Value:
-        """What a label at each candidate is worth to each target: ``[candidates, targets]``."""
+        """The expected fall in each target's epistemic term from one label at each candidate.
+
+        Args:
+            candidates: indices of the inputs that could be labelled.
+            targets: indices of the inputs at which predictions are needed.
+
+        Returns:
+            A ``Value`` whose fields are ``[candidates, targets]``, in nats.
+        """
         table = self._table
         rows, columns = table.inputs(candidates, "candidates"), table.inputs(targets, "targets")
         check_pairs(len(rows), len(columns))

@@ -39,10 +39,13 @@ class GLM(Pytree):
     """A Bayesian generalised linear model: a Gaussian posterior over the weights of a linear head.
 
     Inputs are features ``[n, p]``, such as embeddings. By default it has an intercept, and the
-    evidence (the marginal likelihood) chooses the prior, so neither the features nor the labels
-    need centring or scaling. The posterior is exact for normal labels, and otherwise the
-    variational Gaussian. It computes in float64 even if JAX's is off, except under your own
-    ``jit``, ``vmap`` or ``grad``.
+    prior maximises the evidence, or marginal likelihood (empirical Bayes; MacKay, 1992), so neither
+    the features nor the labels need centring or scaling. The posterior is exact for normal labels,
+    and otherwise the variational Gaussian approximation (Opper and Archambeau, 2009). It computes
+    in float64 even if JAX's is off, except under your own ``jit``, ``vmap`` or ``grad``.
+
+    ``linearise`` returns a ``GLM`` too, as does ``fit_gp`` for classes and counts. The inputs are
+    then the network's or the GP's own.
 
     Args:
         likelihood: ``"normal"``, ``"bernoulli"``, ``"categorical"`` or ``"poisson"``. The outputs
@@ -55,6 +58,9 @@ class GLM(Pytree):
         dispersion: of a ``"poisson"`` label, which is negative binomial with variance
             mean + dispersion × mean². By default it is fitted, and is 0 unless the counts clearly
             vary more than Poisson counts do.
+
+    Raises:
+        ValueError: if the likelihood is unknown, or an option is invalid or does not apply to it.
 
     >>> belief = GLM("normal", 1.0, noise_variance=1.0).condition([[1.0, 0.0]], [0.3])
     >>> print(*(f"{term:.4f}" for term in belief.uncertainty([[1, 0], [0, 1]]).epistemic))
@@ -89,12 +95,24 @@ class GLM(Pytree):
         noise_variance: Numbers | None = None,
         dispersion: Numbers | None = None,
     ) -> "GLM":
-        """The Gaussian with the mean and covariance of posterior draws of the weights.
+        """Build a belief from posterior draws of the weights, such as MCMC gives.
 
-        ``weights`` is ``[draws, p]``, or ``[draws, p, classes]`` for ``"categorical"``; there must
-        be at least nine draws for each weight. ``"normal"`` needs ``noise_variance``: one number,
-        or its draws, whose mean is taken. ``"poisson"`` takes ``dispersion`` likewise, and it is 0
-        by default.
+        The posterior is the Gaussian with the draws' mean and covariance (moment matching). The
+        model has no intercept of its own: if yours has one, give it as a column of ones.
+
+        Args:
+            weights: the draws, ``[draws, p]``, or ``[draws, p, classes]`` for ``"categorical"``.
+            likelihood: as for ``GLM``.
+            noise_variance: required for ``"normal"``: one number, or draws, whose mean is taken.
+            dispersion: for ``"poisson"``, in the same form. It is 0 by default.
+
+        Raises:
+            ValueError: if there are under nine distinct draws for each weight, or the draws are
+                far from one Gaussian, as with a stuck chain or several modes.
+
+        Example::
+
+            belief = eu.GLM.from_draws(mcmc.get_samples()["weights"], "bernoulli")
         """
         check_name(likelihood)
         draws = checks.finite(weights, "weights", widest())
@@ -122,8 +140,13 @@ class GLM(Pytree):
     @property
     @in_beliefs_precision
     def mean(self) -> Float[Array, "p *classes"]:
-        """The weights' posterior mean, so that the mean output is ``x @ mean + intercept``. A
-        feature's weights are centred over the classes."""
+        """The weights' posterior mean, ``[p]`` or ``[p, classes]``.
+
+        The mean output is ``x @ mean + intercept``. A feature's weights sum to 0 over the classes.
+
+        Raises:
+            ValueError: if there are no data or draws yet, or the model is a network or a GP.
+        """
         return coefficients.weight_moments(self._head())[0]
 
     @property
@@ -135,13 +158,15 @@ class GLM(Pytree):
     @property
     @in_beliefs_precision
     def intercept(self) -> Float[Array, " *classes"]:
-        """The intercept's posterior mean. It is 0 under a stated prior."""
+        """The intercept's posterior mean: a number, or ``[classes]``. A stated prior makes it 0."""
         return coefficients.intercept(self._head())
 
     @property
     def prior_variance(self) -> Any:
-        """Of each weight, as given or as the evidence chose it. If the evidence chose to
-        standardise the columns, there is one for each feature."""
+        """The prior variance of each weight, as given or as the evidence chose it.
+
+        It is one number, or ``[p]`` if the evidence chose to standardise the features.
+        """
         basis, variance = _unprojected(self._posterior.basis), self._posterior.variance
         if isinstance(basis, Centred) and (checks.is_traced(variance) or (basis.scale != 1).any()):
             return variance / basis.scale**2
@@ -149,13 +174,13 @@ class GLM(Pytree):
 
     @property
     def noise_variance(self) -> Any:
-        """As given, or as the evidence chose it. It is None unless the likelihood is normal."""
+        """The variance of a normal label's noise, as given or fitted; None for other labels."""
         likelihood = self._ready().likelihood
         return likelihood.noise if likelihood.name == "normal" else None
 
     @property
     def dispersion(self) -> Any:
-        """As given or as fitted, and 0 before any data. It is None unless the labels are counts."""
+        """The counts' dispersion, as given or fitted, and 0 before any data; None for others."""
         likelihood = self._posterior.likelihood
         if not isinstance(likelihood, CountLikelihood):
             return None
@@ -163,10 +188,19 @@ class GLM(Pytree):
 
     @in_beliefs_precision
     def condition(self, x: Numbers, y: Numbers, mask: Numbers | None = None) -> "GLM":
-        """The belief after labels ``y[n]`` at inputs ``x``, but for rows that are masked out.
+        """Return the posterior after more labelled rows. This belief does not change.
 
-        Earlier rows are kept, and all are fitted afresh. Only a normal likelihood with both of its
-        variances given has a gradient in the rows.
+        Earlier rows are kept, and all are fitted afresh, with any hyperparameters that were left to
+        the evidence. Only a normal likelihood with both variances given has a gradient in the rows.
+
+        Args:
+            x: the features, ``[n, p]``.
+            y: the labels, ``[n]``: real numbers, 0 or 1, class numbers from 0, or counts.
+            mask: booleans ``[n]``. Rows where it is false are ignored, whatever they hold.
+
+        Raises:
+            ValueError: if the shapes disagree, a label is impossible under the likelihood, the
+                data cannot determine the noise, or the fit is ill-conditioned or does not converge.
         """
         rows: Any = checked_rows(self._posterior.basis, self._prior.likelihood, x, y, mask)
         if not len(rows[0]):
@@ -178,14 +212,23 @@ class GLM(Pytree):
 
     @in_beliefs_precision
     def predict(self, x: Numbers) -> Mixture:
-        """The law of a new label at each input, with the weights summed out."""
+        """The posterior predictive distribution of a new label at each of the inputs ``[n, p]``.
+
+        Returns:
+            A ``Mixture`` over the ``n`` inputs. Read ``probs`` for classes, and ``mean`` or
+            ``quantile`` for numbers and counts.
+        """
         return self._ready().likelihood.law(self._each("summary", x))
 
     @in_beliefs_precision
     def probability_interval(self, x: Numbers) -> Float[Array, "2 queries classes"]:
-        """The ends of a central 95% credible interval for each class's probability at each input.
+        """A central 95% credible interval for each class's probability, at the inputs ``[n, p]``.
 
-        The likelihood must be ``"bernoulli"``, whose classes are 0 and 1, or ``"categorical"``.
+        Returns:
+            The lower and upper ends, ``[2, n, classes]``. A ``"bernoulli"`` label has two classes.
+
+        Raises:
+            ValueError: unless the likelihood is ``"bernoulli"`` or ``"categorical"``.
         """
         if (name := self._posterior.likelihood.name) not in ("bernoulli", "categorical"):
             raise ValueError(f"a {name} likelihood has no classes; use predict(x).quantile")
@@ -193,12 +236,28 @@ class GLM(Pytree):
 
     @in_beliefs_precision
     def uncertainty(self, x: Numbers) -> Uncertainty:
-        """The decomposition at each input, in nats: each part is ``[queries]``."""
+        """Split the predictive entropy at the inputs ``[n, p]`` into aleatoric and epistemic parts.
+
+        The epistemic part is the mutual information between the label and the weights.
+
+        Returns:
+            An ``Uncertainty`` whose fields are ``[n]``, in nats.
+        """
         return self._each("uncertainty", x)
 
     @in_beliefs_precision
     def value(self, candidates: Numbers, targets: Numbers) -> Value:
-        """What a label at each candidate is worth to each target: ``[candidates, targets]``."""
+        """The expected fall in each target's epistemic term from one label at each candidate.
+
+        It equals the expected predictive information gain (EPIG; Bickford Smith et al., 2023).
+
+        Args:
+            candidates: the inputs that could be labelled, ``[candidates, p]``.
+            targets: the inputs at which predictions are needed, ``[targets, p]``.
+
+        Returns:
+            A ``Value`` whose fields are ``[candidates, targets]``, in nats.
+        """
         basis = self._posterior.basis
         columns = checks.some(basis.inputs(targets, "targets"), "targets")
         rows = checks.some(basis.inputs(candidates, "candidates", columns), "candidates")

@@ -59,7 +59,10 @@ class Kernel(Pytree):
 
 
 class Constant(Kernel):
-    """``variance`` for every pair of inputs: an unknown level that they all share.
+    """The constant kernel, k(a, b) = variance: an unknown level that all inputs share.
+
+    Args:
+        variance: the prior variance of that level; a non-negative number.
 
     >>> print((2.0 * SquaredExponential() + Constant(0.5))(1.0, 1.0))
     2.5
@@ -149,7 +152,14 @@ class _Radial(_Basic):
 
 
 class SquaredExponential(_Radial):
-    """variance · exp(−r²/2), with r the distance in lengthscales (one, or one an input).
+    """The squared exponential (RBF) kernel, k(a, b) = variance · exp(−r²/2).
+
+    Here r = ‖(a − b) / lengthscale‖. The functions are infinitely differentiable, so data inform
+    predictions further away than under a Matérn kernel.
+
+    Args:
+        lengthscale: one positive number, or one for each dimension of the input, ``[d]``.
+        variance: the function's prior variance at any input; a positive number.
 
     >>> print(f"{SquaredExponential(lengthscale=2.0)([0.0], [2.0]):.4f}")
     0.6065
@@ -159,26 +169,74 @@ class SquaredExponential(_Radial):
 
 
 class Matern32(_Radial):
-    """variance · (1 + s) exp(−s), with s = √3 times the distance in lengthscales."""
+    """The Matérn kernel of smoothness 3/2, k(a, b) = variance · (1 + s) exp(−s).
+
+    Here s = √3 ‖(a − b) / lengthscale‖. The functions are once differentiable.
+
+    Args:
+        lengthscale: one positive number, or one for each dimension of the input, ``[d]``.
+        variance: the function's prior variance at any input; a positive number.
+
+    Example::
+
+        kernel = eu.kernels.Matern32(lengthscale=0.5, variance=2.0)
+    """
 
     _profile = staticmethod(matern32)
 
 
 class Matern52(_Radial):
-    """variance · (1 + s + s²/3) exp(−s), with s = √5 times the distance in lengthscales."""
+    """The Matérn kernel of smoothness 5/2, k(a, b) = variance · (1 + s + s²/3) exp(−s).
+
+    Here s = √5 ‖(a − b) / lengthscale‖. The functions are twice differentiable, which is the usual
+    choice for physical measurements.
+
+    Args:
+        lengthscale: one positive number, or one for each dimension of the input, ``[d]``.
+        variance: the function's prior variance at any input; a positive number.
+
+    Example::
+
+        kernel = eu.kernels.Matern52(lengthscale=[1.0, 10.0])  # the second input matters less
+    """
 
     _profile = staticmethod(matern52)
 
 
 class Linear(_Basic):
-    """variance · Σ a b / lengthscale²."""
+    """The linear kernel, k(a, b) = variance · Σ a b / lengthscale², summed over the dimensions.
+
+    It is Bayesian linear regression through the origin. Add a ``Constant`` for an intercept.
+
+    Args:
+        lengthscale: one positive number, or one for each dimension of the input, ``[d]``.
+        variance: a positive number. Each slope has the prior variance ``variance / lengthscale²``.
+
+    Example::
+
+        kernel = eu.kernels.Linear() + eu.kernels.Constant()
+    """
 
     def _unit(self, a: Input, b: Input, inverse_lengthscale: Array) -> Scalar:
         return jnp.sum(a * b * jnp.square(inverse_lengthscale))
 
 
 class Periodic(_Basic):
-    """variance · exp(−2 Σ sin²(π (a − b) / period) / lengthscale²)."""
+    """The periodic kernel, k(a, b) = variance · exp(−2 Σ sin²(π (a − b) / period) / lengthscale²).
+
+    The sum is over the dimensions. The functions repeat exactly (MacKay, 1998); multiply by a
+    ``SquaredExponential`` to let the pattern drift.
+
+    Args:
+        lengthscale: one positive number, or ``[d]``. It has no unit, and a smaller one allows more
+            detail within a period.
+        variance: the function's prior variance at any input; a positive number.
+        period: one positive number, or ``[d]``, in the units of the input.
+
+    Example::
+
+        seasons = eu.kernels.Periodic(period=12.0) * eu.kernels.SquaredExponential(120.0)
+    """
 
     period: Any
 
@@ -194,7 +252,12 @@ class Periodic(_Basic):
 
 
 class Scaled(Kernel):
-    """amplitude(a) · amplitude(b) · kernel(a, b); ``amplitude`` maps an input to a scalar.
+    """A kernel whose variance changes with the input: amplitude(a) · amplitude(b) · kernel(a, b).
+
+    Args:
+        kernel: any covariance function.
+        amplitude: a function from one input ``[d]`` to a scalar, such as a ``Ramp``. It multiplies
+            the function's standard deviation there.
 
     >>> print(f"{Scaled(SquaredExponential(), Ramp(0.25, 3.0))([7.0], [7.0]):.1f}")
     4.0
@@ -211,7 +274,16 @@ class Scaled(Kernel):
 
 
 class Ramp(Pytree):
-    """The amplitude 1 + slope · max(‖x‖ − radius, 0): flat inside a ball, and rising beyond."""
+    """An amplitude for ``Scaled``, 1 + slope · max(‖x‖ − radius, 0): flat in a ball about 0.
+
+    Args:
+        slope: how fast the amplitude changes with distance outside the ball; a number.
+        radius: the ball's radius; a non-negative number.
+
+    Example::
+
+        kernel = eu.kernels.Scaled(eu.kernels.Matern52(), eu.kernels.Ramp(slope=0.25, radius=3.0))
+    """
 
     slope: Any
     radius: Any

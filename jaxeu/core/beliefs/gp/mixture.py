@@ -37,18 +37,27 @@ Mean = Numbers | Callable[[Array], Any] | None
 
 
 class GPMixture(Pytree):
-    """A belief over Gaussian processes, observed with Gaussian noise.
+    """Gaussian process regression with one kernel, or Bayesian model averaging over several.
+
+    Each component is a GP with its own kernel and Gaussian noise. ``condition`` gives each one's
+    exact posterior (Rasmussen and Williams, 2006, chapter 2), and weights the components by their
+    marginal likelihoods. The hyperparameters stay as given; ``fit_gp`` estimates them from data.
+    Inputs are ``[n, d]``, or ``[n]`` in one dimension.
 
     Args:
         kernels: one for each component: a list, or what ``jax.vmap`` of a kernel's class gives.
-        noise_variance: one number, or one a component.
-        weights: the prior over components, normalised for you; equal by default.
+        noise_variance: one positive number, or ``[components]``.
+        weights: the prior probabilities, ``[components]``, equal by default. They are normalised.
         latent: what counts as unknown. Under ``"component"`` it is the kernel alone, and the
-            aleatoric part is each component's whole predictive spread. Under ``"function"`` it
+            aleatoric part is each component's whole predictive entropy. Under ``"function"`` it
             is the kernel and the function drawn from it, and the aleatoric part is the noise.
         mean: the prior mean: a number, or a function of one input ``[d]``. Zero by default.
-        inducing: inputs through which to condition approximately (FITC), in time linear in the
-            rows. It needs float64, and has no gradient in the kernels or the rows.
+        inducing: inputs ``[m, d]`` for the sparse approximation FITC (Snelson and Ghahramani,
+            2006), whose time is linear in the rows. It needs float64, and has no gradient in the
+            kernels or the rows.
+
+    Raises:
+        ValueError: if ``latent`` is neither name, or a variance or weight is invalid.
 
     >>> from jaxeu.kernels import SquaredExponential
     >>> model = GPMixture([SquaredExponential()], noise_variance=1.0, latent="function")
@@ -102,27 +111,44 @@ class GPMixture(Pytree):
         mean: Mean = None,
         inducing: Numbers | None = None,
     ) -> "GPMixture":
-        """The belief whose kernels and noise were drawn from their posterior given ``x`` and ``y``.
+        """Build a belief from posterior draws of a GP's hyperparameters, such as MCMC gives.
 
-        The draws keep equal weights, since these data have weighed them once already. Later
-        data weigh them as usual.
+        Each draw becomes a component, conditioned on ``x`` and ``y``. The components keep equal
+        weights, since the sampler has already used these data. Later data reweight them as usual.
+
+        Args:
+            kernels: one for each draw: a list, or what ``jax.vmap`` of a kernel's class gives.
+            noise_variance: one number, or its draws, ``[draws]``.
+            x: the inputs that the sampler was given, ``[n, d]`` or ``[n]``.
+            y: their labels, ``[n]``.
+            latent: as for ``GPMixture``; so are ``mean`` and ``inducing``.
+
+        Example::
+
+            kernels = jax.vmap(eu.kernels.Matern52)(draws["lengthscale"], draws["variance"])
+            belief = eu.GPMixture.from_draws(kernels, draws["noise_variance"], x, y)
         """
         model = GPMixture(kernels, noise_variance, latent=latent, mean=mean, inducing=inducing)
         return as_draws(model.condition(x, y))
 
     @property
     def latent(self) -> str:
+        """The name of what counts as unknown, such as ``"component"`` or ``"function"``."""
         return self._posterior.latent
 
     @property
     @in_beliefs_precision
     def weights(self) -> Float[Array, " components"]:
-        """The posterior over components."""
+        """The posterior probability of each component, ``[components]``."""
         return self._posterior.weights
 
     @property
     def log_evidence(self) -> Float[Array, ""]:
-        """log p(y | x) of all the rows so far, with the components summed out."""
+        """The log marginal likelihood, log p(y | x), of all the rows so far, over all components.
+
+        Raises:
+            ValueError: for a belief made by ``from_draws``, since posterior draws do not give it.
+        """
         prior, solver = self._posterior.prior, self._posterior.solver
         if self._posterior.spent_evidence is not None:
             raise ValueError(
@@ -142,11 +168,20 @@ class GPMixture(Pytree):
         *,
         noise_variance: Numbers | None = None,
     ) -> "GPMixture":
-        """The belief after labels ``y[n]`` at inputs ``x[n]`` or ``x[n, d]``.
+        """Return the posterior after more labelled rows. This belief does not change.
 
-        Rows where ``mask`` is false count for nothing, whatever they hold. ``noise_variance`` is
-        one number, ``[n]`` or ``[components, n]``, and takes the place of the model's for these
-        rows alone. Earlier data are kept, and all rows are factorised afresh.
+        Earlier rows are kept, and all rows are factorised afresh.
+
+        Args:
+            x: the inputs, ``[n, d]`` or ``[n]``.
+            y: their labels, ``[n]``.
+            mask: booleans ``[n]``. Rows where it is false are ignored, whatever they hold.
+            noise_variance: for these rows alone, in place of the model's: one number, ``[n]`` or
+                ``[components, n]``.
+
+        Raises:
+            ValueError: if the shapes disagree, a row is not finite, or the kernel matrix is too
+                ill-conditioned for the precision in use.
         """
         posterior = self._posterior
         dtype = posterior.dtype(x, y)
@@ -172,7 +207,11 @@ class GPMixture(Pytree):
 
     @in_beliefs_precision
     def predict(self, x: Numbers) -> Mixture:
-        """The law of a new label at each input, noise included: ``[components, queries]``."""
+        """The posterior predictive distribution of a new label at each input, noise included.
+
+        Returns:
+            A ``Mixture`` of ``Normal`` components ``[components, queries]``.
+        """
         queries = self._posterior.inputs(x, "x")
         size = 4 * self._posterior.components * len(queries)
         block_size.check_fits(size, "components × queries", "give fewer queries at a time")
@@ -185,9 +224,15 @@ class GPMixture(Pytree):
     def sample_functions(
         self, key: PRNGKeyArray, x: Numbers, count: int
     ) -> Float[Array, "count queries"]:
-        """Joint draws of the function at ``x``, without noise. Each draws its own component.
+        """Draw functions from the posterior, without noise. It has no gradient.
 
-        It has no gradient.
+        Args:
+            key: a random key.
+            x: the inputs at which each function is evaluated, ``[queries, d]`` or ``[queries]``.
+            count: the number of draws. Each picks a component by its posterior probability.
+
+        Returns:
+            The functions' values, ``[count, queries]``.
         """
         queries, count = self._posterior.inputs(x, "x"), checks.count(count, "count", least=1)
         check_rows(self._posterior.components, len(queries), "queries")
@@ -197,7 +242,15 @@ class GPMixture(Pytree):
 
     @in_beliefs_precision
     def uncertainty(self, x: Numbers, *, quadrature: Grid | None = None) -> Uncertainty:
-        """The decomposition at each input, in nats: each part is ``[queries]``."""
+        """Split the predictive entropy at each input into its aleatoric and epistemic parts.
+
+        Args:
+            x: the inputs, ``[queries, d]`` or ``[queries]``.
+            quadrature: a fixed ``Grid`` to use instead of adaptive quadrature.
+
+        Returns:
+            An ``Uncertainty`` whose fields are ``[queries]``, in nats.
+        """
         parts = self._curve(x, "x", None, quadrature)
         return Uncertainty(*(per_query(part, x) for part in parts))
 
@@ -211,9 +264,19 @@ class GPMixture(Pytree):
         *,
         quadrature: Grid | None = None,
     ) -> Uncertainty:
-        """The uncertainty after the first ``sizes[i]`` rows: each part is ``[sizes, queries]``.
+        """The uncertainty at the queries as labelled rows are added, in order, to this belief.
 
         One factorisation serves every size, unless there are inducing inputs.
+
+        Args:
+            x: the new inputs, ``[n, d]`` or ``[n]``.
+            y: their labels, ``[n]``.
+            queries: the inputs at which the uncertainty is measured.
+            sizes: the numbers of new rows after which to measure it, each from 0 to ``n``.
+            quadrature: as for ``uncertainty``.
+
+        Returns:
+            An ``Uncertainty`` whose fields are ``[sizes, queries]``, in nats.
         """
         rows = len(points(x, "x", None, self._posterior.width))
         sizes, factor = checks.prefix_sizes(sizes, rows, jnp.float32)
@@ -228,10 +291,18 @@ class GPMixture(Pytree):
 
     @in_beliefs_precision
     def value(self, candidates: Numbers, targets: Numbers) -> Value:
-        """What a label at each candidate is worth to each target: ``[candidates, targets]``.
+        """The expected fall in each target's epistemic term from one label at each candidate.
 
-        Under ``latent="function"`` a value equals EPIG, and is never negative. Under
-        ``"component"`` it can be: the label is then expected to raise the epistemic term.
+        Under ``latent="function"`` it equals the expected predictive information gain (EPIG;
+        Bickford Smith et al., 2023), and is never negative. Under ``"component"`` it can be: the
+        label is then expected to raise the epistemic term.
+
+        Args:
+            candidates: the inputs that could be labelled, ``[candidates, d]`` or ``[candidates]``.
+            targets: the inputs at which predictions are needed, in the same form.
+
+        Returns:
+            A ``Value`` whose fields are ``[candidates, targets]``, in nats.
         """
         posterior = self._posterior
         columns = posterior.inputs(targets, "targets", beside=candidates)
@@ -246,9 +317,9 @@ class GPMixture(Pytree):
         return Value(*(per_query(part, targets) for part in parts))
 
     def given_component(self) -> "GPMixture":
-        """This belief, with its uncertainty and values taken within each component and averaged.
+        """Return this belief with its uncertainty and values averaged over the components' own.
 
-        It leaves out what a label says about the component, so it needs no quadrature and no
+        That leaves out what a label says about the component, so it needs no quadrature and no
         sampled labels. For posterior draws of a kernel's hyperparameters, ``choose`` is then far
         quicker. Predictions do not change.
         """

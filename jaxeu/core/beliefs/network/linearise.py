@@ -38,25 +38,34 @@ def linearise(
     noise_variance: Numbers | str | None = None,
     dispersion: Numbers | None = None,
 ) -> GLM:
-    """Turns a trained JAX network into a ``GLM``, by the linearised Laplace approximation.
+    """Turn a trained JAX network into a ``GLM``, by the linearised Laplace approximation.
 
-    The belief's mean is the network, and its inputs are the network's own. It covers every weight
-    by default, at any size: in function space if the rows are few, and otherwise by a sketch.
+    The network is expanded to first order in its weights (MacKay, 1992; Immer et al., 2021). The
+    posterior mean stays at the trained weights, and the covariance is the variational one. It
+    covers every weight by default, at any size: in function space if the rows are few, and
+    otherwise by a random sketch.
 
     Args:
         apply: ``apply(params, x)`` gives the means, logits or log rates of a batch of inputs. For
             flax it is ``network.apply``; for equinox, ``lambda model, x: jax.vmap(model)(x)``.
         params: any pytree, such as linen's variables or an nnx or equinox module, which is run in
             inference mode. Only parameters count as weights, and running statistics do not.
-        x: the inputs that it was trained on, and ``y`` their labels.
+        x: the inputs that the network was trained on, ``[n, ...]``.
+        y: their labels, ``[n]``.
         likelihood: as for ``GLM``; so are ``noise_variance`` and ``dispersion``.
         over: the weights that count as unknown: ``"all"``, or the ``"last"`` dense layer's.
-        prior_variance: of each weight. By default the evidence chooses it, at the linear model's
-            optimum. ``"evidence"``, which is the default for the last layer, takes the trained
-            weights as that optimum, and suits only a network trained to the posterior's mode.
+        prior_variance: of each weight. By default it maximises the evidence at the linear model's
+            optimum (Antorán et al., 2022). ``"evidence"``, which is the default for the last layer,
+            takes the trained weights as that optimum, and suits only a network trained to the
+            posterior's mode.
+
+    Returns:
+        A ``GLM`` whose inputs are the network's own. Its ``condition`` updates the linear model,
+        and does not train the network.
 
     Raises:
-        ValueError: if ``apply`` ends in a sigmoid, softmax or exp, or runs in training mode.
+        ValueError: if ``apply`` runs in training mode, or, unless the labels are normal, ends in a
+            sigmoid, softmax, exp or softplus.
 
     >>> import numpy as np
     >>> x = np.array([[1.0], [2.0], [3.0]])
