@@ -56,3 +56,8 @@ def test_the_sweep_of_your_own_experiment(tmp_path):
 def test_the_sweep_files_are_valid(name, tmp_path):
     (tmp_path / "sweep.toml").write_text(examples(ROOT / "docs" / name, "toml"))
     assert plan(read(tmp_path / "sweep.toml")).seeds == 1000
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("sweeps/*.toml")), ids=lambda file: file.name)
+def test_the_sweeps_in_the_repository_are_valid(file):
+    assert plan(read(file)).units()
