@@ -62,10 +62,8 @@ def test_the_truth_against_dense_algebra(name):
 
 
 @pytest.mark.parametrize("name", [name for name in PROBLEMS if name not in ("large", "digits")])
-def test_labels_come_from_the_prior_that_gives_the_truth(name, request):
+def test_labels_come_from_the_prior_that_gives_the_truth(name):
     """Then the log loss of a held-back label is, in the mean, the entropy of its prediction."""
-    if name == "wide":
-        request.getfixturevalue("optimised")
 
     def gap(key):
         model, x, y, *_ = PROBLEMS[name].draw(key, 8)
