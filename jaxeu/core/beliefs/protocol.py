@@ -2,7 +2,8 @@
 
 ``Belief`` is public, and small. ``choose`` and ``trichotomy`` talk to a ``Lookahead``, which says
 what a belief expects of labels that it has not seen. ``simulation`` makes one for any belief; a
-built-in belief offers a faster one through ``__lookahead__(targets)``.
+built-in belief offers a faster one through ``__lookahead__(targets)``. One whose forecasts should
+be checked against its own past also offers a ``History``, through ``__history__(draws)``.
 """
 
 from collections.abc import Callable
@@ -200,3 +201,15 @@ class Lookahead(Pytree):
         """If the hypotheses are only samples: the same rollouts, but with the hypotheses' targets
         dealt out at random, so that no label says anything about them."""
         return None
+
+
+class History(Pytree):
+    """The rows that a belief was fitted to, or a sample of them."""
+
+    x: Any
+    counts: Any  # 1 for each row, or 0 if it is masked or is padding
+    rows: Any  # how many the belief has seen in all
+
+    def refit(self, counts: Array, targets: Array) -> Lookahead:
+        """The lookahead of the same model, fitted only to the rows that now count."""
+        raise NotImplementedError

@@ -23,6 +23,7 @@ from jaxeu.core.beliefs.protocol import Belief, Lookahead
 from jaxeu.core.beliefs.simulation import lookahead
 from jaxeu.core.measures.decomposition import Uncertainty
 from jaxeu.core.planning.description import describe
+from jaxeu.core.planning.hindcast import Correction, corrected, measure_correction
 from jaxeu.core.planning.mechanisms import Draws, Probes
 from jaxeu.core.planning.preposterior import mean_over_futures
 from jaxeu.core.planning.selection import FUTURES, checked_choice, first_values, greedy
@@ -122,6 +123,11 @@ def trichotomy(
     A finite model's outcomes are summed exactly if there are few enough. Otherwise each expectation
     is a mean over *futures*: sets of inputs and labels that are simulated from the belief.
 
+    A ``GLM`` classifier whose prior the evidence chose also has its forecast for the draws checked
+    by a hindcast, and corrected. It is refitted without up to half of its rows, and what it then
+    forecasts for those rows is compared with what they really removed. Without that, it would
+    promise too much at targets of a class that the data lack.
+
     Args:
         key: a random key, for the futures.
         belief: any ``Belief``.
@@ -170,6 +176,10 @@ def trichotomy(
     now = belief.uncertainty(choice.targets)
     now = Uncertainty(now.total, now.aleatoric, now.epistemic)
     by_draws, both = _curves(keys[1], ahead, choice.targets, same, probes, count)
+    if hasattr(belief, "__history__") and (history := belief.__history__(same.budget)):
+        for_past = jax.random.fold_in(keys[1], count)
+        correction = measure_correction(for_past, history, ahead, choice.targets, same, count)
+        by_draws, both = _corrected(correction, by_draws, both)
     advance(1, both)
     if (shuffled := ahead.shuffled()) is not None:
         sizes, left = jnp.array([0, same.budget, rows]), both.epistemic[jnp.array([0, -1])]
@@ -225,6 +235,20 @@ def _split(
         both=both,
         latent=latent,
     )
+
+
+@jax.jit
+def _corrected(correction: Correction, same: Curve, both: Curve) -> tuple[Curve, Curve]:
+    """The probes then remove the same share of what the draws leave as they did before."""
+    terms, errors = corrected(correction, same.budgets, same.epistemic)
+    factors = terms / jnp.where(same.epistemic > 0, same.epistemic, 1)
+
+    def scaled(curve: Curve, factor: Array, relative_error: Array) -> Curve:
+        epistemic = factor * curve.epistemic
+        error = jnp.hypot(factor * curve.error, relative_error * epistemic)
+        return Curve(curve.budgets, epistemic, jax.lax.stop_gradient(error))
+
+    return scaled(same, factors, errors), scaled(both, factors[-1], errors[-1])
 
 
 def draw_budgets(most: int) -> tuple[int, ...]:

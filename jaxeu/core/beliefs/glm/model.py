@@ -24,6 +24,8 @@ from jaxeu.core.beliefs.glm.head import coefficients
 from jaxeu.core.beliefs.glm.head.bases import Centred, RowSpace
 from jaxeu.core.beliefs.glm.head.by_class_futures import ByClassLookahead
 from jaxeu.core.beliefs.glm.head.fitting import fitted_head
+from jaxeu.core.beliefs.glm.history import HeadHistory, network_history
+from jaxeu.core.beliefs.glm.likelihoods.classes import ClassLikelihood
 from jaxeu.core.beliefs.glm.likelihoods.counts import CountLikelihood
 from jaxeu.core.beliefs.glm.likelihoods.names import check_name, likelihood_of, variance
 from jaxeu.core.beliefs.glm.posterior import Posterior, Strain
@@ -33,6 +35,9 @@ from jaxeu.core.measures.mixture import Mixture
 from jaxeu.core.measures.value import Value, check_pairs
 
 FIRST_VARIANCE = 1.0  # of a weight, until there are data from which the evidence can choose
+# Draws that add under this share to the rows remove about 0.05 of a term at most, so an error in
+# their forecast is not worth the refits of a hindcast.
+FEW_DRAWS = 0.1
 
 
 class GLM(Pytree):
@@ -72,6 +77,7 @@ class GLM(Pytree):
     _prior: Posterior  # its variances are None where the evidence chooses them
     _posterior: Posterior
     _rows: tuple[Any, Any, Any] | None  # all since ``_prior``
+    _training: tuple[Any, Any, Any] | None = None  # a network's rows, if they serve a hindcast
 
     def __init__(
         self,
@@ -205,9 +211,7 @@ class GLM(Pytree):
         rows: Any = checked_rows(self._posterior.basis, self._prior.likelihood, x, y, mask)
         if not len(rows[0]):
             return self
-        earlier = self._rows or [each[:0] for each in rows]
-        xp: Any = np if on_host(earlier, rows) else jnp  # NumPy compiles nothing for a new shape
-        rows = tuple(map(xp.concatenate, zip(earlier, rows, strict=True)))
+        rows = _joined(self._rows or [each[:0] for each in rows], rows)
         return replaced(self, _posterior=_conditioned(self._prior, *rows), _rows=rows)
 
     @in_beliefs_precision
@@ -275,6 +279,21 @@ class GLM(Pytree):
         kind = ByClassLookahead if isinstance(posterior.gaussian, ByClass) else GLMLookahead
         return kind(posterior, columns)
 
+    def __history__(self, draws: int) -> HeadHistory | None:
+        """Only for a classifier whose prior the evidence chose. A stated prior is taken at its
+        word, and so is a model of numbers or counts."""
+        posterior, rows = self._posterior, self._rows
+        if self._training is not None:
+            rows = self._training if rows is None else _joined(self._training, rows)
+        elif self._prior.variance is not None:
+            return None
+        if rows is None or not isinstance(posterior.likelihood, ClassLikelihood):
+            return None
+        if draws < FEW_DRAWS * len(rows[0]):
+            return None
+        prior = replaced(posterior, basis=_unprojected(posterior.basis), gaussian=None)
+        return (HeadHistory if self._training is None else network_history)(prior, *rows)
+
     def __repr__(self) -> str:
         posterior = self._posterior
         name, basis = posterior.likelihood.name, _unprojected(posterior.basis)
@@ -332,6 +351,11 @@ def _conditioned(prior: Posterior, x: Any, y: Any, counts: Any) -> Posterior:
     return fitted(prior, x, y, counts)
 
 
+def _joined(earlier: Any, rows: Any) -> tuple[Any, Any, Any]:
+    xp: Any = np if on_host(earlier, rows) else jnp  # NumPy compiles nothing for a new shape
+    return tuple(map(xp.concatenate, zip(earlier, rows, strict=True)))
+
+
 def _unprojected(basis: Basis) -> Basis:
     return basis.inner if isinstance(basis, RowSpace) else basis
 
@@ -345,6 +369,11 @@ def as_stated(belief: GLM) -> GLM:
 def glm_of(posterior: Posterior) -> GLM:
     """The belief that takes this as its prior."""
     return unchecked(GLM, _prior=posterior, _posterior=posterior, _rows=None)
+
+
+def with_training_rows(belief: GLM, rows: tuple[Any, Any, Any]) -> GLM:
+    """A network's belief that keeps the rows from which the evidence chose its prior."""
+    return replaced(belief, _training=rows)
 
 
 def _unstrained(result: Any, strain: Strain) -> Any:

@@ -16,7 +16,7 @@ from jaxeu.core.base.checks import Numbers
 from jaxeu.core.base.pytree import unchecked
 from jaxeu.core.beliefs.glm.fitting import checked_rows
 from jaxeu.core.beliefs.glm.likelihoods.names import check_name, likelihood_of, variance
-from jaxeu.core.beliefs.glm.model import GLM, glm_of
+from jaxeu.core.beliefs.glm.model import GLM, glm_of, with_training_rows
 from jaxeu.core.beliefs.glm.posterior import Posterior
 from jaxeu.core.beliefs.glm.variational import Trained
 from jaxeu.core.beliefs.network.basis import NetworkBasis
@@ -92,4 +92,6 @@ def linearise(
         at_optimum = prior_variance is None and over == "all"
         trained = Trained.AT_OPTIMUM if at_optimum else Trained.AT_WEIGHTS
         belief = glm_of(fitted_network(prior, *rows, trained))
+        if prior.variance is None and likelihood in ("bernoulli", "categorical"):
+            belief = with_training_rows(belief, rows)
         return belief if traced else jax.device_get(belief)

@@ -22,7 +22,7 @@ from jaxeu.core.beliefs.glm.fitting import (
 from jaxeu.core.beliefs.glm.gaussians import Gaussian
 from jaxeu.core.beliefs.glm.head.bases import RowSpace
 from jaxeu.core.beliefs.glm.head.by_class import fit_by_class
-from jaxeu.core.beliefs.glm.head.default_prior import STRONG_EVIDENCE, default_prior
+from jaxeu.core.beliefs.glm.head.default_prior import STRONG_EVIDENCE, WEAK_STD, default_prior
 from jaxeu.core.beliefs.glm.likelihoods.protocol import Likelihood
 from jaxeu.core.beliefs.glm.posterior import Posterior
 from jaxeu.core.beliefs.glm.precision import Prior
@@ -83,6 +83,23 @@ def fitted_head(prior: Posterior, x: Any, y: Any, counts: Any) -> Posterior:
         warn_if_narrow(found, counts)
     variance = found.prior_variance if prior.variance is None else prior.variance
     return _posterior(basis, found.likelihood, variance, gaussian, large)
+
+
+def refitted_head(prior: Posterior, x: Array, y: Array, counts: Array) -> Posterior:
+    """A classifier with the default prior, at the basis and variance that an earlier fit chose.
+
+    It has no gradient, and is unchecked.
+    """
+    likelihood, (basis, rows) = prior.likelihood, encoded(prior.basis, x, y, counts)
+    if len(x) < x.shape[1]:
+        basis, rows = _in_row_space(basis, rows)
+    law = Prior(prior.variance, intercepts=jnp.full(basis.outputs, WEAK_STD**2, widest()))
+    large = x.shape[1] * basis.outputs > DENSE_WEIGHTS
+    if large and basis.outputs > 1:
+        return _posterior(basis, likelihood, law.variance, fit_by_class(rows, law).gaussian, large)
+    found = fit(rows, likelihood, law, jnp.zeros(rows.design.weights, widest()))
+    gaussian = Gaussian(found.mean, found.covariance)
+    return _posterior(basis, likelihood, law.variance, gaussian, large)
 
 
 @jax.jit
