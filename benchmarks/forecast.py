@@ -99,7 +99,7 @@ def logistic(draws=100_000, futures=400):
 
 def digits(seeds=3):
     """The mean term at 100 targets after 200 further rows; ratios are for each seed."""
-    head("Model", "Rows", "Now", "Forecast", "Real", "Forecast / real", "Seconds")
+    head("Model", "Rows", "Now", "Uncorrected", "Forecast", "Real", "Uncorrected / real", "Seconds")
     for name, (fit, x) in MODELS.items():
         for rows in 50, 200:
             found = []
@@ -107,14 +107,13 @@ def digits(seeds=3):
                 order = np.random.default_rng(seed).permutation(len(x))
                 pool, targets, belief = order[rows:-100], x[order[-100:]], fit(seed, order[:rows])
                 start = time.perf_counter()
-                ways = eu.Draws(x[pool], 200), eu.Probes(targets, 0)
-                curve = np.array(eu.trichotomy(KEY, belief, targets, *ways).same.epistemic.mean(1))
+                terms = np.mean(forecasts(belief, targets, x[pool]), 1)
                 seconds = time.perf_counter() - start
                 real = fit(seed, order[: rows + 200]).uncertainty(targets).epistemic.mean()
-                found.append([curve[0], curve[-1], real, seconds])
+                found.append([*terms, real, seconds])
             found = np.array(found)
-            ratios = ", ".join(f"{a:.2f}" for a in found[:, 1] / found[:, 2])
-            row(name, str(rows), *(f"{a:.3f}" for a in found.mean(0)[:3]), ratios, f"{seconds:.0f}")
+            ratios = ", ".join(f"{a:.2f}" for a in found[:, 1] / found[:, 3])
+            row(name, str(rows), *(f"{a:.3f}" for a in found.mean(0)[:4]), ratios, f"{seconds:.0f}")
 
 
 def forecasts(belief, targets, pool, draws=200):
