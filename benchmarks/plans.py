@@ -10,7 +10,6 @@ import sys
 import warnings
 from pathlib import Path
 
-import jax
 import numpy as np
 import pandas as pd
 import tables
@@ -81,12 +80,9 @@ def one(table, cost, budget, seed):
     errors = {("before", "jaxeu"): found.per_target.prediction}
     for name, picks in designs.items():
         later = pd.concat([data, offer.iloc[picks]])
-        errors[name, "jaxeu"] = eu.diagnose(
-            later, "y", targets, more=1, probes=1
-        ).per_target.prediction
+        errors[name, "jaxeu"] = tables.refitted(found, later, targets, 0)
         theirs = botorch_model(np.r_[seen, offered[picks]], later.y.to_numpy())
         errors[name, "BoTorch"] = theirs.posterior(torch.tensor(asked)).mean.detach().numpy()[:, 0]
-    jax.clear_caches()
     real = {key: np.sqrt(np.mean((each - targets.y) ** 2)) for key, each in errors.items()}
     return real | {("forecast", "jaxeu"): found.plan.after}
 

@@ -29,8 +29,11 @@ def markdown(docstring):
     for paragraph in inspect.cleandoc(docstring or "").replace("``", "`").split("\n\n"):
         if paragraph.startswith(">>>"):
             paragraph = f"```pycon\n{paragraph}\n```"
+        elif paragraph == "Example::":
+            paragraph = "*Example:*"
         elif paragraph.startswith(("Returns:", "Raises:")):
-            paragraph = " ".join(paragraph.split())
+            heading, _, text = " ".join(paragraph.split()).partition(": ")
+            paragraph = f"*{heading}:* " + re.sub(r"^(\w+Error): ", r"`\1` ", text)
         elif paragraph.startswith(("Args:", "Attributes:")):
             paragraph = re.sub(r"\n    (\S[^:]*):", r"\n- `\1`:", paragraph.partition(":")[2])
             paragraph = paragraph.replace("\n        ", "\n  ").strip()
@@ -43,7 +46,7 @@ def methods(kind):
     ours = [base for base in reversed(kind.__mro__) if base.__module__.startswith("jaxeu")]
     members = {name: member for base in ours for name, member in vars(base).items()}
     for name, member in members.items():
-        if name.startswith("_"):
+        if name.startswith("_") or name == "keeps_float64":
             continue
         if isinstance(member, property):
             yield name, member.__doc__

@@ -34,8 +34,12 @@ def test_examples_print_what_they_say(page, capsys, tmp_path, monkeypatch, reque
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
 def test_the_reference_is_current():

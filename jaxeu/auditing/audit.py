@@ -62,7 +62,7 @@ class Audit:
         told_prior: whether the estimator read ``Task.sample_prior``.
         suites: the same scores for each suite, by its name and version, with the problems used.
 
-    For example:
+    Example::
 
         scores = eu.audit("fitted_gp", problems=["linear", "scale"])
         scores.error, scores.standard_errors["error"], scores.problems["scale"]["error"]
@@ -253,7 +253,7 @@ def audit(
     Raises:
         ValueError: if a name is unknown, or the estimator does not accept one of the settings.
 
-    For example:
+    Example::
 
         def constant(key, task):
             return np.full(len(task.queries), 0.5)

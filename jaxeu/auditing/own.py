@@ -48,7 +48,7 @@ class AuditProblem(Problem):
         ValueError: if ``model`` is not a belief or rejects the inputs, the inputs and queries have
             different columns, or a size is outside its limits.
 
-    For example:
+    Example::
 
         model = eu.GPMixture([eu.kernels.Matern52()], 0.04, latent="function")
         pool = np.random.default_rng(0).normal(size=(200, 2))

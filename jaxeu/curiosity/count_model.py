@@ -72,7 +72,7 @@ class CountModel(Pytree):
     Raises:
         ValueError: if observations × actions, or the capacity needed, exceeds 2²⁴.
 
-    For example:
+    Example::
 
         model = curiosity.CountModel(observations=2, actions=1, prior=2)
         model.uncertainty(0, 0).epistemic  # log 2 − ½ = 0.1931

@@ -114,7 +114,7 @@ def explore(
         ValueError: if ``reward`` is unknown, the world lacks one of those members, or its
             observations are not single integers.
 
-    For example:
+    Example::
 
         result = curiosity.explore(jax.random.key(0), curiosity.Rooms(), "progress")
         (result.visits > 0).sum()  # how many pairs the agent tried

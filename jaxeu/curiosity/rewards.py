@@ -33,7 +33,7 @@ def surprisal(model: Any, batch: Transitions) -> Array:
     Returns:
         The rewards in nats, with the batch's shape. They are 0 where ``batch.done``.
 
-    For example:
+    Example::
 
         curiosity.surprisal(curiosity.CountModel(3, 2), curiosity.Transitions(0, 1, 2))
     """
@@ -52,7 +52,7 @@ def entropy(model: Any, batch: Transitions) -> Array:
     Returns:
         The rewards in nats, with the batch's shape. They are 0 where ``batch.done``.
 
-    For example:
+    Example::
 
         curiosity.entropy(curiosity.CountModel(3, 2), curiosity.Transitions(0, 1, 2))
     """
@@ -73,7 +73,7 @@ def epistemic(model: Any, batch: Transitions) -> Array:
     Returns:
         The rewards in nats, with the batch's shape. They are 0 where ``batch.done``.
 
-    For example:
+    Example::
 
         curiosity.epistemic(curiosity.CountModel(3, 2), curiosity.Transitions(0, 1, 2))
     """

@@ -50,7 +50,7 @@ class EnsembleModel(Pytree):
     Raises:
         ValueError: if the features take more than 4,096 values in all.
 
-    For example:
+    Example::
 
         world = curiosity.Rooms()
         model = curiosity.EnsembleModel(jax.random.key(0), world)

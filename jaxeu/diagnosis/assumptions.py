@@ -6,15 +6,18 @@ from scipy.stats import binom
 
 from jaxeu.diagnosis.problem import Problem
 from jaxeu.diagnosis.study import Study
+from jaxeu.diagnosis.verdict import is_worthwhile
 from jaxeu.fitting.regression import LEAST_NOISE
 from jaxeu.fitting.result import NormalFit
 from jaxeu.forecasting.current_fit import CurrentFit
 from jaxeu.forecasting.further_rows import is_replicated, novelty
 from jaxeu.forecasting.predictions import COVERAGE
+from jaxeu.tables.wording import amount
 
 SERIAL, SERIAL_SCORE = 0.25, 3.0  # a correlation of neighbouring residuals, and its z-score
 CLUSTER_GAP, LEAST_CLUSTERS = 3.0, 5  # between clusters, over the longest link within one
 LINKED_ROWS = 4096  # single linkage takes memory as their square
+RIVALS = {"mean": "the mean", "linear": "a linear model", "forest": "a random forest"}
 FEW_ROWS = "the rows are few for so many inputs, so every figure leans on the model's assumptions."
 
 
@@ -94,8 +97,14 @@ def _clusters(current: CurrentFit) -> int:
     return int(counts[gaps.argmax()]) if gaps.max() > CLUSTER_GAP else 0
 
 
-def cautions(current: CurrentFit) -> list[str]:
+def cautions(current: CurrentFit, errors: dict[str, float], winner: str | None) -> list[str]:
     found = [FEW_ROWS] if current.rows < max(30, 5 * len(current.encoding.inputs)) else []
+    if winner and is_worthwhile(errors["model"], errors[winner]):
+        found.append(
+            f"{RIVALS[winner]} predicts these rows clearly better than this model: its "
+            f"cross-validated error is {amount(errors[winner])} against {amount(errors['model'])}. "
+            "A better model may help more than any data would."
+        )
     fit, within = current.fit, current.targets[~current.off]
     if isinstance(fit, NormalFit) and (widening := fit.low_rank_widening(within)) > 0.05:
         found.append(

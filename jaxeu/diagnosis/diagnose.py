@@ -21,6 +21,7 @@ from jaxeu.diagnosis.result import Curves, Diagnosis
 from jaxeu.diagnosis.runs import Runs
 from jaxeu.diagnosis.study import STAGES, study
 from jaxeu.diagnosis.verdict import PARTS, Assessment
+from jaxeu.forecasting.baselines import baseline_losses, clear_winner
 from jaxeu.tables.columns import name_key
 from jaxeu.tables.table import Table
 
@@ -154,6 +155,11 @@ def _diagnosis(problem: Problem, assessment: Assessment) -> Diagnosis:
     failures = assumptions.failed_checks(problem, found)
     errors = assessment.accuracy.now**assessment.accuracy.power
     by_rows, by_runs = assessment.efforts(everywhere)
+    losses = baseline_losses(current)
+    baselines = {
+        name: float(each.mean() ** current.predictions.power) for name, each in losses.items()
+    }
+    cautions = assumptions.cautions(current, baselines, clear_winner(current, losses))
     return Diagnosis(
         verdict=assessment.verdict(everywhere),
         response=own.response.name,
@@ -170,19 +176,20 @@ def _diagnosis(problem: Problem, assessment: Assessment) -> Diagnosis:
         coverage=float(current.validation.outcomes.covered.mean()),
         next=_next(problem, found.runs),
         notes=assumptions.notes(problem, found),
-        warnings=failures + assumptions.cautions(current),
+        warnings=failures + cautions,
         per_target=per_target.set_axis(labels),
         likelihood=own.response.likelihood,
         group=problem.encoding.group and problem.encoding.group.name,
         forecast=assessment.forecast(everywhere),
         failed_checks=failures,
         suspect_rows=data.labels({*problem.suspects, *own.rows.shown.index[current.fit.outliers]}),
-        plan=assessment.plan(),
+        plan=assessment.plan(everywhere),
         to_tolerance=assessment.needs(everywhere),
         borderline=assessment.borderline(everywhere),
         out_of_reach=int(assessment.different.sum()),
         gaps=gaps.gaps(current, own.rows.shown, targets, assessment.different, errors),
         importance=gaps.importance(current),
+        baselines=baselines,
         belief=current.fit.belief,
         _encode=problem.encoding.encode,
         _curves=Curves(by_rows, by_runs, current.validation.outcomes),

@@ -34,6 +34,8 @@ class Forecast:
     the log loss, in nats, for yes or no and for classes."""
 
     now: float
+    now_low: float  # with ``now_high``, an 80% range for ``now``
+    now_high: float
     after: float  # the further rows
     low: float  # with ``high``, an 80% range for ``after``
     high: float
@@ -97,6 +99,7 @@ class Group:
     band: Bands
     tolerance: Tolerance | None
     forecast: Forecast
+    plan: Plan
     noise_range: tuple[float, float]  # 80%, for ``band.noise``
 
 
@@ -119,8 +122,8 @@ class Diagnosis:
     Attributes:
         verdict: ``"more_data"``, ``"different_data"``, ``"mixed"`` or ``"noise"``.
         next: the chosen runs, best first, with each one's value in nats.
-        forecast: the error ``now``, and ``after`` the further rows, with an 80% range from ``low``
-            to ``high``.
+        forecast: the error ``now``, with an 80% range from ``now_low`` to ``now_high``; and
+            ``after`` the further rows, from ``low`` to ``high``.
         plan: the number of chosen ``runs`` and their ``cost``; the error ``before`` and ``after``
             them, from ``low`` to ``high``; and that after ``ordinary`` rows of the same cost.
         to_tolerance: with a tolerance, the ``rows`` or the ``runs`` that it takes, their ranges
@@ -138,6 +141,8 @@ class Diagnosis:
         suspect_rows: outliers and rows with a wild input, as a file's lines or an index's labels.
         gaps: where the data are thin, in words.
         importance: each input's share of the variation in the predictions.
+        baselines: the cross-validated errors of the fitted ``"model"``, the ``"mean"``, a
+            ``"linear"`` model and a random ``"forest"``.
         belief: the fitted model, as ``fit_gp`` gives it, on the inputs that ``encode`` gives.
         responses: with several responses, each one's diagnosis by name. The other fields are then
             the first one's.
@@ -174,6 +179,7 @@ class Diagnosis:
     out_of_reach: int
     gaps: list[str]
     importance: dict[str, float]
+    baselines: dict[str, float]
     belief: GPMixture | GLM
     _encode: Callable[[pd.DataFrame], np.ndarray]
     _curves: Curves

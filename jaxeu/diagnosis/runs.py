@@ -1,12 +1,12 @@
 """Chooses the runs, with ``choose``: by value for money, within a budget, for all the responses."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jaxeu.core.beliefs.gp.mixture import GPMixture
+from jaxeu.core.beliefs.protocol import Belief
 from jaxeu.core.planning.selection import choose
 from jaxeu.diagnosis.options import MAX_PROBES, Budgets
 from jaxeu.diagnosis.problem import Problem
@@ -46,9 +46,7 @@ def plan(problem: Problem, fits: Sequence[CurrentFit], budgets: Budgets) -> Runs
     if budgets.budget:
         wanted = min(wanted, int(budgets.budget / costs[kept].min() + 1e-9))
     count = max(wanted, HORIZON * any(budgets.tolerances))
-    # Twelve components make the whole value too costly, so runs go by that within each.
-    beliefs: list[Any] = [each.fit.belief for each in fits]
-    beliefs = [each.given_component() if isinstance(each, GPMixture) else each for each in beliefs]
+    beliefs: list[Belief] = [each.planner for each in fits]
     batch = choose(
         jax.random.key(budgets.seed),
         beliefs if len(beliefs) > 1 else beliefs[0],

@@ -10,7 +10,7 @@ from jaxeu.core.planning.trichotomy import reducible_parts
 from jaxeu.design.costs import Costs
 from jaxeu.diagnosis.result import Bands, Forecast, Group, Plan, Tolerance, Verdict
 from jaxeu.diagnosis.study import Study
-from jaxeu.forecasting.accuracy import Accuracy
+from jaxeu.forecasting.accuracy import Accuracy, discounted
 from jaxeu.forecasting.effort import Effort
 
 WORTHWHILE = 0.15  # a fall in the error
@@ -37,14 +37,16 @@ class Assessment:
     ) -> None:
         self.study, self.costs, self.tolerance, self.budget = study, costs, tolerance, budget
         current = study.current
-        self.predictions, self.accuracy = current.predictions, Accuracy(current)
+        self.predictions, self.accuracy = current.predictions, Accuracy(current, study.reach.beyond)
         self.now, self.everywhere = self.predictions.epistemic, np.ones(len(current.off), bool)
         self.after = {name: each.curve.after(study.more) for name, each in study.sources.items()}
         best = min(self.after, key=lambda name: self.accuracy.losses(self.after[name]).mean())
         self.source = "pool" if "pool" in study.sources else best
         self.by_rows = study.sources[self.source].curve
         self.after_rows = self.after[self.source]
-        self.after_runs = study.by_runs.after(study.runs.planned)
+        terms = discounted(current, study.reach.beyond, study.by_runs.epistemic)
+        self.by_runs = study.by_runs._replace(epistemic=terms)
+        self.after_runs = self.by_runs.after(study.runs.planned)
         unreached = study.reach.unreached
         if study.reach.replicated:  # further replicates only average the noise
             unreached = unreached | (self.by_rows.after(HORIZON * current.rows) > self.now / 2)
@@ -53,7 +55,7 @@ class Assessment:
     @cached_property
     def _spending(self) -> tuple[Spending, Spending]:
         """On ordinary rows, and on chosen runs."""
-        more, by_runs = self.study.more, self.study.by_runs
+        more, by_runs = self.study.more, self.by_runs
         spaced = np.geomspace(1, max(more, HORIZON * self.study.current.rows), 200)
         rows = np.unique([0, more, *(float(f"{count:.2g}") for count in spaced.round())])
         spent = np.r_[0, self.study.runs.costs.cumsum()]
@@ -70,19 +72,27 @@ class Assessment:
     def efforts(self, members: np.ndarray) -> tuple[Effort, Effort]:
         """For rows and for runs. With a tolerance they are of the interval that most of the
         members keep within, and otherwise of the error."""
-        level = self.accuracy.error if self.tolerance is None else self._band_of_most
-        now = max(level(self.now, members), 1e-300)
-        targets = members.sum() if self.tolerance is None else np.inf
 
-        def effort(spending: Spending) -> Effort:
-            levels = np.array([level(terms, members) for terms in spending.epistemic])
-            spreads = np.array([self.accuracy.spread(each / now, targets) for each in levels])
-            return Effort(
-                spending.counts, spending.costs, levels, levels / spreads, levels * spreads
-            )
+        def effort(spending: Spending, many_rows: bool) -> Effort:
+            if self.tolerance is None:
+                levels = np.array(
+                    [self.accuracy.error(terms, members) for terms in spending.epistemic]
+                )
+                ranges = [
+                    self.accuracy.range(terms, members, many_rows) for terms in spending.epistemic
+                ]
+                low, high = np.transpose(ranges)
+            else:
+                levels = np.array(
+                    [self._band_of_most(terms, members) for terms in spending.epistemic]
+                )
+                now = max(self._band_of_most(self.now, members), 1e-300)
+                spreads = np.array([self.accuracy.spread(level / now) for level in levels])
+                low, high = levels / spreads, levels * spreads
+            return Effort(spending.counts, spending.costs, levels, low, high)
 
         on_rows, on_runs = self._spending
-        return effort(on_rows), effort(on_runs)
+        return effort(on_rows, many_rows=True), effort(on_runs, many_rows=False)
 
     def needs(self, members: np.ndarray) -> Tolerance | None:
         if (tolerance := self.tolerance) is None:
@@ -116,13 +126,15 @@ class Assessment:
 
     def forecast(self, members: np.ndarray) -> Forecast:
         errors = {name: self.accuracy.error(after, members) for name, after in self.after.items()}
-        now, after = self.accuracy.error(self.now, members), errors[self.source]
-        spread = self.accuracy.spread(after / now, members.sum())
+        today = self.accuracy.range(self.now, members)
+        later = self.accuracy.range(self.after_rows, members, many_rows=True)
         return Forecast(
-            now=now,
-            after=after,
-            low=after / spread,
-            high=after * spread,
+            now=self.accuracy.error(self.now, members),
+            now_low=today.low,
+            now_high=today.high,
+            after=errors[self.source],
+            low=later.low,
+            high=later.high,
             same_groups=errors.get("same_groups"),
             new_groups=errors.get("new_groups"),
         )
@@ -139,32 +151,32 @@ class Assessment:
         reached = self.forecast(members & ~self.different)
         return abs(1 - reached.after / reached.now - WORTHWHILE) < BORDERLINE
 
-    def plan(self) -> Plan:
+    def plan(self, members: np.ndarray) -> Plan:
         runs = self.study.runs
         cost = float(runs.costs[: runs.planned].sum())
 
         def error(epistemic: np.ndarray) -> float:
-            return self.accuracy.error(epistemic, self.everywhere)
+            return self.accuracy.error(epistemic, members)
 
-        after = error(self.after_runs)
-        spread = self.accuracy.spread(after / error(self.now), len(self.now))
+        later = self.accuracy.range(self.after_runs, members)
         return Plan(
             runs=runs.planned,
             cost=cost,
             cost_name=self.costs.name,
             budget=self.budget,
             pending=runs.pending,
-            before=error(self.study.by_runs.after(0)),
-            after=after,
-            low=after / spread,
-            high=after * spread,
+            before=error(self.by_runs.after(0)),
+            after=error(self.after_runs),
+            low=later.low,
+            high=later.high,
             ordinary=error(self.by_rows.after(cost / self.costs.ordinary)),
             ordinary_cost=self.costs.ordinary,
         )
 
     def per_target(self) -> pd.DataFrame:
         both, band = self.study.sources[self.source].with_runs, self.predictions.band
-        parts = reducible_parts(self.now, self.after_rows, self.after_runs, both)
+        alone = self.study.by_runs.after(self.study.runs.planned)
+        parts = reducible_parts(self.now, self.after_rows, alone, both)
         before, after = (
             self.accuracy.losses(terms) ** self.accuracy.power
             for terms in (self.now, self.after_rows)
@@ -191,7 +203,7 @@ class Assessment:
         band = Bands(
             **{name: float(own[f"band_{name}"].median()) for name in Bands.__annotations__}
         )
-        least, most = self.accuracy.noise_range()
+        least, most = self.accuracy.noise_range
         return Group(
             targets=len(own),
             verdict=self.verdict(members),
@@ -200,5 +212,6 @@ class Assessment:
             band=band,
             tolerance=self.needs(members),
             forecast=self.forecast(members),
+            plan=self.plan(members),
             noise_range=(least * band.noise, most * band.noise),
         )

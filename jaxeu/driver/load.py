@@ -32,7 +32,7 @@ def load(folder: str | os.PathLike[str]) -> xr.Dataset:
         ValueError: if the folder holds no sweep, its manifest is damaged, or it was written in the
             format of a newer release.
 
-    For example:
+    Example::
 
         results = eu.load("runs/first")
         results.epistemic.sel(query=4.0).mean("seed")

@@ -46,7 +46,7 @@ def run(
     Raises:
         ValueError: if the experiment or a parameter is unknown, or a value is not allowed.
 
-    For example:
+    Example::
 
         results = eu.run("exchange_rates", seeds=1, overlap=1, sizes=[0, 1])
         results.epistemic.values  # [[0.3681, 0.1463]]

@@ -3,7 +3,7 @@ arguments. ``normal_gp`` and ``latent_gp`` do the fitting."""
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, Literal, overload
+from typing import Any, Literal, NamedTuple, overload
 
 import jax
 import numpy as np
@@ -25,6 +25,21 @@ from jaxeu.tables.copies import copies
 from jaxeu.tables.wording import listed
 
 LEAST_ROWS, MAX_COLUMNS = 3, 100
+
+
+class _Rows(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+    order: np.ndarray  # which sorts them
+    copied: np.ndarray  # a mask, in that order
+
+    @property
+    def kept(self) -> np.ndarray:
+        return self.order[~self.copied]
+
+    @property
+    def copies(self) -> np.ndarray:
+        return np.sort(self.order[self.copied])
 
 
 @overload
@@ -58,7 +73,7 @@ def fit_gp(  # type: ignore[misc]
     keep_copies: bool = False,
     full_output: bool = False,
 ) -> GPMixture | GLM | GPFit:
-    """Fit a Gaussian process, with a lengthscale for each input, in the data's own units.
+    """Fit a Gaussian process, with a lengthscale for each input and a trend, in the data's units.
 
     For normal labels the result is a ``GPMixture`` of twelve draws from the posterior over the
     kernel's family, its hyperparameters and the noise. The noise varies with the inputs if the
@@ -78,8 +93,9 @@ def fit_gp(  # type: ignore[misc]
         group: the column of ``x`` that labels groups of rows, such as subjects or batches. Each
             group has a random level and trend, and a label that the data lack is a new group.
         standard_errors: of normal labels, ``[n]``. Any further noise is fitted.
-        targets: the inputs at which you will predict, if you know them. A low rank is then
-            spent first on the rows near them.
+        targets: the inputs at which you will predict, if you know them. If they lie beyond the
+            data, the intervals there are scaled by how well the model extrapolates that way within
+            the data. A low rank is spent first on the rows near them.
         keep_copies: by default a row that repeats another whole counts once, with a warning,
             unless the two could be replicates that agree by chance.
         full_output: return a ``GPFit``, which lists the outliers and copies in place of warnings.
@@ -104,50 +120,68 @@ def fit_gp(  # type: ignore[misc]
 
     order = np.lexsort([labels, *inputs.T[::-1]])  # the rows' order then changes nothing
     copied = copies(inputs[order], labels[order]) & (not keep_copies)
-    kept = order[~copied]
-    standardise = Standardiser.of(inputs[kept], wanted, categories, group)
-    found: GPFit
+    rows = _Rows(inputs, labels, order, copied)
     with precision.float64():
-        support = Support(rng, standardise, inputs[kept])
-    shared: dict[str, Any] = {"x": inputs, "y": labels, "support": support}
-    shared["copies"] = np.sort(order[copied])
+        standardise = Standardiser.of(inputs[rows.kept], wanted, categories, group)
+        support = Support(rng, standardise, inputs[rows.kept])
+    found: GPFit
     if likelihood == "normal":
-        with precision.float64():
-            stated = None if errors is None else errors[kept]
-            model, rows = normal_gp.fit_normal(
-                rng, support, inputs[kept], labels[kept], wanted, stated
-            )
-            noise = local_noise(model.variances[:, None], rows.inputs)
-            belief = model.condition(inputs[kept], labels[kept], noise)
-        places = (np.cumsum(~copied) - 1)[np.argsort(order)]  # among the kept rows
-        found = NormalFit(
-            belief=keeping_float64(belief),
-            outliers=np.sort(kept[rows.outliers]),
-            exact_rows=normal_gp.EXACT_ROWS,
-            model=model,
-            row_noise=noise[:, places],
-            noise_ratio=float(np.exp(np.ptp(np.log(rows.inputs.noise_factor)) / 2)),
-            forced_even=rows.forced_even,
-            **shared,
-        )
+        found = _normal_fit(rng, rows, support, wanted, errors)
     else:
-        with precision.float64():
-            prior = jax.device_get(
-                fit_latent(rng, standardise, inputs[kept], labels[kept], likelihood)
-            )
-        outputs = max(1, int(labels.max())) if likelihood == "categorical" else 1
-        found = LatentFit(
-            belief=jax.device_get(prior.condition(inputs[kept], labels[kept])),
-            outliers=kept[:0],
-            exact_rows=most_inducing(outputs),
-            model=prior,
-            **shared,
-        )
+        found = _latent_fit(rng, rows, support, likelihood)
     if full_output:
         return found
     _warn(found.copies, "repeat another whole, so count once")
     _warn(found.outliers, "are far from what the others predict, so count for little")
     return found.belief
+
+
+def _normal_fit(
+    rng: np.random.Generator,
+    rows: _Rows,
+    support: Support,
+    targets: np.ndarray,
+    errors: np.ndarray | None,
+) -> NormalFit:
+    x, y = rows.x[rows.kept], rows.y[rows.kept]
+    with precision.float64():
+        stated = None if errors is None else errors[rows.kept]
+        model, noise_fit = normal_gp.fit_normal(rng, support, x, y, targets, stated)
+        noise = local_noise(model.variances[:, None], noise_fit.inputs)
+        belief = model.condition(x, y, noise)
+    among_kept = (np.cumsum(~rows.copied) - 1)[np.argsort(rows.order)]  # a copy has its original's
+    return NormalFit(
+        belief=keeping_float64(belief),
+        x=rows.x,
+        y=rows.y,
+        outliers=np.sort(rows.kept[noise_fit.outliers]),
+        copies=rows.copies,
+        exact_rows=normal_gp.EXACT_ROWS,
+        support=support,
+        model=model,
+        row_noise=noise[:, among_kept],
+        noise_ratio=float(np.exp(np.ptp(np.log(noise_fit.inputs.noise_factor)) / 2)),
+        forced_even=noise_fit.forced_even,
+    )
+
+
+def _latent_fit(
+    rng: np.random.Generator, rows: _Rows, support: Support, likelihood: str
+) -> LatentFit:
+    x, y = rows.x[rows.kept], rows.y[rows.kept]
+    with precision.float64():
+        model = jax.device_get(fit_latent(rng, support.standardise, x, y, likelihood))
+    outputs = max(1, int(y.max())) if likelihood == "categorical" else 1
+    return LatentFit(
+        belief=jax.device_get(model.condition(x, y)),
+        x=rows.x,
+        y=rows.y,
+        outliers=rows.kept[:0],
+        copies=rows.copies,
+        exact_rows=most_inducing(outputs),
+        support=support,
+        model=model,
+    )
 
 
 def _warn(rows: np.ndarray, what: str) -> None:

@@ -13,10 +13,12 @@ FARTHEST = 1e9  # standard deviations; the square of a greater distance could ov
 
 
 class Layout(NamedTuple):
-    """Which of a table's inputs are categories, and whether its rows come in groups."""
+    """Which of a table's inputs are categories, whether its rows come in groups, and whether its
+    kernel has a linear trend."""
 
     categorical: tuple[bool, ...]
     grouped: bool = False
+    trend: bool = True
 
 
 class Inputs(Records):
@@ -25,12 +27,14 @@ class Inputs(Records):
     # A row's noise variance is the fitted one times ``noise_factor``, plus ``added_noise``.
     noise_factor: Float[Any, " n"]
     added_noise: Float[Any, " n"]
-    distance: Float[Any, " n"]  # beyond the support of the data, in standard deviations
+    distance: Float[Any, " n"]  # beyond the data, in standard deviations
+    # How far each of ``x`` lies outside its range in the data; None if all are known to be inside.
+    excess: Float[Any, "n d"] | None
 
-    def __init__(self, x: Any, group: Any = None) -> None:
+    def __init__(self, x: Any, group: Any = None, excess: Any = None) -> None:
         """Rows on the support, with even noise."""
         zeros = 0 * x[:, 0]
-        self._set(x=x, group=zeros if group is None else group)
+        self._set(x=x, group=zeros if group is None else group, excess=excess)
         self._set(noise_factor=zeros + 1, added_noise=zeros, distance=zeros)
 
 
@@ -46,11 +50,12 @@ class Standardiser(Pytree):
     group_column: int | None
     centre: Float[Any, " d"]
     scale: Float[Any, " d"]
+    ends: Float[Any, "2 d"]  # of the data's standardised range
 
     def __init__(
-        self, layout: Layout, centre: Any, scale: Any, group_column: int | None = None
+        self, layout: Layout, centre: Any, scale: Any, ends: Any, group_column: int | None
     ) -> None:
-        self._set(layout=layout, centre=centre, scale=scale, group_column=group_column)
+        self._set(layout=layout, centre=centre, scale=scale, ends=ends, group_column=group_column)
 
     @classmethod
     def of(
@@ -63,13 +68,19 @@ class Standardiser(Pytree):
         scale = np.where(np.ptp(x, axis=0) > 0, x.std(0), abs(targets - x[0]).max(0))
         labels = np.isin(columns, categorical) | (scale == 0)
         layout = Layout(tuple(labels.tolist()), group_column is not None)
-        return cls(layout, np.where(labels, 0, x.mean(0)), np.where(labels, 1, scale), group_column)
+        centre, scale = np.where(labels, 0, x.mean(0)), np.where(labels, 1, scale)
+        ends = (np.array([x.min(0), x.max(0)]) - centre) / scale
+        return cls(layout, centre, scale, ends, group_column)
 
     @classmethod
     def identity(cls, layout: Layout) -> "Standardiser":
         """For inputs that are standardised already, with any group in their last column."""
         width = len(layout.categorical)
-        return cls(layout, np.zeros(width), np.ones(width), width if layout.grouped else None)
+        ends, group_column = (
+            np.outer([-FARTHEST, FARTHEST], np.ones(width)),
+            width if layout.grouped else None,
+        )
+        return cls(layout, np.zeros(width), np.ones(width), ends, group_column)
 
     @property
     def width(self) -> int:
@@ -83,4 +94,7 @@ class Standardiser(Pytree):
             x, group = xp.delete(x, self.group_column, 1), x[:, self.group_column]
         standard = xp.clip((x - self.centre) / self.scale, -FARTHEST, FARTHEST)
         categories = np.array(self.layout.categorical)
-        return Inputs(xp.where(categories, x, standard).astype(x.dtype), group)
+        excess = xp.where(categories, 0, standard - xp.clip(standard, *self.ends))
+        return Inputs(
+            xp.where(categories, x, standard).astype(x.dtype), group, excess.astype(x.dtype)
+        )

@@ -13,7 +13,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array
 from scipy.linalg import helmert
 
-from jaxeu.core.base.pytree import Pytree
+from jaxeu.core.base.pytree import Pytree, replaced, unchecked
 from jaxeu.core.beliefs.glm.fitting import fit_rows
 from jaxeu.core.beliefs.glm.kernel_basis import KernelBasis, most_inducing
 from jaxeu.core.beliefs.glm.likelihoods.names import likelihood_of
@@ -21,32 +21,45 @@ from jaxeu.core.beliefs.glm.model import GLM, glm_of
 from jaxeu.core.beliefs.glm.posterior import Posterior
 from jaxeu.fitting import hyperparameters
 from jaxeu.fitting.inputs import Inputs, Layout, Standardiser
-from jaxeu.fitting.table_kernel import kernel_of, log_hyperparameters
+from jaxeu.fitting.table_kernel import TableKernel, kernel_of, log_hyperparameters
 
 MAX_ALTERNATIONS, SETTLED = 12, 0.1  # the second is a change in a log hyperparameter
 LEVEL_VARIANCE = 4.0  # of a constant that is added to each output
 LEAST_CURVATURE = 1e-6
+# The prior's medians for the variances of the curved part and of the trend. A logit ranges further
+# than a log rate.
+CLASS_VARIANCES, COUNT_VARIANCES = (3.0, 9.0), (0.1, 0.3)
+
+
+class LogRateKernel(TableKernel):
+    @property
+    def reach(self) -> Array:
+        """A straight trend in a log rate would take counts to millions within a few standard
+        deviations. With this reach, a typical slope makes them grow only as the distance does."""
+        return self.trend_variance**-0.5
 
 
 class LatentKernel(Pytree):
-    """Matérn 5/2, a constant, and a linear term, by which it holds the plain generalised linear
-    model. ``logs`` are the Matérn kernel's log hyperparameters, and then a slope's log variance."""
+    """The table's kernel with a Matérn 5/2 profile, and a constant. By its trend and that constant,
+    it holds the plain generalised linear model."""
 
-    _static = ("layout",)
+    _static = ("layout", "log_rate")
     layout: Layout
+    log_rate: bool
     logs: Any
 
-    def __init__(self, layout: Layout, logs: Any) -> None:
-        self._set(layout=layout, logs=logs)
+    def __init__(self, layout: Layout, log_rate: bool, logs: Any) -> None:
+        self._set(layout=layout, log_rate=log_rate, logs=logs)
 
     def __call__(self, a: Inputs, b: Inputs) -> Array:
-        categorical = np.array(self.layout.categorical)
-        linear = jnp.exp(self.logs[-1]) * jnp.where(categorical, a.x == b.x, a.x * b.x).sum()
-        return kernel_of(self.layout, 0.0, self.logs[:-1])(a, b) + linear + LEVEL_VARIANCE
+        kernel = kernel_of(self.layout, 0.0, self.logs)
+        if self.log_rate:
+            kernel = unchecked(LogRateKernel, **vars(kernel))
+        return kernel(a, b) + LEVEL_VARIANCE
 
 
 def _family(like: LatentKernel, variances: Array, logs: Array) -> tuple[LatentKernel, Array]:
-    return LatentKernel(like.layout, logs), variances
+    return replaced(like, logs=logs), variances
 
 
 def fit_latent(
@@ -68,17 +81,17 @@ def fit_latent(
     offset = float(np.log(y.mean())) if name == "poisson" else 0.0
 
     def prior(logs: np.ndarray) -> Posterior:
-        kernel = LatentKernel(layout, logs)
+        kernel = LatentKernel(layout, name == "poisson", logs)
         basis = KernelBasis(likelihood.outputs, kernel, standardise, standardise.width, offset)
         return Posterior(basis, likelihood, 1.0)
 
     some = rng.permutation(len(y))[: max(256, most_inducing(likelihood.outputs))]
-    rows, standard = (x[some], y[some], np.ones(len(some))), jax.device_put(standardise(x[some]))
-    # A logit needs a wider range than a log rate.
-    usual = 0.5 if name == "poisson" else 3.0
-    logs = np.r_[
-        log_hyperparameters(layout, 1.5, usual), np.log(3 * usual / len(layout.categorical))
-    ]
+    rows, standard = (
+        (x[some], y[some], np.ones(len(some))),
+        jax.device_put(replaced(standardise(x[some]), excess=None)),
+    )
+    usual = COUNT_VARIANCES if name == "poisson" else CLASS_VARIANCES
+    logs = log_hyperparameters(layout, 1.5, *usual)
     hyperprior = hyperparameters.Hyperprior(logs, np.full(len(logs), 1.5))
     to_labels = helmert(classes) if classes else np.ones((1, 1))
     for _ in range(MAX_ALTERNATIONS):
@@ -93,7 +106,7 @@ def fit_latent(
         )
         labels = ((outputs - offset) @ to_labels).T + (gradient @ to_labels).T * variances
         sets = [
-            (Partial(_family, LatentKernel(layout, None), v), jnp.asarray(z))
+            (Partial(_family, LatentKernel(layout, name == "poisson", None), v), jnp.asarray(z))
             for v, z in zip(variances, labels, strict=True)
         ]
         last = logs

@@ -1,19 +1,23 @@
 """The Gaussian process for normal labels: a mixture of draws from the posterior over kernels.
 
 One fit to a small table is unstable, so the components differ in the kernel's family, its
-hyperparameters and the noise. They agree on the support of the data, and part beyond it.
+hyperparameters and the noise. Each also has a discrepancy beyond the data, which the edge
+check scales.
 """
 
-from itertools import cycle
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
+from scipy.special import ndtri
 
-from jaxeu.core.base.pytree import replaced
+from jaxeu.core.base.buckets import in_blocks
+from jaxeu.core.base.numerics import root
+from jaxeu.core.base.pytree import Pytree, replaced
 from jaxeu.core.beliefs.gp.extended import Extended
 from jaxeu.core.beliefs.gp.low_rank import LowRank
 from jaxeu.core.beliefs.gp.mixture import (
@@ -23,6 +27,7 @@ from jaxeu.core.beliefs.gp.mixture import (
     with_posterior,
     with_prior,
 )
+from jaxeu.fitting.edge_check import edge_ratio
 from jaxeu.fitting.hyperparameters import posterior_draws
 from jaxeu.fitting.inputs import Inputs, local_noise
 from jaxeu.fitting.noise import Noise, NoiseFit, fit_noise
@@ -31,32 +36,51 @@ from jaxeu.fitting.support import Support
 from jaxeu.fitting.table_kernel import PROFILES, TableKernel, kernel_of
 
 COMPONENTS = 12
-SLOPES = 0.0, 1.0, 3.0  # of the amplitude, against the distance beyond the support
-MOST_DISTANCE = 3.0  # ten times the fitted amplitude already says that nothing is known
+# The variance that is added beyond the data, over the kernel's own, if the edge check finds nothing
+# amiss. It is log-normal over the components, so that their mixture has heavy tails. The median and
+# the spread gave the best log score on the settling half of the backtest under shift.
+DISCREPANCY = 0.03 * np.exp(2 * ndtri((np.arange(COMPONENTS) + 0.5) / COMPONENTS))
 FIT_ROWS = 768  # that inform the hyperparameters
 EXACT_ROWS, RANK = 1536, 1024  # more rows are conditioned on through so many inducing inputs
 
 
-class Widening(NamedTuple):
-    """A kernel whose amplitude grows with the distance beyond the support."""
+class WithDiscrepancy(Pytree):
+    """A kernel, plus an independent process that is zero among the data and grows beyond them.
+
+    That model discrepancy (Kennedy and O'Hagan, 2001) adds variance and leaves the mean alone. Only
+    measurements beyond the data can remove it.
+    """
 
     kernel: TableKernel
-    slope: float
+    variance: Any
+
+    def __init__(self, kernel: TableKernel, variance: float) -> None:
+        self._set(kernel=kernel, variance=variance)
 
     def __call__(self, a: Inputs, b: Inputs) -> Array:
-        at_a, at_b = (1 + self.slope * jnp.minimum(x.distance, MOST_DISTANCE) for x in (a, b))
-        return at_a * at_b * self.kernel(a, b)
+        discrepancy = self.variance * _amplitude(a) * _amplitude(b) * self.kernel.correlation(a, b)
+        return self.kernel(a, b) + discrepancy
+
+
+def _amplitude(inputs: Inputs) -> Array:
+    return jnp.arcsinh(inputs.distance)
 
 
 class NormalModel(NamedTuple):
     """The fitted hyperparameters, which any of the rows can then condition."""
 
-    kernels: list[Widening]
+    kernels: list[WithDiscrepancy]
     variances: Float[np.ndarray, " components"]  # of the noise; ``local_noise`` gives a row's
     mean: float
     inducing: np.ndarray
     support: Support
     noise: Noise
+    edge_ratio: float
+
+    def discrepancy(self, x: np.ndarray) -> Float[np.ndarray, "components q"]:
+        """The variance that is added at these inputs."""
+        amplitudes = in_blocks(partial(_amplitudes, self.support), x)
+        return np.outer([kernel.variance for kernel in self.kernels], amplitudes**2)
 
     def condition(
         self, x: np.ndarray, y: np.ndarray, noise: np.ndarray, mask: np.ndarray | None = None
@@ -96,24 +120,36 @@ def fit_normal(
     rows = fit_noise(given, tried, errors)
 
     labels = rows.regression.labels
+    edge = edge_ratio(rows.regression, rows.outliers[tried], support.standardise(targets))
     posteriors = [labels.posterior(family) for family in range(len(PROFILES))]
     draws = posterior_draws(rng, posteriors, rows.regression.mode, COMPONENTS)
+    plain = [
+        kernel_of(layout, float(family), logs[:-1]).times(labels.unit**2) for family, logs in draws
+    ]
     kernels = [
-        Widening(kernel_of(layout, float(family), logs[:-1]).times(labels.unit**2), slope)
-        for (family, logs), slope in zip(draws, cycle(SLOPES))
+        WithDiscrepancy(kernel, edge * share * kernel.variance)
+        for kernel, share in zip(plain, rng.permutation(DISCREPANCY), strict=True)
     ]
     variances = np.array([noise_of(logs) for _, logs in draws]) * labels.unit**2
     inducing = x[:0]
     if len(y) > EXACT_ROWS:
         near = support.nearest(rng.permutation(targets)[: RANK // 2]).row
         inducing = x[_first(RANK, near, rng.permutation(len(y)))]
-    return NormalModel(kernels, variances, labels.centre, inducing, support, rows.noise), rows
+    return NormalModel(kernels, variances, labels.centre, inducing, support, rows.noise, edge), rows
 
 
 def _located(support: Support, noise: Noise, x: Array) -> Inputs:
     inputs = support.standardise(x)
-    inputs = replaced(noise.at(inputs), distance=support.beyond(inputs))
+    assert inputs.excess is not None
+    # The support reaches a little past the data's range, but the model is untested there too.
+    distance = jnp.maximum(support.beyond(inputs), root(jnp.square(inputs.excess).sum(1)))
+    inputs = replaced(noise.at(inputs), distance=distance)
     return jax.tree.map(lambda field: field.astype(x.dtype), inputs)
+
+
+@jax.jit
+def _amplitudes(support: Support, x: Array) -> Array:
+    return _amplitude(_located(support, Noise(), x))
 
 
 def _first(count: int, *indices: np.ndarray) -> np.ndarray:

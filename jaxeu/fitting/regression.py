@@ -38,9 +38,15 @@ def _builder(layout: Layout) -> Callable[..., tuple[TableKernel, Array]]:
     return build
 
 
+def _shared_out(layout: Layout, lengthscale: float) -> np.ndarray:
+    """The curved part and any trend have equal shares of the labels' variance."""
+    share = 0.5 if layout.trend else 1
+    return log_hyperparameters(layout, lengthscale, share, share)
+
+
 def hyperprior(layout: Layout, usual_noise: float = USUAL_NOISE) -> Hyperprior:
     """Over the kernel's log hyperparameters, and then the log of the noise variance."""
-    kernel = log_hyperparameters(layout, 1.5, 1)
+    kernel = _shared_out(layout, 1.5)
     return Hyperprior(np.r_[kernel, np.log(usual_noise)], np.r_[np.full(len(kernel), 1.5), 2.5])
 
 
@@ -66,7 +72,9 @@ class Labels(NamedTuple):
         size = bucket(len(self.y))
         padding = size - len(self.y)
         added = np.r_[self.inputs.added_noise / self.unit**2, np.full(padding, ENDLESS)]
-        inputs = jax.device_put(replaced(resized(self.inputs, size), added_noise=added))
+        inputs = jax.device_put(
+            replaced(resized(self.inputs, size), added_noise=added, excess=None)
+        )
         y = jax.device_put(resized((self.y - self.centre) / self.unit, size, zeros=True))
         build = Partial(_builder(self.layout), float(family), inputs)
         return Posterior([(build, y)], hyperprior(self.layout, self.usual_noise), inputs, padding)
@@ -103,7 +111,7 @@ class Regression(NamedTuple):
         posterior = labels.posterior()
         if start is None:
             grid = [
-                np.r_[log_hyperparameters(labels.layout, lengthscale, 1), np.log(noise)]
+                np.r_[_shared_out(labels.layout, lengthscale), np.log(noise)]
                 for lengthscale in (0.01, 0.03, 0.1, 0.3, 1)
                 for noise in (0.01, 0.2)
             ]

@@ -10,13 +10,14 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxeu.core.planning.preposterior import expected_epistemic
+from jaxeu.fitting.planner import planner
 from jaxeu.fitting.result import GPFit
-from jaxeu.forecasting.predictions import predict
+from jaxeu.forecasting.predictions import TINY, predict
+from jaxeu.forecasting.shift import outside_ranges
 from jaxeu.forecasting.validation import cross_validate
 from jaxeu.tables.encoding import Encoding, Points
 from jaxeu.tables.response import Response
 
-FUTURES = 24  # two for each of a normal fit's components
 SAMPLED_TARGETS = 256  # on each side of the support, for the power law and the choice of runs
 
 
@@ -33,17 +34,20 @@ class CurrentFit:
         targets: Points | None,
     ) -> None:
         self.rng, self.fit, self.encoding, self.data = rng, fit, encoding, data
+        self.planner = planner(fit.belief)
         self.rows, self.grouped = len(fit.y), encoding.group is not None
         self.validation = cross_validate(rng, fit, response, data.groups if self.grouped else None)
         self.own_rows = targets is None
         self.points = targets or data.take(self.validation.rows).in_new_groups()
         self.targets = encoding.array(self.points)
         self.distance = fit.distance(self.targets)
-        self.off = self.distance > 0
+        self.units = len(np.unique(data.groups)) if self.grouped else self.rows  # independent ones
+        numbers = data.values[:, encoding.numeric], self.points.values[:, encoding.numeric]
+        self.off = (self.distance > 0) | outside_ranges(*numbers, self.units)
         if self.own_rows:
             self.predictions = self.validation.predictions
         else:
-            self.predictions = predict(response, fit.belief, self.targets)
+            self.predictions = predict(response, fit, fit.belief, self.targets)
         # A future's cost is the cube of its rows' outputs, of which each class has its own.
         self.most_further_rows = fit.exact_rows
         if response.likelihood != "normal":
@@ -55,18 +59,19 @@ class CurrentFit:
     def after_labels(
         self, x: np.ndarray, counts: np.ndarray
     ) -> Float[np.ndarray, "counts targets"]:
-        """The expected epistemic term after labels at the first ``counts`` of ``x``."""
-        key, belief = jax.random.key(self.rng.integers(2**32)), self.fit.belief
-        terms = np.asarray(
-            expected_epistemic(key, belief, x, self.targets, counts.tolist(), replicates=FUTURES)
-        )
+        """The expected epistemic term after labels at the first ``counts`` of ``x``.
+
+        The planner says what share of each term they leave.
+        """
+        key, sizes = jax.random.key(self.rng.integers(2**32)), [0, *counts.tolist()]
+        found = expected_epistemic(key, self.planner, x, self.targets, sizes)
+        now, after = np.split(np.maximum(found, TINY), [1])
         if self.own_rows:
-            in_sample = np.asarray(belief.uncertainty(self.targets).epistemic)
-            terms = out_of_sample(self.predictions.epistemic, in_sample, terms)
-        return np.where(counts[:, None] == 0, self.predictions.epistemic, terms)
+            return out_of_sample(self.predictions.epistemic, now, after)
+        return self.predictions.epistemic * np.minimum(after / now, 1)
 
 
 def out_of_sample(left_out: np.ndarray, now: np.ndarray, after: np.ndarray) -> np.ndarray:
     """The term at a row that is left out, after the labels that take its own from now to after."""
-    left_out, now, after = (1 / np.expm1(2 * np.maximum(a, 1e-12)) for a in (left_out, now, after))
+    left_out, now, after = (1 / np.expm1(2 * np.maximum(a, TINY)) for a in (left_out, now, after))
     return np.log1p(1 / (left_out + np.maximum(after - now, 0))) / 2

@@ -59,7 +59,7 @@ def in_groups(
     Where the data's inputs seldom recur, a row moves part of the way to another. In the same
     groups, a column that is constant within each stays so.
     """
-    x, numeric = data.values, np.array([each.kind != "category" for each in encoding.inputs])
+    x, numeric = data.values, encoding.numeric
     _, first, groups = np.unique(data.groups, return_index=True, return_inverse=True)
     fixed = (x == x[first[groups]]).all(0)
     by_group = np.lexsort([rng.random(len(x)), rng.permutation(len(first))[groups]])

@@ -99,7 +99,7 @@ def subsampled(
         places = np.concatenate([targets, fit.x[others]])
         beliefs = (fit.given(kept, mask=np.arange(len(kept)) < size) for size in sizes)
         terms.append([belief.uncertainty(places).epistemic for belief in beliefs])
-    found = np.array(terms)
+    found: np.ndarray = np.array(terms)
     return found[..., : len(targets)], found[..., len(targets) :].mean(-1)
 
 

@@ -17,6 +17,7 @@ from jaxeu.core.beliefs.gp.mixture import GPMixture
 from jaxeu.core.measures.counts.count_mixture import CountMixture
 from jaxeu.core.measures.decomposition import Uncertainty
 from jaxeu.core.measures.mixture import Mixture
+from jaxeu.fitting.result import GPFit, NormalFit
 from jaxeu.tables.response import Response
 
 COVERAGE = 0.95  # of every interval for a measurement or a probability
@@ -74,25 +75,35 @@ class Quantities(Predictions):
     mean: PerTarget
     low: PerTarget
     high: PerTarget
+    std: PerTarget  # of a typical component, without the discrepancy that makes the tails heavy
 
-    def __init__(self, response: Response, law: Mixture, parts: Uncertainty) -> None:
+    def __init__(
+        self,
+        response: Response,
+        law: Mixture,
+        parts: Uncertainty,
+        discrepancy: np.ndarray | float = 0,
+    ) -> None:
+        """The components of ``law`` have equal weights."""
         low, high = np.asarray(law.quantile(LEVELS))
-        mean = np.asarray(law.weights) @ np.asarray(law.components.mean)
-        self._start(response, parts, mean=mean, low=low, high=high)
+        means, variances = np.asarray(law.components.mean), np.square(law.components.std)
+        typical = np.exp(np.log(np.maximum(variances - discrepancy, TINY * variances)).mean(0))
+        std = np.sqrt(typical + means.var(0))
+        self._start(response, parts, mean=means.mean(0), low=low, high=high, std=std)
 
     def _restored(self, values: np.ndarray) -> np.ndarray:
         if self.response.log:
             return np.exp(np.minimum(values, 300))
         return np.clip(values, *self.response.bounds)
 
-    def _half_width(self, epistemic: PerTarget) -> PerTarget:
-        """For a normal distribution, the term is the log of the interval over the noise's."""
-        noise = BAND_STDS * np.exp(self.aleatoric) / np.sqrt(2 * np.pi * np.e)
-        return noise * np.maximum((self.high - self.low) / 2 / noise, 1) ** self._share(epistemic)
+    def _shrunk(self, std: PerTarget, epistemic: PerTarget) -> PerTarget:
+        """For a normal distribution, the term is the log of its spread over the noise's."""
+        noise = np.exp(self.aleatoric) / np.sqrt(2 * np.pi * np.e)
+        return noise * np.maximum(std / noise, 1) ** self._share(epistemic)
 
     def _interval(self, epistemic: PerTarget) -> tuple[PerTarget, PerTarget]:
         middle = np.clip((self.low + self.high) / 2, *self.response.bounds)
-        half = self._half_width(epistemic)
+        half = BAND_STDS * self._shrunk((self.high - self.low) / 2 / BAND_STDS, epistemic)
         return self._restored(middle - half), self._restored(middle + half)
 
     def table(self) -> pd.DataFrame:
@@ -104,8 +115,11 @@ class Quantities(Predictions):
         return (high - low) / 2
 
     def loss(self, epistemic: PerTarget) -> PerTarget:
-        half = self.band(epistemic) if self.response.log else self._half_width(epistemic)
-        return (half / BAND_STDS) ** 2
+        std = self._shrunk(self.std, epistemic)
+        if self.response.log:
+            low, high = self._restored(self.mean + BAND_STDS * np.array([-std, std]))
+            std = (high - low) / 2 / BAND_STDS
+        return std**2
 
     def outcomes(self, y: np.ndarray) -> Outcomes:
         measured = np.exp(y) if self.response.log else y
@@ -203,11 +217,13 @@ def _by_residuals(
     return Outcomes(measured, predicted, covered, scores, residuals**2)
 
 
-def predict(response: Response, belief: GPMixture | GLM, x: np.ndarray) -> Predictions:
+def predict(response: Response, fit: GPFit, belief: GPMixture | GLM, x: np.ndarray) -> Predictions:
+    """``belief`` is the fit's, given any of its rows."""
     if response.classes:
         assert isinstance(belief, GLM)
         return Classes(response, belief, x)
     law, parts = belief.predict(x), belief.uncertainty(x)
     if isinstance(law, CountMixture):
         return Counts(response, law, parts)
-    return Quantities(response, law, parts)
+    assert isinstance(fit, NormalFit)
+    return Quantities(response, law, parts, fit.model.discrepancy(x))

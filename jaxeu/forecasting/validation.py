@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jaxtyping import Int
+from sklearn.model_selection import GroupKFold
 
 from jaxeu.fitting.result import GPFit, NormalFit
 from jaxeu.forecasting.predictions import Outcomes, Predictions, Quantities, predict
@@ -14,11 +15,17 @@ VALIDATED_ROWS = 1024
 FOLDS = 10
 
 
+class Fold(NamedTuple):
+    training: np.ndarray  # a mask over all the rows
+    scored: Int[np.ndarray, " n"]
+
+
 class Validation(NamedTuple):
     """Rows against their predictions from the other rows, or from the other groups. Outliers are
     named apart, and left out."""
 
-    rows: Int[np.ndarray, " n"]
+    folds: list[Fold]
+    rows: Int[np.ndarray, " n"]  # those that the folds score, in turn
     predictions: Predictions
     outcomes: Outcomes
 
@@ -28,32 +35,29 @@ def cross_validate(
 ) -> Validation:
     """Normal labels are left out one at a time, in closed form. Groups and other labels take
     folds, since a row's own pseudo-label would flatter its prediction."""
-    if isinstance(fit, NormalFit) and groups is None:
-        rows = rng.permutation(len(fit.y))[:VALIDATED_ROWS]
-        predictions: Predictions = Quantities(response, *fit.leave_one_out(rows))
-    else:
-        groups = np.arange(len(fit.y)) if groups is None else groups
-        rows, predictions = _by_folds(rng, fit, response, groups)
-    kept = ~np.isin(rows, fit.outliers)
-    rows, predictions = rows[kept], predictions[kept]
-    return Validation(rows, predictions, predictions.outcomes(fit.y[rows]))
-
-
-def _by_folds(
-    rng: np.random.Generator, fit: GPFit, response: Response, groups: np.ndarray
-) -> tuple[np.ndarray, Predictions]:
-    from sklearn.model_selection import GroupKFold  # it takes a second to load
-
-    labels, places = np.unique(groups, return_inverse=True)
-    splits = GroupKFold(min(FOLDS, len(labels))).split(
-        groups, groups=rng.permutation(labels)[places]
+    everything = np.arange(len(fit.y))
+    folds = _folds(
+        rng, everything if groups is None else groups, ~np.isin(everything, fit.outliers)
     )
-    folds: list[np.ndarray] = []
-    for _, held_out in splits:
-        if (room := VALIDATED_ROWS - sum(map(len, folds))) > 0:
-            folds.append(rng.permutation(held_out)[:room])
-    rows, everything, each = np.concatenate(folds), np.arange(len(groups)), []
-    for fold in folds:  # every fold has the same shapes, so compiles once
-        belief = fit.given(everything, mask=~np.isin(groups, groups[fold]))
-        each.append(predict(response, belief, fit.x[rows])[np.isin(rows, fold)])
-    return rows, jax.tree.map(lambda *parts: np.concatenate(parts), *each)
+    rows = np.concatenate([fold.scored for fold in folds])
+    if isinstance(fit, NormalFit) and groups is None:
+        predictions: Predictions = Quantities(response, *fit.leave_one_out(rows))
+    else:  # every fold has the same shapes, so compiles once
+        beliefs = (fit.given(everything, mask=fold.training) for fold in folds)
+        each = [
+            predict(response, fit, belief, fit.x[rows])[np.isin(rows, fold.scored)]
+            for belief, fold in zip(beliefs, folds, strict=True)
+        ]
+        predictions = jax.tree.map(lambda *parts: np.concatenate(parts), *each)
+    return Validation(folds, rows, predictions, predictions.outcomes(fit.y[rows]))
+
+
+def _folds(rng: np.random.Generator, groups: np.ndarray, ordinary: np.ndarray) -> list[Fold]:
+    """Each leaves out whole groups. They stop once they have scored enough rows."""
+    labels, places = np.unique(groups, return_inverse=True)
+    shuffled, folds, room = rng.permutation(labels)[places], [], VALIDATED_ROWS
+    for training, held_out in GroupKFold(min(FOLDS, len(labels))).split(groups, groups=shuffled):
+        if len(scored := rng.permutation(held_out[ordinary[held_out]])[:room]):
+            folds.append(Fold(np.isin(np.arange(len(groups)), training) & ordinary, scored))
+            room -= len(scored)
+    return folds

@@ -36,7 +36,7 @@ class MLP(nn.Module):
         init_scale: the scale of the initial weights. Their standard deviation is
             ``init_scale / √fan_in`` in a hidden layer, and ``init_scale`` in the last layer.
 
-    For example:
+    Example::
 
         network = eu.MLP(hidden=[32, 32], outputs=2)
         variables = network.init(jax.random.key(0), jnp.ones((8, 3)))
@@ -101,7 +101,7 @@ def train_ensemble(
         ValueError: if ``checkpoints`` is empty or does not increase, or the result would not fit in
             memory.
 
-    For example:
+    Example::
 
         network = eu.MLP(hidden=[4])
         variables = eu.train_ensemble(

@@ -80,7 +80,9 @@ def fitted_gp(
         model = fit_latent(rng, as_given, x, y, "categorical", task.classes)
         return _from_belief(model.condition(task.x, task.y), task.queries, units)
     known = task.noise_variance or 0.0
-    labels = Labels(layout, Inputs(np.asarray(x, float)), y, 0.0, 1.0, usual_noise)
+    labels = Labels(
+        layout._replace(trend=False), Inputs(np.asarray(x, float)), y, 0.0, 1.0, usual_noise
+    )
     if known:
         labels = labels.with_noise(
             noise_factor=np.zeros(len(y)), added_noise=np.full(len(y), known)

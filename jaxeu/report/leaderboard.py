@@ -31,7 +31,7 @@ def save_audit(audits: Audit | Sequence[Audit], out: str | PathLike[str]) -> Non
         audits: an ``Audit``, or a list of them to rank against each other.
         out: the folder, which is created if necessary. Files of those names are replaced.
 
-    For example:
+    Example::
 
         eu.save_audit([eu.audit("fitted_gp"), eu.audit("deep_ensemble")], "audit")
     """

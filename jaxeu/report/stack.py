@@ -29,7 +29,7 @@ def plot_trichotomy(split: Trichotomy, target: int | None = None) -> Figure:
     Raises:
         ValueError: if ``target`` is not a valid index.
 
-    For example:
+    Example::
 
         split = eu.trichotomy(key, belief, targets, same, different)
         eu.plot_trichotomy(split).savefig("split.png")

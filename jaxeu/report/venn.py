@@ -33,7 +33,7 @@ def plot_venn(law: Categorical | Mixture, weights: Numbers | None = None) -> Fig
     Raises:
         ValueError: if the members are not categorical, or there is more than one input.
 
-    For example:
+    Example::
 
         eu.plot_venn(eu.Categorical(probs=[[0.9, 0.1], [0.2, 0.8]])).savefig("venn.png")
     """

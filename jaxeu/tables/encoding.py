@@ -62,6 +62,11 @@ class Encoding:
     def categorical(self) -> list[int]:
         return [place for place, column in enumerate(self.inputs) if column.kind == "category"]
 
+    @property
+    def numeric(self) -> np.ndarray:
+        """A mask over the inputs."""
+        return np.array([column.kind != "category" for column in self.inputs])
+
     def points(self, rows: pd.DataFrame) -> Points:
         values = np.transpose([column.numbers(rows[column.name]) for column in self.inputs])
         if self.group is None or self.group.name not in rows:

@@ -16,7 +16,7 @@ MAX_ROWS = {
     "targets": 10_000,
     "pool": 100_000,
     "candidates": 20_000,
-    "pending": 4096,
+    "pending": 1024,
 }
 TOTAL = r"(?i)(?:(?:grand|sub) ?)?(?:totals?|sum|mean|average|avg|median|std? ?dev)\W*"
 LAST_ROWS = 5

@@ -143,6 +143,7 @@ def gp_calls(a, b):
     return (
         belief.log_evidence,
         belief.sample_functions(key_of(b), X, 2),
+        eu.expected_epistemic(key_of(b), belief.given_component(), b * X, X[:2], replicates=2),
         model.learning_curve(a * X, X[:, 0], b * X, [0, 3]),
         eu.GPMixture.from_draws([kernels.Matern32(a)], 0.1, X, b * X[:, 0]).predict(X).mean,
         eu.schur(kernels.Matern32(a), 0.1, X[:, 0], b, 3.0, [1.0, 2.0]),

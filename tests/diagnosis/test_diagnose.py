@@ -42,7 +42,7 @@ def test_different_data_and_probes_that_really_help():
     assert (found.verdict, found.on_support) == ("different_data", None)
     assert found.mechanism_reducible > 0.5 * found.epistemic
     assert found.plan.ordinary > 0.9 * found.forecast.now
-    assert "rest on the prior" in repr(found)
+    assert "many targets lie beyond the data" in repr(found)
     useless = eu.diagnose(DATA, "y", FAR, candidates=NEAR)
     assert "No candidate helps" in repr(useless)
     assert useless.next.a.isin(NEAR.a).all()

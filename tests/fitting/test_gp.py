@@ -48,11 +48,19 @@ def test_any_two_categories_are_equally_far_apart(x64, family, profile):
 
 
 def test_a_group_adds_a_level_and_a_function_of_its_own(x64):
-    kernel = TableKernel((False,), 2.0, np.ones(1), 3.0, np.array([0.5, 0.2]))
+    kernel = TableKernel((False,), 2.0, np.ones(1), 3.0, group_variances=np.array([0.5, 0.2]))
     same, other = (
         kernel(*Inputs(np.array([[0.0], [1]]), np.array([4, group]))) for group in (4, 5)
     )
     assert (same, other) == pytest.approx((3.2 * np.exp(-0.5) + 0.5, 3 * np.exp(-0.5)))
+
+
+def test_a_trend_is_linear_within_the_data_and_logarithmic_far_beyond(x64):
+    kernel = TableKernel((False,), 2.0, np.full(1, 0.01), 3.0, trend_variance=9.0)
+    x = np.array([[-1.0], [2], [2 + 1e6]])
+    first, inside, far = Inputs(x, excess=x - x.clip(-2, 2))
+    assert kernel(first, inside) == pytest.approx(-18)
+    assert kernel(first, far) == pytest.approx(-9 * (2 + 2 * np.log(1e6)))
 
 
 def test_the_evidence_and_its_gradient(x64):
@@ -100,7 +108,7 @@ def surface(rows, seed):
 
 def test_fit_gp_is_the_belief_of_diagnose_in_the_datas_units():
     (x, y), (new, truth) = surface(60, 0), surface(40, 1)
-    belief = eu.fit_gp(jax.random.key(3), x, y)
+    belief = eu.fit_gp(jax.random.key(3), x, y, targets=new)
     law = belief.predict(new)
     assert (law.mean.dtype, jax.config.jax_enable_x64) == (np.float64, False)
     assert np.sqrt(np.mean((law.mean - truth) ** 2)) < 0.3  # the noise is 0.2

@@ -9,6 +9,7 @@ from jaxeu.core.beliefs.glm import kernel_basis
 from jaxeu.core.beliefs.glm.likelihoods.names import likelihood_of
 from jaxeu.core.beliefs.glm.model import glm_of
 from jaxeu.core.beliefs.glm.posterior import Posterior
+from jaxeu.fitting.planner import planner
 
 KEY = jax.random.key(0)
 
@@ -49,6 +50,20 @@ def test_a_fit_finds_a_curve_in_the_datas_own_units(likelihood):
     targets = np.array([[1000, 5e-4], [1400, 5e-4]])
     told = belief.condition(targets[[1] * 20], y[:20])
     assert told.uncertainty(targets).epistemic[1] < belief.uncertainty(targets).epistemic[1] / 3
+
+
+@pytest.mark.slow
+def test_the_working_response_of_large_counts_gives_their_exact_terms():
+    x = np.linspace(0, 1, 30)
+    y = np.random.default_rng(0).poisson(200 * np.exp(np.sin(3 * x)))
+    belief, places = eu.fit_gp(KEY, x, y, "poisson"), np.array([0.5, 1.1, 1.2])
+    exact, quick = (each.uncertainty(places).epistemic for each in (belief, planner(belief)))
+    assert quick == approx(exact, abs=0.01)
+    after = eu.expected_epistemic(KEY, planner(belief), places[2:], places)[0]
+    label = belief.predict(places).quantile(0.5)[2:]
+    assert after == approx(
+        belief.condition(places[2:], label).uncertainty(places).epistemic, abs=0.02
+    )
 
 
 def test_labels_out_of_range_are_named():

@@ -36,7 +36,7 @@ def as_law(distribution: Any) -> Any:
             for a subclass that overrides ``log_prob``, ``sample``, ``support`` or another member
             that defines the distribution.
 
-    For example:
+    Example::
 
         law = eu.as_law(torch.distributions.Normal(torch.zeros(3), 1.0))  # an eu.Normal
     """

@@ -62,7 +62,7 @@ class Uncertainty(NamedTuple):
         epistemic: the mutual information I(Y; latent), which knowing the latent would remove. It
             is never negative. For a continuous label, the other two fields can be.
 
-    For example:
+    Example::
 
         total, aleatoric, epistemic = eu.decompose(eu.Normal([0.0, 3.0], 1.0))
     """

@@ -56,7 +56,7 @@ class Grid:
         points: the number of evenly spaced nodes, at least 2.
         reach: how many standard deviations the grid extends beyond every member's mean.
 
-    For example:
+    Example::
 
         eu.decompose(eu.Normal([0.0, 3.0], 1.0), quadrature=eu.Grid(points=4001, reach=9.0))
     """

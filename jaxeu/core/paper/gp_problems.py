@@ -221,7 +221,7 @@ def output_scale(
     Returns:
         A ``GPMixture`` with ``sample`` and ``sample_curve``, as described under ``amplitude``.
 
-    For example:
+    Example::
 
         problem = eu.problems.output_scale()
         problem.sample_curve(jax.random.key(0), queries=8.0, sizes=[2, 24]).epistemic
@@ -253,7 +253,7 @@ def lengthscale(
     Returns:
         A ``GPMixture`` with ``sample`` and ``sample_curve``, as described under ``amplitude``.
 
-    For example:
+    Example::
 
         problem = eu.problems.lengthscale()
         problem.condition(*problem.sample(jax.random.key(0), 24)).weights

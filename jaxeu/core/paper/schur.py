@@ -64,7 +64,7 @@ def schur(
         ValueError: if the shapes disagree, or the kernel matrix is too ill-conditioned for its
             precision.
 
-    For example:
+    Example::
 
         kernel = eu.kernels.SquaredExponential()
         eu.schur(kernel, 1.0, [], probe=3.0, query=3.0, amplitudes=[1.0, 2.0]).slope  # [0.5, 0.4]

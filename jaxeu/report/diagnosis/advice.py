@@ -143,15 +143,15 @@ def on_groups(found: Diagnosis) -> list[str]:
 
 
 def confidence(found: Diagnosis) -> str:
-    beyond = found.off_support.targets if found.off_support else 0
+    beyond = max(found.out_of_reach, found.off_support.targets if found.off_support else 0)
     need, open_ended = found.to_tolerance, False
     if need and need.recommended:
         open_ended = (need.rows_range if need.recommended == "rows" else need.runs_range)[1] is None
     doubts = {
         "a check failed": bool(found.failed_checks),
         "the tolerance may take far more data": open_ended,
-        "many targets lie beyond the data, where the figures rest on the prior and cannot be "
-        "checked": beyond > 0.2 * len(found.per_target),
+        "many targets lie beyond the data, where no check can rule out a surprise": beyond
+        > 0.2 * len(found.per_target),
         "it is a close call between stopping and going on": found.borderline and not need,
         "the rows are few": FEW_ROWS in found.warnings,
     }

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from jaxeu.diagnosis.result import Diagnosis
+from jaxeu.diagnosis.result import Diagnosis, Forecast, Plan
 from jaxeu.tables.wording import amount, some
 
 
@@ -27,31 +27,39 @@ def _span(low: float, high: float) -> str:
 
 
 def errors(found: Diagnosis) -> Figures:
-    plan, forecast = found.plan, found.forecast
-    rows = [["Today", amount(forecast.now), ""]]
-    if plan.pending:
-        rows.append([f"After the {some(plan.pending, 'run')} under way", amount(plan.before), ""])
-    same_cost = f"After {some(plan.ordinary_rows, 'more row')} like yours"
-    rows += [
-        [
-            f"After the {some(plan.runs, 'chosen run')}",
-            amount(plan.after),
-            _span(plan.low, plan.high),
-        ],
-        [same_cost + (" (the same cost)" if plan.priced else ""), amount(plan.ordinary), ""],
-        [
-            f"After {some(found.more, 'more row')} like yours",
-            amount(forecast.after),
-            _span(forecast.low, forecast.high),
-        ],
+    """Targets within the data and beyond them have columns of their own, if there are both."""
+    plan = found.plan
+    same_cost = " (the same cost)" if plan.priced else ""
+    labels = [
+        "Today",
+        f"After the {some(plan.pending, 'run')} under way",
+        f"After the {some(plan.runs, 'chosen run')}",
+        f"After {some(plan.ordinary_rows, 'more row')} like yours{same_cost}",
+        f"After {some(found.more, 'more row')} like yours",
     ]
+    columns = {some(len(found.per_target), "target"): _error_cells(found.forecast, plan)}
+    if (within := found.on_support) and (beyond := found.off_support):
+        columns[f"{within.targets:,} within the data"] = _error_cells(within.forecast, within.plan)
+        columns[f"{beyond.targets:,} beyond the data"] = _error_cells(beyond.forecast, beyond.plan)
+    rows = [list(row) for row in zip(labels, *columns.values(), strict=True)]
+    if not plan.pending:
+        del rows[1]
     units = (
-        "log loss, in nats"
+        "log loss in nats"
         if is_classified(found)
         else f"root mean square, in units of {found.response}"
     )
-    caption = f"Expected error at the {some(len(found.per_target), 'target')} ({units})"
-    return Figures(caption, ["Error", "80% range"], rows)
+    return Figures(f"Expected error ({units}), with 80% ranges", list(columns), rows)
+
+
+def _error_cells(forecast: Forecast, plan: Plan) -> list[str]:
+    return [
+        f"{amount(forecast.now)} ({_span(forecast.now_low, forecast.now_high)})",
+        amount(plan.before),
+        f"{amount(plan.after)} ({_span(plan.low, plan.high)})",
+        amount(plan.ordinary),
+        f"{amount(forecast.after)} ({_span(forecast.low, forecast.high)})",
+    ]
 
 
 def intervals(found: Diagnosis) -> Figures:

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from jaxeu.diagnosis.assumptions import RIVALS
 from jaxeu.diagnosis.result import Diagnosis
 from jaxeu.report.diagnosis import advice, figures
 from jaxeu.report.diagnosis.advice import Action
 from jaxeu.report.diagnosis.figures import Figures
 from jaxeu.tables.columns import CONTROLS
-from jaxeu.tables.wording import cell, some
+from jaxeu.tables.wording import amount, cell, some
 
 SHOWN_RUNS = 10
 LEAST_SHARE = 0.02  # of the variation, for an input to be said to matter
@@ -128,6 +129,10 @@ def _checks(found: Diagnosis) -> list[str]:
     held = "95% prediction sets" if figures.is_classified(found) else "95% intervals"
     by = f"cross-validation by {found.group}" if found.group else "cross-validation"
     lines = [f"In {by}, the {held} held {found.coverage:.0%} of the rows."]
+    errors = [f"{amount(found.baselines[name])} for {rival}" for name, rival in RIVALS.items()]
+    lines.append(
+        f"The error there was {amount(found.baselines['model'])}, against {', '.join(errors)}."
+    )
     lines += [f"Warning: {each}" for each in found.warnings if each not in found.failed_checks]
     return lines if found.suspect_rows else [*lines, "No row looks like an outlier."]
 
