@@ -1,6 +1,7 @@
 """The time and memory of jaxeu diagnose as the rows grow, and what its low rank costs."""
 
 import os
+import sys
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -37,6 +38,20 @@ def scale():
     print(f"50,000 rows take {seconds[50_000] / seconds[5000]:.1f}× the time of 5,000")
 
 
+def forest():
+    """The whole command, for a default random forest on 1,000 rows."""
+    with tempfile.TemporaryDirectory() as out:
+        data, targets = Path(out, "rows.csv"), Path(out, "targets.csv")
+        for frame, path in zip(table(1000, 4), (data, targets), strict=True):
+            frame.to_csv(path, index=False)
+        flags = "diagnose", data, "--response", "y", "--targets", targets, "--out", out
+        alone, _ = measure("-m", "jaxeu", *flags)
+        seconds, _ = measure(
+            "-m", "jaxeu", *flags, "--model", "sklearn.ensemble:RandomForestRegressor"
+        )
+    print(f"A forest: {seconds:.0f} s, {seconds / alone:.1f}× the time with no model", flush=True)
+
+
 def low_rank(rows=3000):
     for used in 2, 4, 10:
         data, targets = table(rows, used)
@@ -55,5 +70,5 @@ def low_rank(rows=3000):
 
 if __name__ == "__main__":
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # every command pays for its own
-    scale()
-    low_rank()
+    for name in sys.argv[1:] or ("scale", "forest", "low_rank"):
+        globals()[name]()

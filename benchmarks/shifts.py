@@ -11,7 +11,7 @@ import pandas as pd
 import tables
 from sklearn.datasets import load_breast_cancer
 
-ROWS, TARGETS, CANDIDATES = 60, 100, 60
+ROWS, TARGETS, CANDIDATES, FURTHER = 60, 100, 60, 240
 
 
 class Table(NamedTuple):
@@ -21,12 +21,13 @@ class Table(NamedTuple):
 
 
 class Cut(NamedTuple):
-    """The three sets of rows are disjoint. With groups, the targets are in new ones."""
+    """The four sets of rows are disjoint. With groups, the targets are in new ones."""
 
     name: str
     data: pd.DataFrame
     targets: pd.DataFrame
     candidates: pd.DataFrame
+    further: pd.DataFrame  # rows like the data's
 
 
 def settling(folder):
@@ -73,9 +74,11 @@ def cuts(table, seed):
         for sign, direction in (1, "up"), (-1, "down"):
             values = sign * rows[name]
             near, far = values.quantile([0.6, 0.7])
-            data = rows[known & (values <= near)][: None if table.group else ROWS]
+            inner = rows[known & (values <= near)]
+            data = inner[: None if table.group else ROWS]
             beyond = rows[fresh & (values >= far) & (values > near)]
             count = min(CANDIDATES, len(beyond) // 3)
             if len(beyond) >= 24 and data.y.nunique() > 1:
                 targets = beyond[count : count + TARGETS]
-                yield Cut(f"{name} {direction}", data, targets, beyond[:count])
+                further = inner[len(data) :][:FURTHER]
+                yield Cut(f"{name} {direction}", data, targets, beyond[:count], further)

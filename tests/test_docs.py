@@ -27,6 +27,7 @@ def test_examples_print_what_they_say(page, capsys, tmp_path, monkeypatch, reque
     if page.name == "embeddings.md":
         request.getfixturevalue("optimised")
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     code = examples(page)
     exec(compile(code, page.name, "exec"), {})
     assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", code)

@@ -18,7 +18,8 @@ LAYERS = {
     "learners": {"flax", "optax"},
     "curiosity": set(),
     "experiments": {"pydantic"},
-    "driver": {"filelock", "submitit", "xarray"},
+    "driver": {"filelock", "joblib", "submitit", "xarray"},
+    "refitting": {"cloudpickle"},
     "diagnosis": set(),
     "auditing": set(),
     "report": {"jinja2", "matplotlib"},
@@ -107,10 +108,8 @@ def test_the_core_loads_only_jax_and_changes_no_setting():
         "eu.problems.amplitude(), eu.decompose(eu.Categorical(probs=[[1, 0], [0, 1]]))\n"
         "assert before.items() <= jax.config.values.items(); print(*sys.modules)"
     ).stdout.split()
-    others = (
-        set().union(*LAYERS.values()) - LAYERS["core"] - {"filelock", "scipy"}
-    )  # JAX loads them
-    assert not others & set(loaded)
+    by_jax = {"cloudpickle", "filelock"}
+    assert not (set().union(*LAYERS.values()) - LAYERS["core"] - by_jax) & set(loaded)
 
 
 def test_help_does_not_wait_for_jax():

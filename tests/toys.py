@@ -3,6 +3,7 @@
 import os
 import time
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, ClassVar
 
 import jax
@@ -106,3 +107,18 @@ def shrinking(key, task, power=1.0, loud=False):
 
 def regression_only(key, task):
     return np.full(len(task.queries), task.noise_variance * 2)
+
+
+def line(x, y, seed):
+    """Least squares, as a model for diagnose. It may log its fits, and fail after so many."""
+    if log := os.environ.get("TOY_FITS"):
+        with open(log, "a") as file:
+            file.write(f"{os.getpid()}\n")
+        if len(Path(log).read_text().split()) > int(os.environ.get("TOY_MOST_FITS", 10**6)):
+            raise RuntimeError("the power failed")
+
+    def design(x):
+        return np.c_[x.select_dtypes("number"), np.ones(len(x))]
+
+    weights = np.linalg.lstsq(design(x), y)[0]
+    return lambda x: design(x) @ weights + float(os.environ.get("TOY_OFFSET", 0))

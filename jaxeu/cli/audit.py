@@ -3,10 +3,8 @@
 import ast
 import inspect
 import json
-import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +12,7 @@ from typing import Any
 from jaxeu.auditing import stored, suites
 from jaxeu.auditing.audit import Design
 from jaxeu.auditing.trial import BUILT_IN, resolve
-from jaxeu.cli.console import errors, output, print_table, progress_bars
+from jaxeu.cli.console import errors, output, print_table, printing_to_stderr, progress_bars
 from jaxeu.cli.sweep import queue, read_shard
 from jaxeu.driver import slurm, sweep_file
 from jaxeu.driver.program import forget_compilations
@@ -52,13 +50,13 @@ def audit(
             values if isinstance(values, list) else map(_value, text.split(","))
         )
     failures, audits = [], []
-    with _printing_to_stderr():
+    with printing_to_stderr():
         chosen = suites.chosen(suite, named)
         designs = _designs([*dict.fromkeys(names or BUILT_IN)], seeds, chosen, fixed, varied)
     if on_slurm and _queued(designs, out, cluster):
         output.print("When they are done, the same command gives the scores.")
         return True
-    with _printing_to_stderr(), progress_bars() as bars:
+    with printing_to_stderr(), progress_bars() as bars:
         for design in designs:
             store, manifest = stored.prepare(design, out, [Path.cwd()])
             state = survey(store, manifest, manifest.units()[index::count])
@@ -101,19 +99,6 @@ def _queued(designs: list[Design], out: Path, cluster: Path | None) -> bool:
             missing, whole = True, store.manifest()
             queue(store, whole, survey(store, whole, whole.units()), [Path.cwd()], asked)
     return missing
-
-
-@contextmanager
-def _printing_to_stderr() -> Iterator[None]:
-    """What an estimator or its native libraries print must not spoil the JSON."""
-    kept = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        os.dup2(kept, 1)
-        os.close(kept)
 
 
 def _designs(

@@ -1,8 +1,10 @@
 """What every command prints: progress, and errors without a traceback."""
 
+import os
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from itertools import zip_longest
 
 import typer
@@ -37,6 +39,19 @@ def print_table(
     # A file or a pipe has no width to wrap at.
     width = None if output.is_terminal else 200
     Console(markup=False, emoji=False, highlight=False, width=width).print(table)
+
+
+@contextmanager
+def printing_to_stderr() -> Iterator[None]:
+    """What a user's code or its native libraries print must not spoil the JSON."""
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
 
 
 @contextmanager

@@ -2,18 +2,32 @@
 
 import csv
 import json
+import sys
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jaxeu.cli.console import errors, output
+from jaxeu.cli.console import errors, output, printing_to_stderr
+from jaxeu.diagnosis.arrays import pose
 from jaxeu.diagnosis.options import Budgets, Uses
-from jaxeu.diagnosis.problem import Problem, pose
-from jaxeu.tables import files
+from jaxeu.diagnosis.problem import Problem
+from jaxeu.tables import arrays, files
+from jaxeu.tables.arrays import ArrayTable
 from jaxeu.tables.files import RESULTS, Dialect
+from jaxeu.tables.inputs import MAX_INPUTS
 from jaxeu.tables.table import MAX_ROWS, Table
 
+if TYPE_CHECKING:
+    from jaxeu.refitting.running import Cluster
+
 FEW_ROWS, FEW_PLACES = 128, 512
+
+
+class ModelOptions(NamedTuple):
+    name: str | None  # as MODULE:NAME
+    on_slurm: bool
+    cluster: Path | None
 
 
 def split_names(text: str | None) -> list[str] | None:
@@ -45,6 +59,23 @@ def read_tables(
     return tables, dialects[0]
 
 
+def read_arrays(
+    paths: dict[str, Path | None], uses: Uses, na: list[str]
+) -> tuple[dict[str, Table], Uses]:
+    """For NumPy's files, ``uses`` names arrays and not columns."""
+    given = {role: path for role, path in paths.items() if path}
+    if others := [path for path in given.values() if path.suffix.lower() not in arrays.SUFFIXES]:
+        raise ValueError(f"{others[0]} is not an .npy or .npz file; give all as arrays, or none")
+    if len(uses.responses) > 1 or len(uses.inputs or ()) > 1:
+        raise ValueError("for arrays, give one --response, and one array as --inputs")
+    inputs, response = uses.inputs[0] if uses.inputs else None, uses.responses[0]
+    tables: dict[str, Table] = {
+        role: arrays.read_table(path, role, inputs, response if role == "data" else None, na)
+        for role, path in given.items()
+    }
+    return tables, uses._replace(responses=tables["data"].names[-1:], inputs=None)
+
+
 def is_small(problem: Problem) -> bool:
     """Whether compiling will take longer than computing, even with no optimisation."""
     given = [problem.targets, problem.pool, problem.pending]
@@ -52,6 +83,7 @@ def is_small(problem: Problem) -> bool:
         given.append(problem.candidates)
     return (
         problem.encoding.group is None
+        and len(problem.encoding.inputs) <= MAX_INPUTS
         and all(len(rows.shown) <= FEW_PLACES for rows in given if rows)
         and all(each.complete <= FEW_ROWS for each in problem.measurements)
         and all(each.response.likelihood == "normal" for each in problem.measurements)
@@ -62,23 +94,40 @@ def diagnose(
     tables: dict[str, Table],
     uses: Uses,
     budgets: Budgets,
+    options: ModelOptions,
     out: Path,
     dialect: Dialect,
     as_json: bool,
 ) -> None:
     if blocking := [each for each in (out, *out.parents) if each.is_file()]:
         raise ValueError(f"{blocking[0]} is a file; give a folder as --out")
-    budgets = budgets.checked(uses.responses)
-    problem = pose(tables, uses, budgets.seed)
-    with errors.status("Loading") as status:
-        from jaxeu.cli.cache import compile_quickly, keep_compilations
-        from jaxeu.diagnosis.diagnose import answer
-        from jaxeu.report.diagnosis.save import save_diagnosis
+    budgets = budgets.checked(uses.responses, isinstance(tables["data"], ArrayTable))
+    store, model = out / "refits", None
+    cluster = _cluster(options, store)
+    if options.name:
+        from jaxeu.refitting.user_model import UserModel
 
-        keep_compilations()
-        if is_small(problem):
-            compile_quickly()
-        found = answer(problem, budgets, status.update)
+        sys.path.insert(0, str(Path.cwd()))
+        with printing_to_stderr():
+            model = UserModel.of(options.name)
+        uses = uses._replace(refitted=True, classifies=model.classifies)
+    problem = pose(tables, uses, budgets.seed)
+
+    from jaxeu.cli.cache import compile_quickly, keep_compilations
+    from jaxeu.cli.progress import show_progress
+    from jaxeu.diagnosis.answer import answer
+    from jaxeu.refitting.running import QueuedError
+    from jaxeu.report.diagnosis.save import save_diagnosis
+
+    keep_compilations()
+    if is_small(problem) and not model:  # which may be a JAX model that needs the optimiser
+        compile_quickly()
+    try:
+        with printing_to_stderr(), show_progress() if errors.is_terminal else nullcontext():
+            found = answer(problem, budgets, model, store, cluster)
+    except QueuedError:
+        errors.print("When the jobs are done, the same command gives the diagnosis.")
+        return
     # A spreadsheet that saved semicolons or decimal commas expects them back.
     sep = ";" if dialect.sep == ";" or dialect.decimal == "," else ","
     output.print(json.dumps(found.to_dict(), indent=2) if as_json else repr(found))
@@ -88,3 +137,29 @@ def diagnose(
     (errors if as_json else output).print(
         f"\nSee {out / RESULTS[0]}, {RESULTS[1]} and {RESULTS[2]}"
     )
+
+
+def _cluster(options: ModelOptions, folder: Path) -> "Cluster | None":
+    if options.cluster and not options.on_slurm:
+        raise ValueError("--cluster only says what jobs ask for; add --slurm to queue them")
+    if not options.on_slurm:
+        return None
+    if not options.name:
+        raise ValueError("--slurm queues the refits of your own model; add --model MODULE:NAME")
+    from jaxeu.cli.sweep import queue
+    from jaxeu.driver import slurm, sweep_file
+    from jaxeu.driver.storage.store import Store
+    from jaxeu.driver.storage.survey import survey
+    from jaxeu.refitting.running import Cluster
+
+    asked = sweep_file.read_slurm(options.cluster) if options.cluster else sweep_file.Slurm()
+    slurm.check_available(Store(folder))
+
+    def submit(store: Store) -> None:
+        manifest = store.manifest()
+        state = survey(store, manifest, manifest.units())
+        for _, why in state.failed[:1]:
+            errors.print(f"warning: a refit failed, and is queued again. {why}")
+        queue(store, manifest, state, [Path.cwd()], asked)
+
+    return Cluster(submit, [Path.cwd()])

@@ -30,6 +30,10 @@ OnSlurm = Annotated[
     bool,
     typer.Option("--slurm", help="Submit the work as Slurm jobs, and return without waiting."),
 ]
+CLUSTER = (
+    "With --slurm, a TOML file whose slurm table sets the partition, time limit, memory and GPUs "
+    "of each job."
+)
 
 
 @contextmanager
@@ -235,6 +239,7 @@ def plot(
 COLUMNS = "The columns of your table"
 PLACES = "Where to predict, and where you can measure"
 PLAN = "The plan of new measurements (runs)"
+MODEL = "Your own model"
 FILES = "File formats (give each once for all files, or once for each file)"
 
 
@@ -254,13 +259,52 @@ def diagnose(
         Path,
         typer.Argument(
             metavar="DATA",
-            help="Your measurements, one in each row: a CSV file, a spreadsheet or a Parquet file.",
+            help="Your measurements, one in each row: a CSV file, a spreadsheet or a Parquet file. "
+            "Or an array of features, such as embeddings, in an .npy or .npz file.",
         ),
     ],
     response: Annotated[
         list[str],
-        _option(COLUMNS, "COLUMN", "The column to predict. Repeat the option to predict several."),
+        _option(
+            COLUMNS,
+            "COLUMN",
+            "The column to predict. Repeat the option to predict several. For arrays, it is the "
+            "name of the labels in an .npz file, or an .npy file of labels.",
+        ),
     ],
+    model: Annotated[
+        str | None,
+        _option(
+            MODEL,
+            "MODULE:NAME",
+            "Forecast the error of your own model, such as mine:pipeline for an object in mine.py. "
+            "It is a scikit-learn estimator, or a function fit(x, y, seed) that returns a function "
+            "predict(x). Its refits are saved under --out, so the same command resumes.",
+            "jaxeu's own model",
+        ),
+    ] = None,
+    time_budget: Annotated[
+        float | None,
+        _option(
+            MODEL,
+            "SECONDS",
+            "How long to spend on refitting your model. More time buys more refits.",
+            "about 50 refits, or fewer if they would take over ten minutes",
+        ),
+    ] = None,
+    workers: Annotated[
+        int | None,
+        _option(MODEL, "N", "How many processes refit your model at once.", "one a core, up to 8"),
+    ] = None,
+    slurm: Annotated[
+        bool,
+        typer.Option(
+            "--slurm",
+            help="Submit the refits as Slurm jobs, and return without waiting.",
+            rich_help_panel=MODEL,
+        ),
+    ] = False,
+    cluster: Annotated[Path | None, _option(MODEL, "FILE", CLUSTER)] = None,
     targets: Annotated[
         Path | None,
         _option(
@@ -318,17 +362,21 @@ def diagnose(
         ),
     ] = None,
     repeats: Annotated[
-        bool,
+        bool | None,
         typer.Option(
-            help="Whether the plan may run the same candidate more than once.", rich_help_panel=PLAN
+            "--repeats/--no-repeats",
+            help="Whether the plan may run the same candidate more than once.",
+            show_default="it may, unless it is a row of an array",
+            rich_help_panel=PLAN,
         ),
-    ] = True,
+    ] = None,
     inputs: Annotated[
         str | None,
         _option(
             COLUMNS,
             "A,B",
-            "The columns to predict from, separated by commas.",
+            "The columns to predict from, separated by commas. In an .npz file, the name of the "
+            "array of features.",
             "all the other columns",
         ),
     ] = None,
@@ -348,7 +396,7 @@ def diagnose(
             PLACES,
             "FILE",
             "A table of the inputs at which you could measure. The plan chooses among them.",
-            "the region given by --range, or else the targets",
+            "the region given by --range, or else the targets; for arrays, the pool",
         ),
     ] = None,
     more: Annotated[
@@ -469,14 +517,15 @@ prediction error, and plans which ones to make.
     If your files differ in format, repeat a format option once for each file, in this order: \
 DATA, --targets, --pool, --candidates, --pending.
     """
-    from jaxeu.cli.diagnose import diagnose, read_tables, split_names
+    from jaxeu.cli.diagnose import ModelOptions, diagnose, read_arrays, read_tables, split_names
     from jaxeu.diagnosis.options import Budgets, Uses
+    from jaxeu.tables.arrays import SUFFIXES
+    from jaxeu.tables.files import Dialect
 
     files = {"data": data, "targets": targets, "pool": pool, "candidates": candidates}
     dialects = {"sep": sep, "decimal": decimal, "skip_rows": skip_rows, "encoding": encoding}
     with short_errors():
         paths, options = files | {"pending": pending}, dialects | {"sheet": sheet}
-        tables, dialect = read_tables(paths, options, na or [], out)
         uses = Uses(
             responses=response,
             inputs=split_names(inputs),
@@ -489,8 +538,13 @@ DATA, --targets, --pool, --candidates, --pending.
             ranges=ranges,
             constraints=constraint or [],
         )
-        budgets = Budgets(more, probes, tolerance or None, budget, repeats, seed)
-        diagnose(tables, uses, budgets, out, dialect, as_json)
+        if any(path and path.suffix.lower() in SUFFIXES for path in paths.values()):
+            (tables, uses), dialect = read_arrays(paths, uses, na or []), Dialect()
+        else:
+            tables, dialect = read_tables(paths, options, na or [], out)
+        tolerances = tolerance or None
+        budgets = Budgets(more, probes, tolerances, budget, repeats, seed, time_budget, workers)
+        diagnose(tables, uses, budgets, ModelOptions(model, slurm, cluster), out, dialect, as_json)
 
 
 @app.command()
@@ -555,14 +609,7 @@ def audit(
     ] = None,
     shard: Shard = None,
     slurm: OnSlurm = False,
-    cluster: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE",
-            help="With --slurm, a TOML file whose slurm table sets the partition, time limit, "
-            "memory and GPUs of each job.",
-        ),
-    ] = None,
+    cluster: Annotated[Path | None, typer.Option(metavar="FILE", help=CLUSTER)] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the scores as JSON instead of a table.")
     ] = False,

@@ -25,12 +25,14 @@ def fill(
     given_ranges: Ranges | None,
     given_constraints: Sequence[str],
     seed: int,
+    similar: bool,
     notes: list[str],
 ) -> dict[str, Table]:
-    """With the ``targets`` and ``candidates`` of any region; or with ``similar`` inputs, if there
-    are no targets. Candidates that break a constraint are left out."""
+    """With the ``targets`` and ``candidates`` of any region; and with ``similar`` inputs, if
+    they are asked for or there are no targets. Candidates that break a constraint are left
+    out."""
     rng, tables = np.random.default_rng(seed), dict(tables)
-    described = given_ranges or given_constraints or "targets" not in tables
+    described = given_ranges or given_constraints or similar or "targets" not in tables
     rows = tables["data"].complete(kinds, []).drop_duplicates() if described else pd.DataFrame()
     rows = rows.sort_values(list(rows), ignore_index=True)
     rules = constraints.parse(given_constraints, [n for n, k in kinds.items() if k == "number"])
@@ -54,8 +56,9 @@ def fill(
         tables |= {role: _table(supplied[role], role) for role in missing}
         free = "; the other inputs keep the data's range" * (len(stated) < len(kinds))
         notes.append(f"The {' and the '.join(missing)} are spread evenly over your region{free}.")
-    if "targets" not in tables:
+    if similar or "targets" not in tables:
         tables["similar"] = _table(similar_inputs(rng, rows, kinds), "candidates")
+    if "targets" not in tables:
         notes.append(
             "The targets are further rows like yours: each row stands for one, and is predicted "
             "from the others. To say where you need predictions, pass --targets or --range."

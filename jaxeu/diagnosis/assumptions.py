@@ -5,10 +5,10 @@ from scipy.cluster.hierarchy import linkage
 from scipy.stats import binom
 
 from jaxeu.diagnosis.problem import Problem
+from jaxeu.diagnosis.rivals import Rivals
 from jaxeu.diagnosis.study import Study
-from jaxeu.diagnosis.verdict import is_worthwhile
 from jaxeu.fitting.regression import LEAST_NOISE
-from jaxeu.fitting.result import NormalFit
+from jaxeu.fitting.result import GPFit, NormalFit
 from jaxeu.forecasting.current_fit import CurrentFit
 from jaxeu.forecasting.further_rows import is_replicated, novelty
 from jaxeu.forecasting.predictions import COVERAGE
@@ -50,7 +50,7 @@ def failed_checks(problem: Problem, study: Study) -> list[str]:
     cure = "If they come in batches, every figure is too hopeful for new ones: give --group."
     in_order = np.argsort(positions[current.validation.rows])
     outcomes = current.validation.outcomes
-    if clusters := _clusters(current):
+    if isinstance(fit, GPFit) and (clusters := _clusters(current)):
         failures.append(f"the inputs lie in {clusters:,} tight clusters, as batches do. {cure}")
     elif _serial(outcomes.scores[in_order], outcomes.measured[in_order]):
         failures.append(f"neighbouring rows err alike, as batches or a drift would. {cure}")
@@ -82,7 +82,7 @@ def _clusters(current: CurrentFit) -> int:
 
     Exact replicates make a design instead, which is noted apart.
     """
-    standardise = current.fit.support.standardise
+    standardise = current.support.standardise
     x = standardise(current.fit.x).x[:, ~np.array(standardise.layout.categorical)]
     if not x.size or len(x) > LINKED_ROWS or is_replicated(x):
         return 0
@@ -97,13 +97,15 @@ def _clusters(current: CurrentFit) -> int:
     return int(counts[gaps.argmax()]) if gaps.max() > CLUSTER_GAP else 0
 
 
-def cautions(current: CurrentFit, errors: dict[str, float], winner: str | None) -> list[str]:
-    found = [FEW_ROWS] if current.rows < max(30, 5 * len(current.encoding.inputs)) else []
-    if winner and is_worthwhile(errors["model"], errors[winner]):
+def cautions(current: CurrentFit, rivals: Rivals, own_model: bool) -> list[str]:
+    """What a rival means for the user's ``own_model`` is said first, and not among these."""
+    inputs = len(current.encoding.inputs) if isinstance(current.fit, GPFit) else 0
+    found = [FEW_ROWS] if current.rows < max(30, 5 * inputs) else []
+    if rivals.wins and not own_model:
         found.append(
-            f"{RIVALS[winner]} predicts these rows clearly better than this model: its "
-            f"cross-validated error is {amount(errors[winner])} against {amount(errors['model'])}. "
-            "A better model may help more than any data would."
+            f"{RIVALS[rivals.best]} predicts these rows clearly better than this model: its "
+            f"cross-validated error is {amount(rivals.best_error)} against "
+            f"{amount(rivals.errors['model'])}. A better model may help more than any data would."
         )
     fit, within = current.fit, current.targets[~current.off]
     if isinstance(fit, NormalFit) and (widening := fit.low_rank_widening(within)) > 0.05:
@@ -114,7 +116,7 @@ def cautions(current: CurrentFit, errors: dict[str, float], winner: str | None) 
     return found
 
 
-def notes(problem: Problem, study: Study) -> list[str]:
+def notes(problem: Problem, study: Study, own_model: bool) -> list[str]:
     found, fit = study.measurements.notes + problem.notes, study.current.fit
     if isinstance(fit, NormalFit) and fit.noise_ratio > 1:
         found.append(
@@ -128,7 +130,7 @@ def notes(problem: Problem, study: Study) -> list[str]:
     for kind, label in ("category", "Categories"), ("time", "Times"):
         if names := [name for name, its in problem.encoding.kinds.items() if its == kind]:
             found.append(f"{label}: {', '.join(names)}.")
-    if "subsamples" in study.sources:
+    if "subsamples" in study.sources and isinstance(fit, GPFit) and not own_model:
         found.append(
             "The gain from more rows is extrapolated from subsamples of yours. If you have "
             "unlabelled inputs from the same process, pass them as --pool."
@@ -138,7 +140,8 @@ def notes(problem: Problem, study: Study) -> list[str]:
             "Nearly every input recurs, so more rows are taken as further replicates. If the rows "
             "at one input are a batch, give --group."
         )
-    if "pool" in study.sources and (used := study.sources["pool"].curve.counts[-1]) < study.more:
+    pool = None if own_model else study.sources.get("pool")
+    if pool and (used := pool.curve.counts[-1]) < study.more:
         found.append(f"The pool gave {used:,} of the further rows, and the rest are extrapolated.")
     if study.reach.untested.any():
         found.append("Some targets lie between a column's only two levels, where it may curve.")

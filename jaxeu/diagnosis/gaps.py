@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from jaxeu.fitting.head import HeadFit
 from jaxeu.forecasting.current_fit import CurrentFit
 from jaxeu.tables.wording import amount, cell, listed, some
 
@@ -20,6 +21,9 @@ def gaps(
     errors: np.ndarray,
 ) -> list[str]:
     """First what lies beyond the data, and then where the ``errors`` are larger within them."""
+    if isinstance(current.fit, HeadFit):
+        unlike = f"Unlike any row, as a new class would be: {some(different.sum(), 'target')}."
+        return [unlike] if different.any() else []
     beyond, explained = [], np.zeros(len(targets), bool)
     kinds = current.encoding.kinds
     for name, kind in kinds.items():
@@ -67,7 +71,10 @@ def _widest(values: pd.Series, kind: str, errors: np.ndarray) -> tuple[float, st
 
 
 def importance(current: CurrentFit) -> dict[str, float]:
-    """Each input's share of how far predictions move when it is shuffled among the rows."""
+    """Each input's share of how far predictions move when it is shuffled among the rows.
+    An embedding's features mean nothing apart, so have none."""
+    if isinstance(current.fit, HeadFit):
+        return {}
     rng, fit = np.random.default_rng(0), current.fit
     rows = fit.x[np.resize(rng.permutation(len(fit.x)), SHUFFLED_ROWS)]
     usual, moved = _means(current, rows), {}

@@ -23,6 +23,8 @@ class Uses(NamedTuple):
     cost: str | float | None = None
     ranges: Ranges | None = None
     constraints: Sequence[str] = ()
+    refitted: bool = False  # whether there is a user's model
+    classifies: bool | None = None  # if that model says
 
 
 class Budgets(NamedTuple):
@@ -30,21 +32,29 @@ class Budgets(NamedTuple):
     probes: int | None = None
     tolerances: Any = None  # once checked, one for each response
     budget: float | None = None
-    repeats: bool = True
+    repeats: bool | None = None
     seed: int = 0
+    seconds: float | None = None  # for a model's refits
+    workers: int | None = None
 
-    def checked(self, responses: Sequence[str]) -> "Budgets":
+    def checked(self, responses: Sequence[str], arrays: bool) -> "Budgets":
+        """An experiment can be run again, but a row of an array has only one label."""
         if not 1 <= len(set(map(name_key, responses))) == len(responses) <= MAX_RESPONSES:
             raise ValueError(f"give from 1 to {MAX_RESPONSES} responses, each once")
         if self.budget is not None and not positive(self.budget):
             raise ValueError(f"budget is {self.budget!r}; give a positive cost, or number of runs")
-        if self.repeats not in (True, False):
+        if self.seconds is not None and not positive(self.seconds):
+            raise ValueError(
+                f"the time budget is {self.seconds!r}; give a positive number of seconds"
+            )
+        if self.repeats not in (True, False, None):
             raise ValueError(f"repeats must be True or False, but is {self.repeats!r:.60}")
         return self._replace(
             more=None if self.more is None else _within(self.more, "more", 1, MAX_MORE),
             probes=None if self.probes is None else _within(self.probes, "probes", 1, MAX_PROBES),
             tolerances=_tolerances(self.tolerances, responses),
-            repeats=bool(self.repeats),
+            repeats=not arrays if self.repeats is None else bool(self.repeats),
+            workers=None if self.workers is None else _within(self.workers, "workers", 1, 1024),
             seed=_within(self.seed, "seed", 0, 2**32 - 1),
         )
 

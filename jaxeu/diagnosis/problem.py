@@ -32,6 +32,7 @@ class Measurements(NamedTuple):
     """The rows in which one response was measured."""
 
     response: Response
+    kind: Kind  # of its column
     rows: Rows
     y: np.ndarray
     errors: np.ndarray | None  # each row's standard error, if they are stated
@@ -42,17 +43,19 @@ class Measurements(NamedTuple):
 class Problem(NamedTuple):
     measurements: list[Measurements]  # for each response
     encoding: Encoding
+    columns: dict[str, Kind]  # that a user's model is given: the inputs, and any that are constant
     tables: dict[str, Table]  # by role, with any that a region supplies
     targets: Rows | None
     pool: Rows | None
     pending: Rows | None
-    similar: Rows | None  # new inputs like the data's, if there are no targets
+    similar: Rows | None  # new inputs like the data's, if there are no targets or there is a model
     candidates: Rows
     offered: str  # the role of the table that holds them: "candidates", "targets" or "similar"
     costs: Costs
     suspects: list[int]  # positions of the data's rows that have a wild input
     notes: list[str]
     failures: list[str]  # of checks
+    refitted: bool  # whether there is a user's model
 
 
 def pose(tables: dict[str, Table], uses: Uses, seed: int = 0) -> Problem:
@@ -68,14 +71,16 @@ def pose(tables: dict[str, Table], uses: Uses, seed: int = 0) -> Problem:
         raise ValueError("no input varies in the data; add a column that the response depends on")
     usual = tables | {"data": cleaning.without_wild_rows(tables, kinds, logged)}
     last_notes: list[str] = []
-    tables = places.fill(usual, kinds, uses.ranges, uses.constraints, seed, last_notes)
+    tables = places.fill(
+        usual, kinds, uses.ranges, uses.constraints, seed, uses.refitted, last_notes
+    )
     tables["data"] = data
 
     group, error = named.get("group"), named.get("error")
     others: dict[str, Kind] = {group: "category"} if group else {}
     others |= {error: "number"} if error else {}
     own_notes: dict[str, list[str]] = {name: [] for name in measured}
-    own_kinds = {name: _response_kind(data, name, categories) for name in measured}
+    own_kinds = {name: response_kind(data, name, categories) for name in measured}
     complete = {
         name: data.complete(kinds | {name: own_kinds[name]} | others, own_notes[name])
         for name in measured
@@ -83,7 +88,7 @@ def pose(tables: dict[str, Table], uses: Uses, seed: int = 0) -> Problem:
     cleaning.check_count(min(map(len, complete.values())))
     rows = pd.concat([each.drop(columns=name) for name, each in complete.items()])
     rows = _sorted(rows[~rows.index.duplicated()])
-    kinds = cleaning.without_constants(rows, kinds, tables, notes)
+    given, kinds = kinds, cleaning.without_constants(rows, kinds, tables, notes)
     frames = {
         role: cleaning.inputs_of(table, kinds, rows, group, notes)
         for role, table in tables.items()
@@ -106,17 +111,20 @@ def pose(tables: dict[str, Table], uses: Uses, seed: int = 0) -> Problem:
         )
         cleaning.check_count(len(own))
         response, y = responses.read(
-            own[name], own_kinds[name], uses.likelihood, name in logged, its_notes
+            own[name], own_kinds[name], uses.likelihood, name in logged, its_notes, uses.classifies
         )
         errors = _errors(own[error], response, y, data, its_notes) if error else None
         found = encoded(own[columns], data)
-        return Measurements(response, found, y, errors, len(complete[name]), its_notes)
+        return Measurements(
+            response, own_kinds[name], found, y, errors, len(complete[name]), its_notes
+        )
 
     by_role = {role: encoded(frame, tables[role]) for role, frame in frames.items()}
     offered = next(role for role in ("candidates", "targets", "similar") if role in by_role)
     return Problem(
         measurements=[measurements(name) for name in measured],
         encoding=encoding,
+        columns=given,
         tables=tables,
         targets=by_role.get("targets"),
         pool=by_role.get("pool"),
@@ -128,6 +136,7 @@ def pose(tables: dict[str, Table], uses: Uses, seed: int = 0) -> Problem:
         suspects=suspects,
         notes=notes + last_notes,
         failures=failures,
+        refitted=uses.refitted,
     )
 
 
@@ -157,7 +166,7 @@ def _taken_columns(tables: dict[str, Table], uses: Uses, notes: list[str]) -> di
     return taken
 
 
-def _response_kind(data: Table, name: str, categories: set[str]) -> Kind:
+def response_kind(data: Table, name: str, categories: set[str]) -> Kind:
     kind = "category" if name in categories else kind_of(data.text(name))
     if kind == "time":
         raise ValueError(f"the response {name!r} holds dates; name one of numbers or classes")

@@ -15,6 +15,7 @@ from jaxeu.forecasting.predictions import Outcomes
 from jaxeu.tables.response import Likelihood
 
 Verdict = Literal["noise", "more_data", "different_data", "mixed"]
+Rival = Literal["belief", "mean", "linear", "forest"]
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,20 @@ class Plan:
 
 
 @dataclass(frozen=True)
+class BetterModel:
+    """The best rival to a user's model, on the same rows. Errors are as in ``Forecast``."""
+
+    name: Rival  # the "belief" is jaxeu's own model
+    is_limit: bool  # whether the user's model, and not the data, limits the accuracy
+    wins: bool  # whether that is because the rival clearly beats it in cross-validation
+    cross_validated: float  # the rival's error there
+    error: float  # and at the targets, today
+    low: float  # with ``high``, an 80% range for ``error``
+    high: float
+    after_rows: float
+
+
+@dataclass(frozen=True)
 class Group:
     """The targets on the support, or those off it. Nats are means, and bands are medians."""
 
@@ -101,6 +116,7 @@ class Group:
     forecast: Forecast
     plan: Plan
     noise_range: tuple[float, float]  # 80%, for ``band.noise``
+    better_model: BetterModel | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,18 +133,20 @@ class Diagnosis:
     """What ``diagnose`` returns. Print it for the summary, or pass it to ``save_diagnosis``.
 
     An *error* is the root mean square at the targets, in the response's units. For yes or no and
-    for classes it is the log loss, in nats.
+    for classes it is the log loss, in nats. If you gave a model, the verdict and all errors,
+    predictions and intervals are that model's. Figures in nats are always those of ``belief``.
 
     Attributes:
         verdict: ``"more_data"``, ``"different_data"``, ``"mixed"`` or ``"noise"``.
-        next: the chosen runs, best first, with each one's value in nats.
+        next: the chosen runs, best first, with each one's value in nats. For arrays, its index
+            and its column ``row`` are positions in the candidates, or else in the pool.
         forecast: the error ``now``, with an 80% range from ``now_low`` to ``now_high``; and
             ``after`` the further rows, from ``low`` to ``high``.
         plan: the number of chosen ``runs`` and their ``cost``; the error ``before`` and ``after``
             them, from ``low`` to ``high``; and that after ``ordinary`` rows of the same cost.
         to_tolerance: with a tolerance, the ``rows`` or the ``runs`` that it takes, their ranges
             and costs, and which is ``recommended``.
-        per_target: each target's prediction, intervals, verdict and trichotomy.
+        per_target: each target's prediction, intervals, expected errors, verdict and trichotomy.
         on_support: the same figures for the targets within the data, if there are any.
         off_support: and for those beyond the data.
         out_of_reach: how many targets further rows like the data's cannot help.
@@ -141,9 +159,13 @@ class Diagnosis:
         suspect_rows: outliers and rows with a wild input, as a file's lines or an index's labels.
         gaps: where the data are thin, in words.
         importance: each input's share of the variation in the predictions.
-        baselines: the cross-validated errors of the fitted ``"model"``, the ``"mean"``, a
+        baselines: the cross-validated errors of the ``"model"``, the ``"mean"``, a
             ``"linear"`` model and a random ``"forest"``.
-        belief: the fitted model, as ``fit_gp`` gives it, on the inputs that ``encode`` gives.
+        model: the name of your model, if you gave one.
+        better_model: with your model, the ``name`` of its best rival and that rival's ``error``,
+            from ``low`` to ``high``; and whether your model ``is_limit`` to the accuracy.
+        belief: jaxeu's own model, on the inputs that ``encode`` gives. It comes from ``fit_gp``,
+            or is a ``GLM`` for embeddings.
         responses: with several responses, each one's diagnosis by name. The other fields are then
             the first one's.
     """
@@ -180,16 +202,19 @@ class Diagnosis:
     gaps: list[str]
     importance: dict[str, float]
     baselines: dict[str, float]
+    model: str | None
+    better_model: BetterModel | None
     belief: GPMixture | GLM
-    _encode: Callable[[pd.DataFrame], np.ndarray]
+    _encode: Callable[[Any], np.ndarray]
     _curves: Curves
     responses: dict[str, "Diagnosis"] = field(default_factory=dict)
 
-    def encode(self, table: pd.DataFrame) -> np.ndarray:
+    def encode(self, table: pd.DataFrame | np.ndarray) -> np.ndarray:
         """A table's rows as inputs for ``belief``: the columns of ``inputs``, and then any group.
 
         Numbers stay as they are, but for those in ``log``. Categories and groups are numbered,
-        and times become days. A row that names no group is put in a new one of its own.
+        and times become days. A row that names no group is put in a new one of its own. If the
+        data were an array, give an array.
         """
         return self._encode(table)
 

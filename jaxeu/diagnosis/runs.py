@@ -10,6 +10,8 @@ from jaxeu.core.beliefs.protocol import Belief
 from jaxeu.core.planning.selection import choose
 from jaxeu.diagnosis.options import MAX_PROBES, Budgets
 from jaxeu.diagnosis.problem import Problem
+from jaxeu.fitting.planner import local_belief
+from jaxeu.fitting.result import GPFit
 from jaxeu.forecasting.current_fit import SAMPLED_TARGETS, CurrentFit
 from jaxeu.tables.encoding import Points
 
@@ -41,12 +43,15 @@ def plan(problem: Problem, fits: Sequence[CurrentFit], budgets: Budgets) -> Runs
     targets, weights = _weighted_targets(problem, fits[0], shortlist)
     kept = _available(problem, budgets)
     if problem.offered == "similar":
-        kept = kept[_on_support(fits[0], problem.candidates.points.take(kept))[:shortlist]]
+        kept = kept[on_support(fits[0], problem.candidates.points.take(kept))[:shortlist]]
     wanted = budgets.probes or (MAX_PROBES if budgets.budget else PROBES)
     if budgets.budget:
         wanted = min(wanted, int(budgets.budget / costs[kept].min() + 1e-9))
     count = max(wanted, HORIZON * any(budgets.tolerances))
     beliefs: list[Belief] = [each.planner for each in fits]
+    if problem.refitted and isinstance(first := fits[0].fit, GPFit):
+        rows = np.random.default_rng(budgets.seed).permutation(first.x)[: first.exact_rows]
+        beliefs.append(local_belief(first.support.standardise, rows))
     batch = choose(
         jax.random.key(budgets.seed),
         beliefs if len(beliefs) > 1 else beliefs[0],
@@ -54,7 +59,7 @@ def plan(problem: Problem, fits: Sequence[CurrentFit], budgets: Budgets) -> Runs
         targets,
         count if budgets.repeats else min(count, len(kept)),
         weights=weights,
-        repeats=budgets.repeats,
+        repeats=bool(budgets.repeats),
         costs=costs[kept],
         pending=pending,
         shortlist=max(shortlist, 2 * count),
@@ -76,17 +81,17 @@ def _weighted_targets(
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """A sample of the targets. If those are the data's own rows, similar inputs take their place:
     the posterior variance at the training inputs is too low to represent new rows."""
-    if problem.similar is not None:
-        rows = _on_support(current, problem.similar.points)[: min(SAMPLED_TARGETS, most)]
+    if current.own_rows and problem.similar is not None:
+        rows = on_support(current, problem.similar.points)[: min(SAMPLED_TARGETS, most)]
         return problem.encoding.array(problem.similar.points.take(rows)), None
     samples = current.samples
     stand_for = [(current.off == current.off[own[0]]).sum() / len(own) for own in samples]
     return current.targets[np.concatenate(samples)], np.repeat(stand_for, list(map(len, samples)))
 
 
-def _on_support(current: CurrentFit, points: Points) -> np.ndarray:
+def on_support(current: CurrentFit, points: Points) -> np.ndarray:
     """The positions of those that are on it, or else of those that are nearest to it."""
-    distance = current.fit.distance(current.encoding.array(points))
+    distance = current.support.distance(current.encoding.array(points))
     return np.flatnonzero(distance == distance.min())
 
 

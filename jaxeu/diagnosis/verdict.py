@@ -6,18 +6,16 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxeu.core.planning.trichotomy import reducible_parts
 from jaxeu.design.costs import Costs
 from jaxeu.diagnosis.result import Bands, Forecast, Group, Plan, Tolerance, Verdict
-from jaxeu.diagnosis.study import Study
-from jaxeu.forecasting.accuracy import Accuracy, discounted
+from jaxeu.diagnosis.study import HORIZON, Study
 from jaxeu.forecasting.effort import Effort
+from jaxeu.forecasting.learner import Learner
 
 WORTHWHILE = 0.15  # a fall in the error
 BORDERLINE = 0.05  # either side of that
 NEGLIGIBLE = 0.1  # nats; the interval is then within 11% of the noise's
 MINORITY = 0.1  # of the targets: so few do not sway the verdict, and may miss a tolerance
-HORIZON = 100  # times the rows; a power law is not run further for a tolerance
 PARTS = ["epistemic", "sample_reducible", "mechanism_reducible", "remaining"]
 
 
@@ -33,24 +31,21 @@ class Spending(NamedTuple):
 
 class Assessment:
     def __init__(
-        self, study: Study, costs: Costs, tolerance: float | None, budget: float | None
+        self,
+        study: Study,
+        learner: Learner,
+        costs: Costs,
+        tolerance: float | None,
+        budget: float | None,
     ) -> None:
         self.study, self.costs, self.tolerance, self.budget = study, costs, tolerance, budget
-        current = study.current
-        self.predictions, self.accuracy = current.predictions, Accuracy(current, study.reach.beyond)
-        self.now, self.everywhere = self.predictions.epistemic, np.ones(len(current.off), bool)
-        self.after = {name: each.curve.after(study.more) for name, each in study.sources.items()}
-        best = min(self.after, key=lambda name: self.accuracy.losses(self.after[name]).mean())
-        self.source = "pool" if "pool" in study.sources else best
-        self.by_rows = study.sources[self.source].curve
-        self.after_rows = self.after[self.source]
-        terms = discounted(current, study.reach.beyond, study.by_runs.epistemic)
-        self.by_runs = study.by_runs._replace(epistemic=terms)
+        self.learner, self.by_rows, self.by_runs = learner, learner.by_rows, learner.by_runs
+        self.accuracy, self.predictions = learner.accuracy, learner.accuracy.predictions
+        self.now = self.predictions.epistemic
+        self.everywhere = np.ones(len(self.now), bool)
+        self.after_rows = self.by_rows.after(study.more)
         self.after_runs = self.by_runs.after(study.runs.planned)
-        unreached = study.reach.unreached
-        if study.reach.replicated:  # further replicates only average the noise
-            unreached = unreached | (self.by_rows.after(HORIZON * current.rows) > self.now / 2)
-        self.different = study.reach.untested | (unreached & (self.now >= NEGLIGIBLE))
+        self.different = study.reach.untested | (study.reach.unreached & (self.now >= NEGLIGIBLE))
 
     @cached_property
     def _spending(self) -> tuple[Spending, Spending]:
@@ -125,14 +120,17 @@ class Assessment:
         )
 
     def forecast(self, members: np.ndarray) -> Forecast:
-        errors = {name: self.accuracy.error(after, members) for name, after in self.after.items()}
+        errors = {
+            name: self.accuracy.error(curve.after(self.study.more), members)
+            for name, curve in self.learner.by_groups.items()
+        }
         today = self.accuracy.range(self.now, members)
         later = self.accuracy.range(self.after_rows, members, many_rows=True)
         return Forecast(
             now=self.accuracy.error(self.now, members),
             now_low=today.low,
             now_high=today.high,
-            after=errors[self.source],
+            after=self.accuracy.error(self.after_rows, members),
             low=later.low,
             high=later.high,
             same_groups=errors.get("same_groups"),
@@ -174,12 +172,10 @@ class Assessment:
         )
 
     def per_target(self) -> pd.DataFrame:
-        both, band = self.study.sources[self.source].with_runs, self.predictions.band
-        alone = self.study.by_runs.after(self.study.runs.planned)
-        parts = reducible_parts(self.now, self.after_rows, alone, both)
-        before, after = (
+        band = self.predictions.band
+        before, after, after_runs = (
             self.accuracy.losses(terms) ** self.accuracy.power
-            for terms in (self.now, self.after_rows)
+            for terms in (self.now, self.after_rows, self.after_runs)
         )
         reached = np.where(is_worthwhile(before, after), "more_data", "noise")
         return pd.DataFrame(
@@ -191,8 +187,10 @@ class Assessment:
                 "band_after_rows": band(self.after_rows),
                 "band_after_probes": band(self.after_runs),
                 "band_noise": band(0 * self.now),
-                "epistemic": self.now,
-                **parts._asdict(),
+                **self.study.nats,
+                "error_now": before,
+                "error_after_rows": after,
+                "error_after_probes": after_runs,
             }
         )
 

@@ -3,20 +3,23 @@
 import math
 import platform
 from collections import deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Generator, Sequence
+from concurrent.futures import as_completed
 from functools import cache
 from importlib.metadata import version
 from typing import Literal
 
 import jax
 import numpy as np
+from joblib.externals.loky import ProcessPoolExecutor
 
-from jaxeu.driver.chunks import Advance, Job, averages
+from jaxeu.driver.chunks import Advance, Job, averages, cores
 from jaxeu.driver.program import Arrays, Program, key_for
 from jaxeu.driver.storage.rows import Rows
 from jaxeu.experiments.base import Experiment
 
 Precision = Literal["float32", "float64"]
+THREAD_VARIABLES = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 
 
 def resolve_precision(precision: str | None) -> Precision:
@@ -61,7 +64,7 @@ def outcomes(
     precision: Precision,
     advance: Advance,
     chunk_seconds: float = math.inf,
-) -> Iterator[tuple[int, Rows | Exception]]:
+) -> Generator[tuple[int, Rows | Exception]]:
     """Each job's position, with its rows or with what it raised. No failure stops the rest.
 
     A caller that stores the rows as they come gives ``chunk_seconds``, so that they come often.
@@ -90,6 +93,32 @@ def outcomes(
                 if request.code:
                     raise
                 yield waiting.popleft(), RuntimeError("the experiment called sys.exit")
+
+
+def outcomes_in_processes(
+    jobs: Sequence[Job], precision: Precision, advance: Advance, processes: int
+) -> Generator[tuple[int, Rows | Exception]]:
+    """``outcomes``, for jobs in plain Python, side by side and in any order.
+
+    The processes are new, so they hold no code that the user has edited since an earlier call.
+    """
+    threads = str(max(1, cores() // processes))
+    variables = dict.fromkeys(THREAD_VARIABLES, threads)
+    variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or the first would take the whole card
+    pool = ProcessPoolExecutor(processes, env=variables)
+    try:
+        futures = {pool.submit(_outcome, job, precision): i for i, job in enumerate(jobs)}
+        for future in as_completed(futures):
+            advance(jobs[futures[future]].size)
+            error = future.exception()
+            yield futures[future], error if isinstance(error, Exception) else future.result()
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _outcome(job: Job, precision: Precision) -> Rows | Exception:
+    ((_, outcome),) = outcomes([job], (), precision, lambda _: None)
+    return outcome
 
 
 def _with_hint(error: Exception) -> Exception:

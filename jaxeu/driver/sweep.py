@@ -3,12 +3,19 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence, Set
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from jaxeu.driver import source
 from jaxeu.driver.chunks import Advance, Job
-from jaxeu.driver.compute import environment, job_for, outcomes, resolve_precision
+from jaxeu.driver.compute import (
+    environment,
+    job_for,
+    outcomes,
+    outcomes_in_processes,
+    resolve_precision,
+)
 from jaxeu.driver.storage.manifest import (
     Definition,
     Manifest,
@@ -169,20 +176,33 @@ def fill(
     before: Survey,
     advance: Advance,
     chunk_seconds: float = CHUNK_SECONDS,
+    processes: int = 1,
+    strict: bool = False,
 ) -> Survey:
-    """Compute what ``before`` found missing, and say how the same units stand afterwards."""
+    """Compute what ``before`` found missing, and say how the same units stand afterwards.
+
+    Several ``processes`` are for an experiment in plain Python. If ``strict``, the first failure
+    is raised, and stops the rest.
+    """
     finished = {unit.name for unit in before.done}
     after = Survey(list(before.done), spoiled=[s for s in before.spoiled if s[0].name in finished])
     units, precision = before.missing, manifest.definition.precision
     if units:
         store.note_environment(environment())
     jobs = jobs_for(manifest, units)
-    for i, outcome in outcomes(jobs, manifest.parameter_axes, precision, advance, chunk_seconds):
-        if isinstance(outcome, Exception):
-            store.record_failure(units[i], outcome)
-            after.add(store, units[i], Found())
-        else:
-            store.write(manifest, units[i], outcome, environment())
-            after.add(store, units[i], Found(outcome))
+    if processes > 1:
+        each = outcomes_in_processes(jobs, precision, advance, processes)
+    else:
+        each = outcomes(jobs, manifest.parameter_axes, precision, advance, chunk_seconds)
+    with closing(each):
+        for i, outcome in each:
+            if isinstance(outcome, Exception):
+                store.record_failure(units[i], outcome)
+                after.add(store, units[i], Found())
+                if strict:
+                    raise outcome
+            else:
+                store.write(manifest, units[i], outcome, environment())
+                after.add(store, units[i], Found(outcome))
     store.remove_drafts({unit.name for unit in after.done})
     return after

@@ -7,13 +7,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxeu.core.beliefs.glm.likelihoods.counts import CountLikelihood
 from jaxeu.core.beliefs.glm.likelihoods.protocol import Likelihood, Site, Update
 from jaxeu.core.beliefs.glm.model import GLM
-from jaxeu.core.beliefs.gp.mixture import GPMixture
+from jaxeu.core.beliefs.gp.mixture import GPMixture, with_prior
 from jaxeu.core.measures.decomposition import Uncertainty
+from jaxeu.fitting.inputs import Standardiser
+from jaxeu.fitting.table_kernel import TableKernel
+
+# These gave trees the best runs on the settling half of the backtest.
+LOCAL_LENGTHSCALE, LOCAL_NOISE = 0.6, 0.1
 
 
 class WorkingResponse(Likelihood):
@@ -54,3 +60,16 @@ def planner(belief: GPMixture | GLM) -> GPMixture | GLM:
         return WorkingResponse(node.dispersion) if is_count(node) else node
 
     return jax.tree.map(replaced, belief, is_leaf=is_count)
+
+
+def local_belief(standardise: Standardiser, x: np.ndarray) -> GPMixture:
+    """A belief that learns only from nearby rows, as trees do, and gives every input equal weight.
+
+    Runs that it values are typical of the targets. A belief with a trend prefers extreme ones.
+    """
+    categorical = standardise.layout.categorical
+    lengthscales = np.full(len(categorical), LOCAL_LENGTHSCALE * len(categorical) ** 0.5)
+    model = GPMixture(
+        [TableKernel(categorical, 0.0, lengthscales, 1.0)], LOCAL_NOISE, latent="function"
+    )
+    return with_prior(model, features=standardise).condition(x, np.zeros(len(x)))

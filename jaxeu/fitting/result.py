@@ -21,7 +21,27 @@ from jaxeu.fitting.support import Support
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GPFit:
+class Fit:
+    """A belief with the rows that it was fitted to. ``GPFit`` describes the fields."""
+
+    belief: GPMixture | GLM
+    x: Float[np.ndarray, "n d"]
+    y: Float[np.ndarray, " n"]
+    outliers: Int[np.ndarray, " outliers"]
+    copies: Int[np.ndarray, " copies"]
+    exact_rows: int
+
+    def given(self, rows: np.ndarray, mask: np.ndarray | None = None) -> GPMixture | GLM:
+        """The belief with the same hyperparameters, but conditioned only on these ``rows``.
+
+        ``rows`` are positions in ``x``. Those where ``mask`` is false count for nothing, so one
+        compiled program serves every fold of a cross-validation.
+        """
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GPFit(Fit):
     """What ``fit_gp(..., full_output=True)`` returns.
 
     Attributes:
@@ -34,12 +54,6 @@ class GPFit:
             low rank.
     """
 
-    belief: GPMixture | GLM
-    x: Float[np.ndarray, "n d"]
-    y: Float[np.ndarray, " n"]
-    outliers: Int[np.ndarray, " outliers"]
-    copies: Int[np.ndarray, " copies"]
-    exact_rows: int
     support: Support
 
     def distance(self, x: Float[np.ndarray, "q d"]) -> Float[np.ndarray, " q"]:
@@ -49,14 +63,6 @@ class GPFit:
         """
         with precision.float64():
             return self.support.distance(np.asarray(x, float).reshape(-1, self.x.shape[1]))
-
-    def given(self, rows: np.ndarray, mask: np.ndarray | None = None) -> GPMixture | GLM:
-        """The belief with the same hyperparameters, but conditioned only on these ``rows``.
-
-        ``rows`` are positions in ``x``. Those where ``mask`` is false count for nothing, so one
-        compiled program serves every fold of a cross-validation.
-        """
-        raise NotImplementedError
 
     def __repr__(self) -> str:
         fields = {"rows": len(self.y), "outliers": len(self.outliers), "copies": len(self.copies)}

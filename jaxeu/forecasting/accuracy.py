@@ -5,7 +5,6 @@ constants here were settled on half of the backtest's tables: see docs/diagnose-
 """
 
 import math
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from scipy.special import ndtri
 
 from jaxeu.fitting.result import NormalFit
 from jaxeu.forecasting.current_fit import CurrentFit
-from jaxeu.forecasting.predictions import TINY
+from jaxeu.forecasting.predictions import TINY, Predictions
 
 EIGHTY = float(ndtri(0.9))  # standard deviations that hold the middle 80%
 VALIDATION_WEIGHT = 0.25  # the rest is the model's, whose hyperparameters saw those rows too
@@ -41,21 +40,36 @@ class Range(NamedTuple):
 
 
 class Accuracy:
-    def __init__(self, current: CurrentFit, beyond: np.ndarray) -> None:
-        """``beyond`` marks the targets at which the model extrapolates."""
-        self.current, self.beyond, self.power = current, beyond, current.predictions.power
-        held_out, loss = current.validation.predictions, current.validation.outcomes.loss
-        level = loss.mean() / held_out.loss(held_out.epistemic).mean()
-        # Where cross-validation is far from the model, the model is simply wrong.
-        level = max(level**VALIDATION_WEIGHT, level / 2, 1e-6)
-        self.factors = level * np.where(beyond, _beyond_factors(current), 1 + optimism(current))
-        relative = loss.std() / max(loss.mean(), 1e-300) / math.sqrt(len(loss))
-        self.level_std = math.hypot(LEAST_STD, BY_VALIDATION * self.power * relative)
-        self.now = self.losses(current.predictions.epistemic)
+    def __init__(
+        self,
+        predictions: Predictions,
+        beyond: np.ndarray,
+        factors: np.ndarray | float,
+        level_std: float,
+        noise_range: tuple[float, float],
+    ) -> None:
+        """``beyond`` marks the targets at which the model extrapolates, and ``factors`` take its
+        expected losses to real ones. ``level_std`` is that of the log of today's error, and
+        ``noise_range`` holds factors on the noise."""
+        self.predictions, self.beyond, self.factors = predictions, beyond, factors
+        self.level_std, self.noise_range, self.power = level_std, noise_range, predictions.power
+        self.now = self.losses(predictions.epistemic)
+
+    @classmethod
+    def of(cls, current: CurrentFit, beyond: np.ndarray) -> "Accuracy":
+        """Of jaxeu's own belief."""
+        factors = np.where(beyond, _beyond_factors(current), 1 + optimism(current))
+        std = level_std(current.validation.outcomes.loss, current.predictions.power)
+        noise_range = _noise_range(current, std)
+        return cls(current.predictions, beyond, _level(current) * factors, std, noise_range)
+
+    def times(self, factors: np.ndarray) -> "Accuracy":
+        scaled = self.factors * factors
+        return Accuracy(self.predictions, self.beyond, scaled, self.level_std, self.noise_range)
 
     def losses(self, epistemic: np.ndarray) -> np.ndarray:
         """At each target, once its epistemic term has fallen to this."""
-        return self.factors * self.current.predictions.loss(epistemic)
+        return self.factors * self.predictions.loss(epistemic)
 
     def error(self, epistemic: np.ndarray, members: np.ndarray) -> float:
         """Over these of the targets."""
@@ -71,7 +85,7 @@ class Accuracy:
 
     def range(self, epistemic: np.ndarray, members: np.ndarray, many_rows: bool = False) -> Range:
         """For ``error``. It takes ``many_rows`` to show that some of the noise was structure."""
-        today, targets = self.current.predictions.epistemic, members.sum()
+        today, targets = self.predictions.epistemic, members.sum()
         now, error, noise = (self.error(terms, members) for terms in (today, epistemic, 0 * today))
         share = self.now[members & self.beyond].sum() / self.now[members].sum()
         strain = math.sqrt(share) * (1 + math.log(now / noise))
@@ -83,28 +97,39 @@ class Accuracy:
                 max(error / below, noise * self.noise_range[0] / self.spread(1, targets)), high
             )
         # The noise's part of the loss is known better than the rest.
-        floor, rest = (
-            noise ** (1 / self.power),
-            error ** (1 / self.power) - noise ** (1 / self.power),
-        )
-        least = floor / self.spread(1, targets) ** (1 / self.power) + rest / below ** (
-            1 / self.power
-        )
+        exponent = 1 / self.power
+        floor, rest = noise**exponent, error**exponent - noise**exponent
+        least = floor / self.spread(1, targets) ** exponent + rest / below**exponent
         return Range(least**self.power, high)
 
-    @cached_property
-    def noise_range(self) -> tuple[float, float]:
-        """As factors. Few rows can take fine structure for noise, or noise for fine structure; but
-        the noise is no larger than the cross-validated error."""
-        fit, term = (
-            self.current.fit,
-            float(np.median(self.current.validation.predictions.epistemic)),
-        )
-        among_draws = 0.0
-        if isinstance(fit, NormalFit):
-            among_draws = np.log(np.median(fit.row_noise, 1)).std() / 2
-        reach = EIGHTY * math.hypot(among_draws, BY_TERM * term)
-        return math.exp(-reach), math.exp(min(reach, term + EIGHTY * self.level_std))
+
+def level_std(losses: np.ndarray, power: float) -> float:
+    """Of the log of an error that these cross-validated losses show."""
+    relative = losses.std() / max(losses.mean(), 1e-300) / math.sqrt(len(losses))
+    return math.hypot(LEAST_STD, BY_VALIDATION * power * relative)
+
+
+def _level(current: CurrentFit) -> float:
+    held_out = current.validation.predictions
+    level = current.validation.outcomes.loss.mean() / held_out.loss(held_out.epistemic).mean()
+    # Where cross-validation is far from the model, the model is simply wrong.
+    return max(level**VALIDATION_WEIGHT, level / 2, 1e-6)
+
+
+def held_out_losses(current: CurrentFit) -> np.ndarray:
+    """What ``Accuracy.of`` would state for each cross-validated row, were it a target."""
+    held_out = current.validation.predictions
+    return _level(current) * (1 + optimism(current)) * held_out.loss(held_out.epistemic)
+
+
+def _noise_range(current: CurrentFit, level_std: float) -> tuple[float, float]:
+    """Few rows can take fine structure for noise, or noise for fine structure; but the noise is no
+    larger than the cross-validated error."""
+    term, among_draws = float(np.median(current.validation.predictions.epistemic)), 0.0
+    if isinstance(current.fit, NormalFit):
+        among_draws = np.log(np.median(current.fit.row_noise, 1)).std() / 2
+    reach = EIGHTY * math.hypot(among_draws, BY_TERM * term)
+    return math.exp(-reach), math.exp(min(reach, term + EIGHTY * level_std))
 
 
 def optimism(current: CurrentFit) -> float:
@@ -133,7 +158,5 @@ def _beyond_factors(current: CurrentFit) -> np.ndarray | float:
     factors = fit.model.edge_ratio**EDGE_POWER
     if response.bounds != (0, np.inf):
         return factors
-    relative = (
-        current.predictions.table().prediction.to_numpy() / np.delete(fit.y, fit.outliers).mean()
-    )
+    relative = current.predictions.point[:, 0] / np.delete(fit.y, fit.outliers).mean()
     return factors * relative.clip(1 / TAYLOR_REACH, TAYLOR_REACH) ** TAYLOR_POWER

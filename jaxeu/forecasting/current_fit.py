@@ -10,10 +10,12 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxeu.core.planning.preposterior import expected_epistemic
+from jaxeu.fitting.head import HeadFit
 from jaxeu.fitting.planner import planner
-from jaxeu.fitting.result import GPFit
+from jaxeu.fitting.result import Fit, GPFit
+from jaxeu.fitting.support import Support
 from jaxeu.forecasting.predictions import TINY, predict
-from jaxeu.forecasting.shift import outside_ranges
+from jaxeu.forecasting.shift import outside_ranges, unfamiliar
 from jaxeu.forecasting.validation import cross_validate
 from jaxeu.tables.encoding import Encoding, Points
 from jaxeu.tables.response import Response
@@ -27,7 +29,7 @@ class CurrentFit:
     def __init__(
         self,
         rng: np.random.Generator,
-        fit: GPFit,
+        fit: Fit,
         response: Response,
         encoding: Encoding,
         data: Points,
@@ -40,21 +42,36 @@ class CurrentFit:
         self.own_rows = targets is None
         self.points = targets or data.take(self.validation.rows).in_new_groups()
         self.targets = encoding.array(self.points)
-        self.distance = fit.distance(self.targets)
         self.units = len(np.unique(data.groups)) if self.grouped else self.rows  # independent ones
-        numbers = data.values[:, encoding.numeric], self.points.values[:, encoding.numeric]
-        self.off = (self.distance > 0) | outside_ranges(*numbers, self.units)
         if self.own_rows:
             self.predictions = self.validation.predictions
         else:
             self.predictions = predict(response, fit, fit.belief, self.targets)
+        self.off = self._off_support()
         # A future's cost is the cube of its rows' outputs, of which each class has its own.
         self.most_further_rows = fit.exact_rows
-        if response.likelihood != "normal":
+        if response.likelihood != "normal" and isinstance(fit, GPFit):
             self.most_further_rows = 768 // max(1, len(response.classes) - 1)
         sides = (np.flatnonzero(self.off == side) for side in np.unique(self.off))
         most = min(SAMPLED_TARGETS, self.most_further_rows)
         self.samples = [rng.permutation(members)[:most] for members in sides]
+
+    @property
+    def support(self) -> Support:
+        """Of a Gaussian process. A head's rows are too few for their width to have one."""
+        assert isinstance(self.fit, GPFit)
+        return self.fit.support
+
+    def _off_support(self) -> Bool[np.ndarray, " targets"]:
+        if not isinstance(self.fit, HeadFit):
+            numeric = self.encoding.numeric
+            numbers = self.data.values[:, numeric], self.points.values[:, numeric]
+            return (self.support.distance(self.targets) > 0) | outside_ranges(*numbers, self.units)
+        if self.own_rows:
+            return np.zeros(len(self.targets), bool)
+        usual, here = (a.loss(a.epistemic) for a in (self.validation.predictions, self.predictions))
+        x, targets = self.fit.scaled(self.fit.x), self.fit.scaled(self.targets)
+        return unfamiliar(x, targets, usual, here, bool(self.predictions.response.classes))
 
     def after_labels(
         self, x: np.ndarray, counts: np.ndarray

@@ -38,7 +38,7 @@ def known_inputs(current: CurrentFit, pool: Points | None, wanted: int) -> dict[
         found["pool"] = pool.take(rng.permutation(len(pool.values))[: min(wanted, most)])
     count = min(max(wanted, 3 * current.rows), most)  # enough to show where the curve is heading
     if current.grouped:
-        given = rng, current.encoding, current.fit.support, data, count
+        given = rng, current.encoding, current.support, data, count
         found["same_groups"] = in_groups(*given, new=False)
         found["new_groups"] = in_groups(*given, new=True)
     if not found and is_replicated(data.values):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxeu.fitting.result import GPFit
+from jaxeu.fitting.result import Fit
 from jaxeu.forecasting.current_fit import CurrentFit
 
 SUBSAMPLES = 8
@@ -40,7 +40,7 @@ class LearningCurve(NamedTuple):
         shares = [np.interp(np.log(size), np.log(sizes), one) for one in np.eye(len(sizes))]
         last, shrink = shares @ self.epistemic, min(1, sizes[-1] / size)
         by_power_law = np.log1p(np.expm1(2 * last) * shrink**self.exponents) / 2
-        return np.minimum(np.maximum(by_power_law, last * shrink), self.epistemic[0])
+        return np.maximum(by_power_law, last * shrink)
 
 
 def exponent(
@@ -74,7 +74,7 @@ def from_known_inputs(
         exponents = _by_subsamples(current)
     else:
         sides = (current.off == side for side in np.unique(current.off))
-        exponents = _by_side(
+        exponents = by_side(
             current, [exponent(sizes[late], terms[late][:, s].mean(1)) for s in sides]
         )
     return LearningCurve(current.rows, counts, terms, exponents)
@@ -86,7 +86,7 @@ def from_subsamples(current: CurrentFit) -> LearningCurve:
 
 
 def subsampled(
-    rng: np.random.Generator, fit: GPFit, targets: np.ndarray, sizes: np.ndarray
+    rng: np.random.Generator, fit: Fit, targets: np.ndarray, sizes: np.ndarray
 ) -> tuple[Float[np.ndarray, "subsamples sizes targets"], Float[np.ndarray, "subsamples sizes"]]:
     """The epistemic term given random subsamples of the rows: at the targets, and on average at
     other rows. ``sizes`` rise, to at most half of the rows."""
@@ -103,7 +103,7 @@ def subsampled(
     return found[..., : len(targets)], found[..., len(targets) :].mean(-1)
 
 
-def _by_side(current: CurrentFit, exponents: list[np.ndarray]) -> np.ndarray:
+def by_side(current: CurrentFit, exponents: list[np.ndarray]) -> np.ndarray:
     """From one for each side of the support that has targets, to one for each target."""
     return np.array(exponents)[np.unique(current.off, return_inverse=True)[1]]
 
@@ -127,4 +127,4 @@ def _by_subsamples(current: CurrentFit) -> np.ndarray:
         # A few targets' curve mostly shows the luck of which rows lie near them.
         return np.average([found, exponent(sizes, at_rows)], 0, [len(own), ORDINARY]).mean()
 
-    return _by_side(current, [of_side(own) for own in current.samples])
+    return by_side(current, [of_side(own) for own in current.samples])

@@ -11,13 +11,13 @@ import pandas as pd
 from jaxtyping import Bool, Float
 from scipy.special import ndtri
 
-from jaxeu.core.base.pytree import Records
+from jaxeu.core.base.pytree import Records, replaced
 from jaxeu.core.beliefs.glm.model import GLM
 from jaxeu.core.beliefs.gp.mixture import GPMixture
 from jaxeu.core.measures.counts.count_mixture import CountMixture
 from jaxeu.core.measures.decomposition import Uncertainty
 from jaxeu.core.measures.mixture import Mixture
-from jaxeu.fitting.result import GPFit, NormalFit
+from jaxeu.fitting.result import Fit, NormalFit
 from jaxeu.tables.response import Response
 
 COVERAGE = 0.95  # of every interval for a measurement or a probability
@@ -51,7 +51,21 @@ class Predictions(Records):
         self._set(response=response, **{name: np.asarray(a, float) for name, a in fields.items()})
 
     def _share(self, epistemic: PerTarget) -> PerTarget:
-        return np.clip(epistemic / np.maximum(self.epistemic, TINY), 0, 1)
+        return np.maximum(epistemic, 0) / np.maximum(self.epistemic, TINY)
+
+    @property
+    def point(self) -> Float[np.ndarray, "targets columns"]:
+        """The prediction in the response's units, or each class's probability."""
+        return self.table().prediction.to_numpy()[:, None]
+
+    def of_learner(self, point: np.ndarray, noise: PerTarget, loss: PerTarget) -> "Predictions":
+        """Another learner's predictions at the same inputs, with its expected ``loss``, of which
+        ``noise`` cannot be removed. Its excess log loss takes the epistemic term's place."""
+        return PointPredictions(self.response, point[:, 0], noise, loss)
+
+    def term(self, loss: np.ndarray) -> np.ndarray:
+        """The inverse of ``loss``, for the predictions that ``of_learner`` gives."""
+        raise NotImplementedError
 
     def table(self) -> pd.DataFrame:
         """Each target's ``prediction``, ``low`` and ``high``."""
@@ -158,6 +172,38 @@ class Counts(Predictions):
         return _by_residuals(self, y, self.mean, (self.low <= y) & (y <= self.high))
 
 
+class PointPredictions(Predictions):
+    """Of a model that gives no distribution. Its intervals are normal, with its expected error."""
+
+    mean: PerTarget
+    noise: PerTarget  # a variance
+
+    def __init__(
+        self, response: Response, mean: PerTarget, noise: PerTarget, loss: PerTarget
+    ) -> None:
+        self._set(response=response, mean=mean, noise=noise)
+        self._set(aleatoric=np.log(2 * np.pi * np.e * noise) / 2, epistemic=self.term(loss))
+
+    def term(self, loss: np.ndarray) -> np.ndarray:
+        return np.log(loss / self.noise) / 2
+
+    def table(self) -> pd.DataFrame:
+        bounds = (0, np.inf) if self.response.log else self.response.bounds
+        low, high = np.clip(self.mean + np.outer([-1, 1], self.band(self.epistemic)), *bounds)
+        return pd.DataFrame({"prediction": self.mean, "low": low, "high": high})
+
+    def band(self, epistemic: PerTarget) -> PerTarget:
+        return BAND_STDS * np.sqrt(self.loss(epistemic))
+
+    def loss(self, epistemic: PerTarget) -> PerTarget:
+        return self.noise * np.exp(2 * epistemic)
+
+    def outcomes(self, y: np.ndarray) -> Outcomes:
+        measured = np.exp(y) if self.response.log else y
+        covered = abs(measured - self.mean) <= self.band(self.epistemic)
+        return _by_residuals(self, measured, self.mean, covered)
+
+
 class Classes(Predictions):
     """An interval here is for a probability, whose variance the epistemic term is about."""
 
@@ -174,6 +220,18 @@ class Classes(Predictions):
         self._start(
             response, belief.uncertainty(x), probabilities=probabilities, low=low, high=high
         )
+
+    @property
+    def point(self) -> Float[np.ndarray, "targets columns"]:
+        return self.probabilities
+
+    def of_learner(self, point: np.ndarray, noise: PerTarget, loss: PerTarget) -> "Classes":
+        """The intervals stay the belief's, but stretch to hold the learner's probabilities."""
+        ends = {"low": np.minimum(self.low, point), "high": np.maximum(self.high, point)}
+        return replaced(self, probabilities=point, aleatoric=noise, epistemic=loss - noise, **ends)
+
+    def term(self, loss: np.ndarray) -> np.ndarray:
+        return loss - self.aleatoric
 
     @property
     def _shown(self) -> np.ndarray:
@@ -217,7 +275,7 @@ def _by_residuals(
     return Outcomes(measured, predicted, covered, scores, residuals**2)
 
 
-def predict(response: Response, fit: GPFit, belief: GPMixture | GLM, x: np.ndarray) -> Predictions:
+def predict(response: Response, fit: Fit, belief: GPMixture | GLM, x: np.ndarray) -> Predictions:
     """``belief`` is the fit's, given any of its rows."""
     if response.classes:
         assert isinstance(belief, GLM)
@@ -225,5 +283,5 @@ def predict(response: Response, fit: GPFit, belief: GPMixture | GLM, x: np.ndarr
     law, parts = belief.predict(x), belief.uncertainty(x)
     if isinstance(law, CountMixture):
         return Counts(response, law, parts)
-    assert isinstance(fit, NormalFit)
-    return Quantities(response, law, parts, fit.model.discrepancy(x))
+    discrepancy = fit.model.discrepancy(x) if isinstance(fit, NormalFit) else 0
+    return Quantities(response, law, parts, discrepancy)

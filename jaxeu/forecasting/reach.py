@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
+from jaxeu.fitting.head import HeadFit
 from jaxeu.fitting.support import Support
 from jaxeu.forecasting.current_fit import CurrentFit
 from jaxeu.forecasting.further_rows import is_replicated
@@ -20,6 +21,8 @@ class Reach(NamedTuple):
 
 
 def reach(current: CurrentFit, pool: Points | None) -> Reach:
+    if isinstance(current.fit, HeadFit):
+        return Reach(current.off, current.off, False, np.zeros_like(current.off))
     numeric = current.encoding.numeric
     known, targets = current.data.values[:, numeric], current.points.values[:, numeric]
 
@@ -27,12 +30,12 @@ def reach(current: CurrentFit, pool: Points | None) -> Reach:
         units = current.units if current.grouped else len(known)
         return off_support(distance, units) | outside_ranges(known, targets, units)
 
-    distance = current.distance
+    distance = current.support.distance(current.targets)
     beyond = further = unreached(known, distance)
     if pool is not None:
         known = np.concatenate([known, pool.values[:, numeric]])
         x = np.concatenate([current.fit.x, current.encoding.array(pool)])
-        wider = Support(current.rng, current.fit.support.standardise, x)
+        wider = Support(current.rng, current.support.standardise, x)
         distance = np.minimum(distance, wider.distance(current.targets))
         further = unreached(known, distance)
     replicated = is_replicated((pool or current.data).values) and not current.grouped

@@ -2,11 +2,16 @@
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.stats import betabinom
+from scipy.stats import betabinom, ks_2samp
+from sklearn.neighbors import NearestNeighbors
 
 STRAYS = 4  # over the rows, about the share of their own population that is off their support
 FAR = 1.0  # standard deviations off the support; more rows seldom widen it by as much
 SIGNIFICANCE = 0.01
+# Reviews from another site lie up to 1.3 times as far from a head's rows as those lie from each
+# other, and the head is as sure of them. Digits of a new class lie farther, or it is less sure of
+# them than of most held-out rows.
+UNLIKE, MOST_ROWS = 1.4, 0.8
 
 
 def off_support(distance: Float[np.ndarray, " q"], rows: int) -> Bool[np.ndarray, " q"]:
@@ -35,3 +40,33 @@ def outside_ranges(x: np.ndarray, targets: np.ndarray, rows: int) -> Bool[np.nda
     past = np.c_[targets < x.min(0), targets > x.max(0)]
     p_values = betabinom.sf(past.sum(0) - 1, len(targets), 1, rows)
     return past[:, p_values * len(p_values) < SIGNIFICANCE].any(1)
+
+
+def unfamiliar(
+    x: np.ndarray, targets: np.ndarray, usual_losses: np.ndarray, losses: np.ndarray, classes: bool
+) -> Bool[np.ndarray, " targets"]:
+    """Which embeddings are of a kind that the rows lack, such as a new class.
+
+    The targets must lie farther from the rows than those lie from each other, by a
+    Kolmogorov-Smirnov test. That is not enough, since a head often carries over to a new domain. The
+    far targets must also be much farther, or have larger expected ``losses`` than held-out rows.
+    """
+    neighbours = NearestNeighbors(n_neighbors=1).fit(x)
+    usual, distance = neighbours.kneighbors()[0][:, 0], neighbours.kneighbors(targets)[0][:, 0]
+    if ks_2samp(distance, usual, alternative="less").pvalue >= SIGNIFICANCE:
+        return np.zeros(len(targets), bool)
+    far = _excess(distance, usual)
+    # A squared error grows a little with any distance, so its rank would say nothing more.
+    high = np.quantile(usual_losses, MOST_ROWS) if classes else UNLIKE * usual_losses.mean()
+    if np.median(losses[far]) > high:
+        return max(far, _excess(losses, usual_losses), key=np.sum)
+    return far & (np.median(distance[far]) >= UNLIKE * np.median(usual))
+
+
+def _excess(scores: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """The largest scores, in the share by which their conformal p-values are small more often than
+    uniform ones would be (Storey, 2002)."""
+    levels = np.linspace(0, 0.5, 51)
+    larger = (scores > np.quantile(usual, 1 - levels)[:, None]).mean(1)
+    share = ((larger - levels) / (1 - levels)).max()
+    return scores >= np.quantile(scores, 1 - max(share, 0))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxeu.tables.arrays import ArrayTable
 from jaxeu.tables.columns import Kind
 from jaxeu.tables.response import logged
 from jaxeu.tables.table import Table
@@ -96,6 +97,10 @@ class Encoding:
         if self.group and table.has(self.group.name):
             rows[self.group.name] = table.values(self.group.name, "category").array
         return self.array(self.points(rows))
+
+    def encode_array(self, values: np.ndarray) -> np.ndarray:
+        table = ArrayTable(values, "pool")
+        return table.features.astype(float) if table.wide else self.encode(table.frame)
 
 
 def describe_categories(column: Column, seen: int, notes: list[str]) -> None:

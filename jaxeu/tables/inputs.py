@@ -56,7 +56,10 @@ def choose_inputs(
             )
         kinds[name] = kind
         if len(kinds) > MAX_INPUTS:
-            raise ValueError(f"the limit is {MAX_INPUTS} inputs; choose some with --inputs")
+            raise ValueError(
+                f"the limit is {MAX_INPUTS} inputs; choose some with --inputs, or give embeddings "
+                "as arrays"
+            )
     return kinds
 
 

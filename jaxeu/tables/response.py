@@ -37,23 +37,33 @@ def check_likelihood(likelihood: str | None) -> None:
 
 
 def read(
-    values: pd.Series, kind: Kind, likelihood: str | None, log: bool, notes: list[str]
+    values: pd.Series,
+    kind: Kind,
+    likelihood: str | None,
+    log: bool,
+    notes: list[str],
+    classifies: bool | None = None,
+    most_classes: int = MAX_CLASSES,
 ) -> tuple[Response, np.ndarray]:
     """The response and its labels: after any log, and with a class as its position in ``classes``.
 
-    ``likelihood`` is the user's, if any. Whatever is assumed goes into the ``notes``.
+    ``likelihood`` is the user's, if any, and ``classifies`` is said by their model. Whatever is
+    assumed goes into the ``notes``.
     """
     name = str(values.name)
     if values.nunique() == 1:
         raise ValueError(f"the response {name!r} is constant; name one that varies")
     if log and (kind != "number" or likelihood not in (None, "normal")):
         raise ValueError(f"--log is for a normal response; leave {name!r} off it")
-    if likelihood in ("binary", "classes") or (
-        likelihood is None and not log and (kind == "category" or values.nunique() == 2)
-    ):
-        return _classes(values, likelihood, notes)
+    if classifies is None:
+        classifies = kind == "category" or values.nunique() == 2
+    if likelihood in ("binary", "classes") or (likelihood is None and not log and classifies):
+        return _classes(values, likelihood, most_classes, notes)
     if kind != "number":
-        raise ValueError(f"the response {name!r} does not hold numbers; leave out --likelihood")
+        raise ValueError(
+            f"the response {name!r} does not hold numbers; leave out --likelihood, and give any "
+            "model as a classifier"
+        )
     y = values.to_numpy(float)
     if log:
         return Response(name, "normal", log=True), logged(values.astype(float)).to_numpy()
@@ -66,7 +76,7 @@ def read(
             f"counts are whole numbers from 0 up, but {name!r} holds {odd:g}; correct it, give "
             "--na if it means missing, or leave out --likelihood"
         )
-    if likelihood == "count" or (whole and bounds[1] == np.inf and _like_counts(y)):
+    if likelihood == "count" or (whole and bounds[1] == np.inf and like_counts(y)):
         notes.append(f"{name} is taken as a count, which may be overdispersed.")
         return Response(name, "count", bounds=(0, np.inf)), y
     if whole and values.nunique() <= FEW_VALUES:
@@ -90,7 +100,7 @@ def logged(values: pd.Series) -> pd.Series:
     return np.log(values)
 
 
-def _like_counts(y: np.ndarray) -> bool:
+def like_counts(y: np.ndarray) -> bool:
     """Scores on a scale are whole too, but vary less, and have no long tail above zero."""
     skewness = ((y - y.mean()) ** 3).mean() / y.std() ** 3
     return bool(y.min() == 0 and y.var() > 0.7 * y.mean() and skewness > 0.5)
@@ -112,7 +122,7 @@ def _bounds(name: str, y: np.ndarray) -> tuple[float, float]:
 
 
 def _classes(
-    values: pd.Series, likelihood: str | None, notes: list[str]
+    values: pd.Series, likelihood: str | None, most: int, notes: list[str]
 ) -> tuple[Response, np.ndarray]:
     name, numbers = str(values.name), pd.to_numeric(values, errors="coerce")
     if numbers.notna().all():
@@ -122,7 +132,7 @@ def _classes(
         codes, found = pd.factorize(values.str.casefold(), sort=True)
         classes = tuple(values.groupby(codes).min())
     shown = quoted(classes, 6)
-    if len(classes) > (most := 2 if likelihood == "binary" else MAX_CLASSES):
+    if len(classes) > (most := 2 if likelihood == "binary" else most):
         raise ValueError(
             f"the response {name!r} has {len(classes):,} values ({shown}), but the limit is {most} "
             "classes; merge some, or name a response that holds numbers"

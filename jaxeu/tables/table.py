@@ -42,8 +42,8 @@ class Table:
             frame = frame.reset_index(levels).set_axis(frame.index)
         self.names = [columns.tidy(n) or f"Unnamed: {i}" for i, n in enumerate(frame.columns)]
         self.frame, self.role, self.decimal = frame.set_axis(self.names, axis=1), role, decimal
-        self.na = na
-        self.text = cache(lambda name: columns.as_text(self._cells(name), decimal, na))
+        self.na, self._headers = na, list(frame.columns)
+        self.text = cache(lambda name: columns.as_text(self.cells(name), decimal, na))
 
     def part(self, kept: np.ndarray) -> "Table":
         return Table(self.frame[kept], self.role, self.na, self.decimal)
@@ -67,7 +67,7 @@ class Table:
 
     def values(self, name: str, kind: Kind) -> pd.Series:
         place = f"column {name!r} of the {self.role}"
-        decimal = columns.point(self._cells(name), self.decimal)
+        decimal = columns.point(self.cells(name), self.decimal)
         return columns.parse(self.text(name), kind, decimal, place)
 
     def complete(self, kinds: Mapping[str, Kind], notes: list[str]) -> pd.DataFrame:
@@ -95,7 +95,7 @@ class Table:
             for row, column in zip(*named.nonzero(), strict=True)
             if (self.frame.iloc[:, column] == self.frame.iloc[row - len(foot), column]).sum() == 1
         ]
-        decimal = columns.point(self._cells(response), self.decimal)
+        decimal = columns.point(self.cells(response), self.decimal)
         y = columns.numbers(self.text(response), decimal).to_numpy(float)
         if (np.nan_to_num(y) != 0).sum() >= 8:
             whole = np.nansum(y)
@@ -116,5 +116,9 @@ class Table:
         word = columns.LINE if self.frame.index.name == columns.LINE else "row"
         return f"{word}{'s' * (len(positions) > 1)} {listed(self.labels(positions))}"
 
-    def _cells(self, name: str) -> pd.Series:
+    def header(self, name: str) -> Any:
+        """A column's name as it was given, which need not be text."""
+        return self._headers[self.names.index(self.find(name))]
+
+    def cells(self, name: str) -> pd.Series:
         return self.frame[self.find(name, "Add it, or choose other --inputs. ")]

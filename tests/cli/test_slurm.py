@@ -69,6 +69,19 @@ def test_an_audit_is_queued_and_then_scored(tmp_path):
 
 
 @needs_slurm
+def test_a_models_refits_are_queued_and_then_diagnosed(tmp_path):
+    settings = f"[slurm]\nshards = 2\nmemory = '2G'\nsetup = ['export PYTHONPATH={TESTS}']"
+    (tmp_path / "cluster.toml").write_text(settings)
+    command = "diagnose", TESTS.parent / "examples/kiln.csv", "--response", "strength", "--json"
+    command += "--targets", TESTS.parent / "examples/kiln_targets.csv", "--model", "toys:line"
+    queued = *command, "--out", tmp_path, "--slurm", "--cluster", tmp_path / "cluster.toml"
+    assert "When the jobs are done" in jaxeu(*queued).stderr
+    (store,) = (each for each in (tmp_path / "refits").iterdir() if each.is_dir())
+    wait_for(lambda: len(unit_files(store)) == 52)
+    assert jaxeu(*queued).stdout == jaxeu(*command, "--out", tmp_path / "here").stdout
+
+
+@needs_slurm
 def test_a_job_has_a_process_for_each_gpu_and_requeues_when_warned(tmp_path):
     _, (job,) = queue(tmp_path, "gpus = 2\nmemory = '4G'")
     logs = [tmp_path / "out/logs" / f"{job}_{rank}_log.out" for rank in range(2)]

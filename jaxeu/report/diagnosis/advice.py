@@ -5,19 +5,38 @@ from typing import Literal, NamedTuple
 from jaxeu.diagnosis.assumptions import FEW_ROWS
 from jaxeu.diagnosis.result import Diagnosis
 from jaxeu.diagnosis.verdict import is_worthwhile
+from jaxeu.report.diagnosis.figures import rival
 from jaxeu.tables.wording import amount, some
 
 NOTICEABLE = 0.05  # a fall in the error, below which runs are of no use
 
 
 class Action(NamedTuple):
-    kind: Literal["stop", "rows", "runs", "elsewhere"]
+    kind: Literal["stop", "rows", "runs", "elsewhere", "model"]
     text: str
+
+
+def limit(found: Diagnosis) -> str:
+    """Why the user's model is the limit, if it is."""
+    if not (better := found.better_model) or not better.is_limit:
+        return ""
+    if better.wins:
+        return (
+            f"The model is the limit. On the same rows, {rival(found)} has a cross-validated error "
+            f"of {amount(better.cross_validated)}, and {found.model} has "
+            f"{amount(found.baselines['model'])}."
+        )
+    return (
+        f"The model is the limit. The error of {found.model} has levelled off above the noise, "
+        f"whereas {rival(found)} would go on gaining from more rows."
+    )
 
 
 def meaning(found: Diagnosis) -> str:
     """Of the verdict."""
     targets, beyond = len(found.per_target), found.out_of_reach
+    if found.verdict == "noise" and limit(found):
+        return "More rows like yours would do little for this model."
     if found.verdict == "noise":
         return "Noise sets most of the error, so more rows like yours would do little."
     if found.verdict == "more_data":
@@ -30,7 +49,29 @@ def meaning(found: Diagnosis) -> str:
 
 
 def action(found: Diagnosis) -> Action:
-    return _for_tolerance(found) or _for_error(found)
+    return _for_model(found) or _for_tolerance(found) or _for_error(found)
+
+
+def _for_model(found: Diagnosis) -> Action | None:
+    """Unless the tolerance is met already, or runs beyond the data would do more."""
+    better, now = found.better_model, found.forecast.now
+    met = found.to_tolerance and found.to_tolerance.answer == "met"
+    if not better or not better.is_limit or met:
+        return None
+    if found.verdict in ("different_data", "mixed") and found.plan.after < better.error:
+        return None
+    text = f"Try a better model, such as {rival(found)}"
+    after = better.error
+    if not better.wins:
+        text, after = f"{text}, with {some(found.more, 'more row')} like yours", better.after_rows
+    if after > (1 - NOTICEABLE) * now:
+        return None
+    return Action("model", f"{text}, {_cut(found, now, after)}.")
+
+
+def _cut(found: Diagnosis, before: float, after: float) -> str:
+    change = f"from about {amount(before, 2)} to {amount(after, 2)}"
+    return f"to cut the error in {found.response} {change}"
 
 
 def make_plan(found: Diagnosis) -> str:
@@ -72,15 +113,13 @@ def _for_error(found: Diagnosis) -> Action:
     plan, forecast, name = found.plan, found.forecast, found.response
     helps = plan.after < (1 - NOTICEABLE) * plan.before
 
-    def cut(before: float, after: float) -> str:
-        return f"to cut the error in {name} from about {amount(before, 2)} to {amount(after, 2)}"
-
     def collect(rows: int, after: float) -> Action:
         return Action(
-            "rows", f"Collect {some(rows, 'more row')} like yours, {cut(forecast.now, after)}."
+            "rows",
+            f"Collect {some(rows, 'more row')} like yours, {_cut(found, forecast.now, after)}.",
         )
 
-    by_runs = Action("runs", f"{make_plan(found)}, {cut(plan.before, plan.after)}.")
+    by_runs = Action("runs", f"{make_plan(found)}, {_cut(found, plan.before, plan.after)}.")
     if found.verdict in ("different_data", "mixed"):
         elsewhere = "Find a way to measure nearer the targets. No candidate helps much."
         return by_runs if helps else Action("elsewhere", elsewhere)

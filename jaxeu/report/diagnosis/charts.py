@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from jaxeu.diagnosis.result import Diagnosis, curves
-from jaxeu.report.diagnosis.figures import is_classified
+from jaxeu.report.diagnosis.figures import is_classified, rival
 from jaxeu.report.drawing import add_legend, panels
 from jaxeu.tables.wording import amount
 
@@ -39,6 +39,9 @@ def effort(diagnosis: Diagnosis) -> Figure:
                 text, place, (offset, offset), textcoords="offset points", ha=side, c=color
             )
     axes.axvline(plan.cost, color="#777777", linestyle=":", label=f"The {plan.runs} listed")
+    if (better := diagnosis.better_model) and not need:
+        label = f"Today, with {rival(diagnosis)}"
+        axes.axhline(better.error, color="#009e73", linewidth=1, label=label)
     if diagnosis.tolerance:
         axes.axhline(diagnosis.tolerance, color="#009e73", linewidth=1, label="Tolerance")
     unit_name = f" ({_short(plan.cost_name)})" if plan.cost_name else ""

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from jaxeu.diagnosis.result import Diagnosis, Forecast, Plan
+from jaxeu.diagnosis.assumptions import RIVALS
+from jaxeu.diagnosis.result import Diagnosis, Group
+from jaxeu.tables.inputs import MAX_INPUTS
 from jaxeu.tables.wording import amount, some
 
 
@@ -22,6 +24,13 @@ def is_classified(found: Diagnosis) -> bool:
     return found.likelihood in ("binary", "classes")
 
 
+def rival(found: Diagnosis) -> str:
+    """What a user's model is best compared with."""
+    assert found.better_model is not None
+    belief = "a Bayesian linear head" if len(found.inputs) > MAX_INPUTS else "a Gaussian process"
+    return RIVALS.get(found.better_model.name, belief)
+
+
 def _span(low: float, high: float) -> str:
     return f"{amount(low, 2)} to {amount(high, 2)}"
 
@@ -37,10 +46,12 @@ def errors(found: Diagnosis) -> Figures:
         f"After {some(plan.ordinary_rows, 'more row')} like yours{same_cost}",
         f"After {some(found.more, 'more row')} like yours",
     ]
-    columns = {some(len(found.per_target), "target"): _error_cells(found.forecast, plan)}
+    if found.better_model:
+        labels.append(f"Today, with {rival(found)} instead")
+    columns = {some(len(found.per_target), "target"): _error_cells(found)}
     if (within := found.on_support) and (beyond := found.off_support):
-        columns[f"{within.targets:,} within the data"] = _error_cells(within.forecast, within.plan)
-        columns[f"{beyond.targets:,} beyond the data"] = _error_cells(beyond.forecast, beyond.plan)
+        columns[f"{within.targets:,} within the data"] = _error_cells(within)
+        columns[f"{beyond.targets:,} beyond the data"] = _error_cells(beyond)
     rows = [list(row) for row in zip(labels, *columns.values(), strict=True)]
     if not plan.pending:
         del rows[1]
@@ -49,17 +60,22 @@ def errors(found: Diagnosis) -> Figures:
         if is_classified(found)
         else f"root mean square, in units of {found.response}"
     )
-    return Figures(f"Expected error ({units}), with 80% ranges", list(columns), rows)
+    whose = f" of {found.model}" if found.model else ""
+    return Figures(f"Expected error{whose} ({units}), with 80% ranges", list(columns), rows)
 
 
-def _error_cells(forecast: Forecast, plan: Plan) -> list[str]:
-    return [
+def _error_cells(side: Diagnosis | Group) -> list[str]:
+    forecast, plan, better = side.forecast, side.plan, side.better_model
+    cells = [
         f"{amount(forecast.now)} ({_span(forecast.now_low, forecast.now_high)})",
         amount(plan.before),
         f"{amount(plan.after)} ({_span(plan.low, plan.high)})",
         amount(plan.ordinary),
         f"{amount(forecast.after)} ({_span(forecast.low, forecast.high)})",
     ]
+    return (
+        [*cells, f"{amount(better.error)} ({_span(better.low, better.high)})"] if better else cells
+    )
 
 
 def intervals(found: Diagnosis) -> Figures:

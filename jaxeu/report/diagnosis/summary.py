@@ -25,6 +25,7 @@ class Part(NamedTuple):
     """What is said of one response."""
 
     found: Diagnosis
+    limit: str  # empty, unless the user's model is the limit
     verdict: str
     action: Action
     confidence: str
@@ -44,9 +45,11 @@ class Part(NamedTuple):
         )
         if idle := [name for name in found.importance if name not in shares]:
             inputs.append(f"Little effect so far: {', '.join(idle)}.")
+        whose = "jaxeu's own predictions" if found.model else "the predictions"
         used = f"{some(found.rows, 'row')} and {some(len(found.inputs), 'input')}"
         return cls(
             found=found,
+            limit=advice.limit(found),
             verdict=f"Verdict: {found.verdict}. {advice.meaning(found)}",
             action=advice.action(found),
             confidence=advice.confidence(found),
@@ -54,9 +57,7 @@ class Part(NamedTuple):
             remarks=Section("What it takes", advice.on_tolerance(found) + advice.on_groups(found)),
             gaps=Section("Where the gaps are", found.gaps),
             shares=shares,
-            inputs=Section(
-                "Which inputs matter (shares of the variation in the predictions)", inputs
-            ),
+            inputs=Section(f"Which inputs matter (shares of the variation in {whose})", inputs),
             checks=Section("Checks", _checks(found)),
             notes=Section(
                 "What was assumed", [f"{found.response} is predicted from {used}.", *found.notes]
@@ -98,7 +99,10 @@ class Summary(NamedTuple):
         def block(heading: str, lines: list[str]) -> list[str]:
             return [heading, *(f"  {line}" for line in lines)] if lines else []
 
-        opening = [named(part, part.verdict) for part in self.parts] + [f"Action: {self.action}"]
+        opening = [
+            named(part, text) for part in self.parts for text in (part.limit, part.verdict) if text
+        ]
+        opening.append(f"Action: {self.action}")
         blocks = [opening + ([] if several else [self.parts[0].confidence]), block(*self.failures)]
         for part in self.parts:
             if several:
@@ -143,6 +147,7 @@ def _joint_action(parts: list[Part]) -> str:
         "runs": f"{advice.make_plan(parts[0].found)}, and measure every response in each.",
         "rows": "Collect more rows like yours, and measure every response in each.",
         "elsewhere": "Find a way to measure nearer the targets.",
+        "model": "Try a better model.",
     }
     for kind, text in actions.items():
         if needy := [part.found.response for part in parts if part.action.kind == kind]:

@@ -277,3 +277,17 @@ def test_a_frame_of_mixed_types_is_its_numbers():
     np.testing.assert_array_equal(found, plain)
     with pytest.raises(ValueError, match="column 'd'"):
         eu.GLM("bernoulli").uncertainty(frame.assign(d="text"))
+
+
+def test_sampled_functions_have_the_posteriors_joint_distribution():
+    rng = np.random.default_rng(0)
+    x, at, y = rng.normal(size=(12, 3)), rng.normal(size=(4, 3)), rng.normal(size=12)
+    belief = eu.GLM("normal", 2.0, noise_variance=0.5).condition(x, y)
+    covariance = np.linalg.inv(x.T @ x / 0.5 + np.eye(3) / 2)
+    draws = np.asarray(belief.sample_functions(jax.random.key(0), at, 20_000))
+    np.testing.assert_allclose(draws.mean(0), at @ covariance @ x.T @ y / 0.5, atol=0.02)
+    np.testing.assert_allclose(np.cov(draws.T), at @ covariance @ at.T, atol=0.02)
+
+    belief = eu.GLM("categorical", 2.0, classes=3).condition(x, np.arange(12) % 3)
+    logits = belief.sample_functions(jax.random.key(0), at, 20_000)
+    np.testing.assert_allclose(jax.nn.softmax(logits).mean(0), belief.predict(at).probs, atol=0.01)

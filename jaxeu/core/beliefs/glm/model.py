@@ -6,11 +6,13 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
+from scipy.linalg import helmert
 
-from jaxeu.core.base import checks
+from jaxeu.core.base import block_size, checks
 from jaxeu.core.base.buckets import on_host, over_queries
 from jaxeu.core.base.checks import Numbers
+from jaxeu.core.base.numerics import einsum
 from jaxeu.core.base.precision import in_beliefs_precision
 from jaxeu.core.base.printing import is_concrete, labelled
 from jaxeu.core.base.pytree import Pytree, replaced, unchecked
@@ -237,6 +239,30 @@ class GLM(Pytree):
         if (name := self._posterior.likelihood.name) not in ("bernoulli", "categorical"):
             raise ValueError(f"a {name} likelihood has no classes; use predict(x).quantile")
         return self._each("interval", x).swapaxes(0, 1)
+
+    @in_beliefs_precision
+    def sample_functions(
+        self, key: PRNGKeyArray, x: Numbers, count: int
+    ) -> Float[Array, "count queries *classes"]:
+        """Draw the model's outputs from the posterior: the mean, logit, logits or log rate.
+
+        Args:
+            key: a random key.
+            x: the inputs at which each draw is evaluated, ``[n, p]``.
+            count: the number of draws.
+
+        Returns:
+            The outputs, ``[count, n]``; or the logits of a ``"categorical"`` label,
+            ``[count, n, classes]``, which sum to 0 over the classes.
+        """
+        basis, count = self._posterior.basis, checks.count(count, "count", least=1)
+        queries = checks.some(basis.inputs(x, "x"), "x")
+        size = len(queries) * basis.outputs
+        block_size.check_fits(4 * size * (size + count), "those draws", "take fewer inputs")
+        draws = self._sized(queries).sample(checks.key(key), queries, count)
+        if self._posterior.likelihood.name != "categorical":
+            return draws[..., 0]
+        return einsum("cnk,kl->cnl", draws, jnp.asarray(helmert(basis.outputs + 1), draws.dtype))
 
     @in_beliefs_precision
     def uncertainty(self, x: Numbers) -> Uncertainty:

@@ -86,6 +86,13 @@ class Posterior(Pytree):
         places = Places(jnp.zeros_like(mean), jnp.arange(len(x)))
         return Gaussian(mean.ravel(), covariance.reshape(mean.size, -1)), places
 
+    @partial(jax.jit, static_argnums=3)
+    def sample(self, key: Array, x: Array, count: int) -> Float[Array, "count n k"]:
+        """Joint draws of the outputs at these inputs."""
+        joint = Site.of(*self.at(x)[0])
+        white = jax.random.normal(key, (count, len(joint.mean)), joint.mean.dtype)
+        return (joint.mean + einsum("ij,cj->ci", joint.root, white)).reshape(count, len(x), -1)
+
     def _with_residual(self, covariance: Float[Array, "a k b k"], a: Array, b: Array) -> Array:
         if self.basis.finite:
             return covariance

@@ -1,0 +1,1 @@
+"""Refits a user's own model, as an experiment on the driver."""
