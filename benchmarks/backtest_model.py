@@ -1,13 +1,15 @@
 """Checks diagnose(model=...) against real refits of a forest, boosted trees and ridge regression.
 
-    python benchmarks/backtest_model.py FOLDER [SPLITS [settling | unseen]]
+    python benchmarks/backtest_model.py FOLDER [SPLITS [settling | unseen | curves]]
 
 For the same population, a table is diagnosed on 200 rows and refitted on 1,000, or on all but 200
 if it is smaller. Beyond the data, it is cut as in ``shifts``, once. Each case also sets ten chosen
-runs against the further rows, and against other ways to pick runs.
+runs against the further rows, and against other ways to pick runs. The curves are invented,
+so the right model for each is known.
 """
 
 import sys
+from itertools import product
 from pathlib import Path
 
 import jax
@@ -18,10 +20,15 @@ import tables
 from sklearn.base import clone
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
-from sklearn.linear_model import RidgeCV
+from sklearn.linear_model import LinearRegression, RidgeCV
 from sklearn.model_selection import learning_curve
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import (
+    OneHotEncoder,
+    PolynomialFeatures,
+    SplineTransformer,
+    StandardScaler,
+)
 
 import jaxeu as eu
 
@@ -169,12 +176,36 @@ def report(results):
         print(f"Models {name} of the best: {said.sum()} of {len(said)} are called the limit")
 
 
-def main(folder, splits=3, *halves):
-    for half in halves or ("settling", "unseen"):
-        named = getattr(tables, half)(Path(folder))
-        report(
-            pd.concat({name: table(rows, int(splits)) for name, rows in named.items()}).droplevel(1)
-        )
+def curves(splits):
+    """Whether the model is called the limit: a line on each curve, and a model that suits it."""
+    suited = {
+        "plane": (lambda a, b: 2 * a - b, StandardScaler()),
+        "parabola": (lambda a, b: 4 * (a - 0.5) ** 2 + b, PolynomialFeatures()),
+        "saddle": (lambda a, b: 4 * a * b, PolynomialFeatures()),
+        "wave": (lambda a, b: np.sin(5 * a) + b, SplineTransformer(4)),
+    }
+    found = []
+    for (name, (curve, features)), seed in product(suited.items(), range(2 * splits)):
+        rng, noise = np.random.default_rng(seed), (0.1, 0.2)[seed % 2]
+        x = rng.uniform(size=(100, 2))
+        y = rng.normal(curve(*x.T), noise)
+        models = {"suited": make_pipeline(features, LinearRegression())}
+        for kind, model in (
+            models | ({} if name == "plane" else {"line": LinearRegression()})
+        ).items():
+            limit = eu.diagnose(x[:60], y[:60], x[60:], model=model).better_model.is_limit
+            found.append({"model": kind, "curve": name, "called the limit": limit})
+    print(pd.DataFrame(found).groupby(["model", "curve"]).agg(["sum", "count"]))
+
+
+def main(folder, splits=3, *parts):
+    for part in parts or ("settling", "unseen", "curves"):
+        if part == "curves":
+            curves(int(splits))
+        else:
+            named = getattr(tables, part)(Path(folder))
+            each = {name: table(rows, int(splits)) for name, rows in named.items()}
+            report(pd.concat(each).droplevel(1))
 
 
 if __name__ == "__main__":

@@ -64,7 +64,9 @@ def fill(
             "from the others. To say where you need predictions, pass --targets or --range."
         )
     if "candidates" not in tables:
-        source = "the targets" if "targets" in tables else "new inputs like the data's"
+        source = "new inputs like the data's"
+        if "targets" in tables:
+            source = "the targets, so part of their gain is at the very targets that they measure"
         notes.append(
             f"Runs are chosen among {source}. To offer others, pass --candidates or --range."
         )

@@ -7,6 +7,7 @@ from scipy.stats import binom
 from jaxeu.diagnosis.problem import Problem
 from jaxeu.diagnosis.rivals import Rivals
 from jaxeu.diagnosis.study import Study
+from jaxeu.diagnosis.verdict import MINORITY
 from jaxeu.fitting.regression import LEAST_NOISE
 from jaxeu.fitting.result import GPFit, NormalFit
 from jaxeu.forecasting.current_fit import CurrentFit
@@ -19,6 +20,11 @@ CLUSTER_GAP, LEAST_CLUSTERS = 3.0, 5  # between clusters, over the longest link 
 LINKED_ROWS = 4096  # single linkage takes memory as their square
 RIVALS = {"mean": "the mean", "linear": "a linear model", "forest": "a random forest"}
 FEW_ROWS = "the rows are few for so many inputs, so every figure leans on the model's assumptions."
+SHIFTED = (
+    "many targets are farther from the rows than the rows are from each other, as in a new domain. "
+    "The model is assumed to carry over, and the ranges are wider for that. A few labels at the "
+    "targets would check it."
+)
 
 
 def failed_checks(problem: Problem, study: Study) -> list[str]:
@@ -101,6 +107,8 @@ def cautions(current: CurrentFit, rivals: Rivals, own_model: bool) -> list[str]:
     """What a rival means for the user's ``own_model`` is said first, and not among these."""
     inputs = len(current.encoding.inputs) if isinstance(current.fit, GPFit) else 0
     found = [FEW_ROWS] if current.rows < max(30, 5 * inputs) else []
+    if (current.shifted & ~current.off).mean() > MINORITY:
+        found.append(SHIFTED)
     if rivals.wins and not own_model:
         found.append(
             f"{RIVALS[rivals.best]} predicts these rows clearly better than this model: its "

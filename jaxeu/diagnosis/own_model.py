@@ -10,9 +10,18 @@ from jaxeu.core.base import precision
 from jaxeu.diagnosis.problem import Problem, Rows
 from jaxeu.diagnosis.runs import on_support
 from jaxeu.diagnosis.study import Study
+from jaxeu.fitting.head import HeadFit
 from jaxeu.forecasting.further_rows import is_replicated
 from jaxeu.forecasting.head_curves import unexplained
-from jaxeu.forecasting.learner import Falls, Learner, measured_learner, subsampler, validated
+from jaxeu.forecasting.learner import (
+    EXPONENT,
+    SLOW_EXPONENT,
+    Falls,
+    Learner,
+    measured_learner,
+    subsampler,
+    validated,
+)
 from jaxeu.forecasting.subsamples import FRACTIONS, Subsample
 from jaxeu.forecasting.worlds import Worlds, draw_worlds
 from jaxeu.refitting.running import ROUNDS, Refitted, Running, run_refits
@@ -63,7 +72,10 @@ def study_model(
     predicted = sizes[-1].predicted if current.own_rows else found.predictions[WHOLE][len(beyond) :]
     falls = _falls(study, work, worlds, found, beyond)
     left = unexplained(current, study.runs.x, study.runs.pending + study.belief.by_runs.counts)
-    learner, losses = measured_learner(current, study.belief, predicted, sizes, falls, left)
+    exponent = SLOW_EXPONENT if isinstance(current.fit, HeadFit) else EXPONENT
+    learner, losses = measured_learner(
+        current, study.belief, predicted, sizes, falls, left, exponent
+    )
     return ModelStudy(model.name, learner, losses, _notes(model, found))
 
 
@@ -178,8 +190,8 @@ def _falls(study: Study, work: Work, worlds: Worlds, found: Refitted, beyond: np
 
 def _notes(model: UserModel, found: Refitted) -> list[str]:
     notes = [
-        f"The errors are those of {model.name}, which was refitted {len(found.predictions):,} "
-        "times. jaxeu's own model chose the runs, and simulated their results."
+        f"The errors are those of {model.name}, from {len(found.predictions):,} refits of it. "
+        "jaxeu's own model chose the runs, and simulated their results."
     ]
     if found.over_budget:
         notes.append("The time budget was too short, so the fewest refits that will do were made.")

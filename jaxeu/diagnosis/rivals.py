@@ -46,11 +46,11 @@ def better_model(rivals: Rivals, users: Assessment, members: np.ndarray) -> Bett
     study = users.study
     learner, accuracy = study.learner, study.learner.accuracy
     ratio = (rivals.best_error / rivals.belief_error) ** (1 / accuracy.power)
-    learner = learner._replace(accuracy=accuracy.times(np.where(accuracy.beyond, 1, ratio)))
+    learner = learner._replace(accuracy=accuracy.times(np.where(study.reach.beyond, 1, ratio)))
     theirs = Assessment(study, learner, users.costs, None, None)
 
     levels_off = False
-    if (within := ~accuracy.beyond).any():
+    if (within := ~study.reach.beyond).any():
         own, other = users.forecast(within), theirs.forecast(within)
         levels_off = not is_worthwhile(own.now, own.after) and own.low > other.high
     forecast = theirs.forecast(members)

@@ -15,7 +15,7 @@ from jaxeu.fitting.planner import planner
 from jaxeu.fitting.result import Fit, GPFit
 from jaxeu.fitting.support import Support
 from jaxeu.forecasting.predictions import TINY, predict
-from jaxeu.forecasting.shift import outside_ranges, unfamiliar
+from jaxeu.forecasting.shift import Shift, embedding_shift, outside_ranges
 from jaxeu.forecasting.validation import cross_validate
 from jaxeu.tables.encoding import Encoding, Points
 from jaxeu.tables.response import Response
@@ -25,6 +25,7 @@ SAMPLED_TARGETS = 256  # on each side of the support, for the power law and the 
 
 class CurrentFit:
     off: Bool[np.ndarray, " targets"]  # the support
+    shifted: Bool[np.ndarray, " targets"]  # embeddings that are far from the rows, off it or not
 
     def __init__(
         self,
@@ -47,7 +48,7 @@ class CurrentFit:
             self.predictions = self.validation.predictions
         else:
             self.predictions = predict(response, fit, fit.belief, self.targets)
-        self.off = self._off_support()
+        self.shifted, self.off = self._shift()
         # A future's cost is the cube of its rows' outputs, of which each class has its own.
         self.most_further_rows = fit.exact_rows
         if response.likelihood != "normal" and isinstance(fit, GPFit):
@@ -62,16 +63,18 @@ class CurrentFit:
         assert isinstance(self.fit, GPFit)
         return self.fit.support
 
-    def _off_support(self) -> Bool[np.ndarray, " targets"]:
+    def _shift(self) -> Shift:
+        none = np.zeros(len(self.targets), bool)
         if not isinstance(self.fit, HeadFit):
             numeric = self.encoding.numeric
             numbers = self.data.values[:, numeric], self.points.values[:, numeric]
-            return (self.support.distance(self.targets) > 0) | outside_ranges(*numbers, self.units)
+            off = self.support.distance(self.targets) > 0
+            return Shift(none, off | outside_ranges(*numbers, self.units))
         if self.own_rows:
-            return np.zeros(len(self.targets), bool)
+            return Shift(none, none)
         usual, here = (a.loss(a.epistemic) for a in (self.validation.predictions, self.predictions))
         x, targets = self.fit.scaled(self.fit.x), self.fit.scaled(self.targets)
-        return unfamiliar(x, targets, usual, here, bool(self.predictions.response.classes))
+        return embedding_shift(x, targets, usual, here, bool(self.predictions.response.classes))
 
     def after_labels(
         self, x: np.ndarray, counts: np.ndarray

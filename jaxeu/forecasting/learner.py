@@ -23,6 +23,8 @@ from jaxeu.forecasting.subsamples import Subsample, Subsampler
 
 # Of further rows over the present ones, at which a measured curve is tabulated.
 GROWTH = np.r_[0, np.geomspace(0.01, 1e4, 25)]
+# Of a measured curve. On embeddings, a model with a fixed penalty gains more slowly, for longer.
+EXPONENT, SLOW_EXPONENT = 0.5, 0.25
 LEAST_LOSS = 1e-9  # of the belief's, for a model that makes no error
 # Beyond the data the belief may be the one that is wrong, so a departure from it counts for less.
 # This left no bias on the settling half of the backtest.
@@ -77,29 +79,32 @@ def validated(
 
 
 class MeasuredCurve(NamedTuple):
-    """The mean loss is floor + excess × (rows / size)^½ (Cortes et al., 1994)."""
+    """The mean loss is floor + excess × (rows / size)^exponent (Cortes et al., 1994)."""
 
     rows: int
     floor: float
     excess: float
+    exponent: float
 
     @classmethod
-    def of(cls, sizes: list[Validated], rows: int, least: float) -> "MeasuredCurve":
+    def of(
+        cls, sizes: list[Validated], rows: int, least: float, exponent: float
+    ) -> "MeasuredCurve":
         """By least squares in relative errors. The floor is at ``least`` or above.
 
         >>> sizes = [Validated(n, np.array([1 + 20 / n**0.5]), None) for n in (25, 100)]
-        >>> print(MeasuredCurve.of(sizes, 100, 0).loss(400).round(6))
+        >>> print(MeasuredCurve.of(sizes, 100, 0, 0.5).loss(400).round(6))
         2.0
         """
         losses = np.array([each.losses.mean() for each in sizes]).clip(1e-300)
         least = min(least, losses.min())
-        shape = np.sqrt(rows / np.array([each.size for each in sizes]))
+        shape = (rows / np.array([each.size for each in sizes])) ** exponent
         design = np.c_[np.ones(len(sizes)), shape] * losses.max() / losses[:, None]
         floor, excess = nnls(design, 1 - least / losses)[0] * losses.max()
-        return cls(rows, least + floor, excess)
+        return cls(rows, least + floor, excess, exponent)
 
     def loss(self, size: np.ndarray | float) -> np.ndarray:
-        return self.floor + self.excess * np.sqrt(self.rows / size)
+        return self.floor + self.excess * (self.rows / np.asarray(size)) ** self.exponent
 
 
 def measured_learner(
@@ -109,6 +114,7 @@ def measured_learner(
     sizes: list[Validated],
     falls: Falls,
     unexplained: np.ndarray,
+    exponent: float = EXPONENT,
 ) -> tuple[Learner, np.ndarray]:
     """The learner that gives these predictions at the targets; and its cross-validated losses,
     scaled to as many rows as the belief had for its own.
@@ -120,7 +126,8 @@ def measured_learner(
     usual = held_out_losses(current)
     held_out = validation.predictions
     quiet = usual * held_out.loss(0 * usual) / held_out.loss(held_out.epistemic)
-    curve = MeasuredCurve.of(sizes, current.rows, quiet.mean() / 2)  # the noise is unsure
+    least = quiet.mean() / 2  # since the noise is not known well
+    curve = MeasuredCurve.of(sizes, current.rows, least, exponent)
 
     def at_size(size: float) -> np.ndarray:
         return whole.losses * curve.loss(size) / curve.loss(whole.size)
@@ -144,7 +151,9 @@ def measured_learner(
     std = level_std(whole.losses, predictions.power)
     checked = held_out.of_learner(whole.predicted, level * expected, level * expected)
     learner = Learner(
-        accuracy=Accuracy(predictions, accuracy.beyond, 1.0, std, accuracy.noise_range),
+        accuracy=Accuracy(
+            predictions, accuracy.beyond | current.shifted, 1.0, std, accuracy.noise_range
+        ),
         by_rows=LearningCurve(current.rows, counts, predictions.term(by_rows), np.zeros(1)),
         by_runs=belief.by_runs._replace(epistemic=predictions.term(by_runs)),
         by_groups={},

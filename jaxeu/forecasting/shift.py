@@ -1,5 +1,7 @@
 """Tests of whether targets lie beyond a sample by more than chance allows."""
 
+from typing import NamedTuple
+
 import numpy as np
 from jaxtyping import Bool, Float
 from scipy.stats import betabinom, ks_2samp
@@ -42,25 +44,28 @@ def outside_ranges(x: np.ndarray, targets: np.ndarray, rows: int) -> Bool[np.nda
     return past[:, p_values * len(p_values) < SIGNIFICANCE].any(1)
 
 
-def unfamiliar(
-    x: np.ndarray, targets: np.ndarray, usual_losses: np.ndarray, losses: np.ndarray, classes: bool
-) -> Bool[np.ndarray, " targets"]:
-    """Which embeddings are of a kind that the rows lack, such as a new class.
+class Shift(NamedTuple):
+    far: Bool[np.ndarray, " targets"]  # farther from the rows than chance allows
+    unfamiliar: Bool[np.ndarray, " targets"]  # of a kind that the rows lack, such as a new class
 
-    The targets must lie farther from the rows than those lie from each other, by a
-    Kolmogorov-Smirnov test. That is not enough, since a head often carries over to a new domain. The
-    far targets must also be much farther, or have larger expected ``losses`` than held-out rows.
+
+def embedding_shift(
+    x: np.ndarray, targets: np.ndarray, usual_losses: np.ndarray, losses: np.ndarray, classes: bool
+) -> Shift:
+    """A Kolmogorov-Smirnov test says whether the targets lie farther from the rows than those lie
+    from each other. A head often carries over to such a new domain, so the far targets are
+    unfamiliar only if they are much farther, or have larger expected ``losses`` than held-out rows.
     """
     neighbours = NearestNeighbors(n_neighbors=1).fit(x)
     usual, distance = neighbours.kneighbors()[0][:, 0], neighbours.kneighbors(targets)[0][:, 0]
     if ks_2samp(distance, usual, alternative="less").pvalue >= SIGNIFICANCE:
-        return np.zeros(len(targets), bool)
+        return Shift(*np.zeros((2, len(targets)), bool))
     far = _excess(distance, usual)
     # A squared error grows a little with any distance, so its rank would say nothing more.
     high = np.quantile(usual_losses, MOST_ROWS) if classes else UNLIKE * usual_losses.mean()
     if np.median(losses[far]) > high:
-        return max(far, _excess(losses, usual_losses), key=np.sum)
-    return far & (np.median(distance[far]) >= UNLIKE * np.median(usual))
+        return Shift(far, max(far, _excess(losses, usual_losses), key=np.sum))
+    return Shift(far, far & (np.median(distance[far]) >= UNLIKE * np.median(usual)))
 
 
 def _excess(scores: np.ndarray, usual: np.ndarray) -> np.ndarray:

@@ -84,11 +84,13 @@ class Work(NamedTuple):
             with jax.enable_x64(self.x64):
                 return self.model.predict(x, labels, self._rows(at), seed, classes)
         except Exception as error:
-            cause = " ".join(str(error).split())
-            raise ValueError(
-                f"{self.model.name} failed in {_described(refit, len(rows))}: "
-                f"{type(error).__name__}: {cause:.300}"
-            ) from error
+            cause = f"{type(error).__name__}: {' '.join(str(error).split()):.300}"
+            if isinstance(refit, Subsample):
+                cause += (
+                    " (It must work on a quarter of the rows, and on categories that those lack.)"
+                )
+            where = _described(refit, len(rows))
+            raise ValueError(f"{self.model.name} failed in {where}: {cause}") from error
 
     def _rows(self, positions: np.ndarray) -> Inputs:
         """A copy, so that a model which scales its inputs in place spoils nothing."""

@@ -4,8 +4,9 @@ NumPy's files."""
 import zipfile
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from jaxeu.tables.wording import listed
 
 SUFFIXES = ".npy", ".npz"
 MAX_WIDTH, MAX_NUMBERS = 4096, 2**27
+NO_OBJECTS = "with no Python objects: text needs .astype(str)"
 ROW = "row"  # the column that numbers an array's rows, from 0
 
 
@@ -50,9 +52,8 @@ def features(values: Any, role: str) -> np.ndarray:
         array = array.astype(np.float32)
     if array.dtype.kind not in "fiub" or array.ndim not in (1, 2) or not array.size:
         raise ValueError(
-            f"the {role} must be a pandas DataFrame, or numbers of shape [rows, features], but is "
-            f"a {type(values).__name__} of {array.dtype} with shape {array.shape}; read a file "
-            "with pandas.read_csv or numpy.load, and make a sparse matrix dense"
+            f"the {role} must be a pandas DataFrame, or dense numbers of shape [rows, features]; "
+            f"this {type(values).__name__} has shape {array.shape} and type {array.dtype}"
         )
     array = array.reshape(len(array), -1)
     if array.shape[1] > MAX_WIDTH or array.size > MAX_NUMBERS or len(array) > MAX_ROWS[role]:
@@ -89,23 +90,30 @@ def with_labels(frame: pd.DataFrame, labels: pd.Series) -> pd.DataFrame:
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """By name. The one array of an ``.npy`` file is named after the file."""
-    size = path.stat().st_size
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as parts:
-            size = sum(part.file_size for part in parts.filelist)
-    check_size(path, size, UNPACKED * MAX_BYTES)
+    """By name. The one array of an ``.npy`` file is named after the file. In an ``.npz`` file, any
+    arrays of Python objects are passed over, since reading them would run code."""
+    damaged = f"{path} is not a whole NumPy file of numbers or text; save it again, {NO_OBJECTS}"
     try:
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return {path.stem: loaded}
-        with loaded:
-            return {name: np.asarray(each) for name, each in loaded.items()}
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
-        raise ValueError(
-            f"{path} is not a whole NumPy file of numbers or text; save it again with numpy.save "
-            "or numpy.savez, and with no Python objects in it"
-        ) from None
+        if not zipfile.is_zipfile(path):
+            check_size(path, path.stat().st_size, UNPACKED * MAX_BYTES)
+            with path.open("rb") as file:
+                return {path.stem: _array(file, damaged)}
+        found = {}
+        with zipfile.ZipFile(path) as parts:
+            check_size(path, sum(part.file_size for part in parts.filelist), UNPACKED * MAX_BYTES)
+            for name in parts.namelist():
+                with parts.open(name) as part, suppress(ValueError):
+                    found[name.removesuffix(".npy")] = _array(part, damaged)
+        return found
+    except (EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
+        raise ValueError(damaged) from None
+
+
+def _array(file: IO[bytes], message: str) -> np.ndarray:
+    try:
+        return np.lib.format.read_array(file, allow_pickle=False)
+    except ValueError:
+        raise ValueError(message) from None
 
 
 def read_table(
@@ -123,7 +131,7 @@ def read_table(
     elif response:
         raise ValueError(
             f"{path} has no labels called {response!r}, only {names}; as --response, name an array "
-            "of an .npz file, or give an .npy file of labels"
+            f"of an .npz file, or give an .npy file of labels. Save them {NO_OBJECTS}"
         )
     matrices = [name for name, each in arrays.items() if each.ndim == 2] or [*arrays]
     if inputs not in arrays and len(matrices) != 1:

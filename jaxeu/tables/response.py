@@ -61,8 +61,8 @@ def read(
         return _classes(values, likelihood, most_classes, notes)
     if kind != "number":
         raise ValueError(
-            f"the response {name!r} does not hold numbers; leave out --likelihood, and give any "
-            "model as a classifier"
+            f"the response {name!r} does not hold numbers, so it needs a classifier as any model, "
+            "and classes as any --likelihood"
         )
     y = values.to_numpy(float)
     if log:
@@ -135,7 +135,7 @@ def _classes(
     if len(classes) > (most := 2 if likelihood == "binary" else most):
         raise ValueError(
             f"the response {name!r} has {len(classes):,} values ({shown}), but the limit is {most} "
-            "classes; merge some, or name a response that holds numbers"
+            "classes; merge some. If it is a quantity, any model must be a regressor"
         )
     if len(classes) == 1:
         raise ValueError(f"the response {name!r} is constant; name one that varies")

@@ -86,7 +86,7 @@ def test_bad_arrays_are_refused_at_once(arguments, options, message):
     ],
 )
 def test_bad_files_get_a_short_error(file, response, message, tmp_path):
-    np.savez(tmp_path / "two.npz", a=X, b=X, y=Y)
+    np.savez(tmp_path / "two.npz", a=X, b=X, y=Y, label=Y.astype(object))
     np.save(tmp_path / "objects.npy", np.array([{}, {}]))
     (tmp_path / "cut.npz").write_bytes((tmp_path / "two.npz").read_bytes()[:999])
     result = jaxeu("diagnose", tmp_path / file, "--response", response, "--out", tmp_path)

@@ -7,7 +7,7 @@ from sklearn.dummy import DummyClassifier
 
 from jaxeu.diagnosis.options import Uses
 from jaxeu.diagnosis.problem import pose
-from jaxeu.forecasting.shift import unfamiliar
+from jaxeu.forecasting.shift import embedding_shift
 from jaxeu.forecasting.subsamples import FRACTIONS, Subsampler, subsamples
 from jaxeu.refitting.user_model import UserModel
 from jaxeu.tables.frames import Part, own_inputs
@@ -80,7 +80,7 @@ def test_the_share_of_unfamiliar_embeddings_is_found(new):
     rng = np.random.default_rng(new)
     x, targets = rng.normal(size=(200, 64)), rng.normal(size=(100, 64))
     targets[:new] += 2
-    found = unfamiliar(x, targets, np.ones(200), np.ones(100), classes=False)
+    found = embedding_shift(x, targets, np.ones(200), np.ones(100), classes=False).unfamiliar
     assert found[:new].all()
     assert found[new:].sum() <= new / 2
 
@@ -89,6 +89,9 @@ def test_the_share_of_unfamiliar_embeddings_is_found(new):
 def test_a_small_shift_counts_only_if_the_model_is_less_sure_there(classes):
     rng = np.random.default_rng(0)
     (x, targets), (usual, losses) = rng.normal(size=(2, 100, 64)), rng.uniform(1, 2, (2, 100))
-    assert not unfamiliar(x, targets + 0.3, usual, losses, classes).any()
-    assert unfamiliar(x, targets + 0.3, usual, losses + 1, classes).mean() > 0.9
-    assert not unfamiliar(x, targets, usual, losses + 1, classes).any()  # merely hard cases
+    shift = embedding_shift(x, targets + 0.3, usual, losses, classes)
+    assert (shift.far.any(), shift.unfamiliar.any()) == (True, False)
+    assert embedding_shift(x, targets + 0.3, usual, losses + 1, classes).unfamiliar.mean() > 0.9
+    assert not embedding_shift(
+        x, targets, usual, losses + 1, classes
+    ).far.any()  # merely hard cases

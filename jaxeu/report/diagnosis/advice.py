@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from jaxeu.diagnosis.assumptions import FEW_ROWS
+from jaxeu.diagnosis.assumptions import FEW_ROWS, SHIFTED
 from jaxeu.diagnosis.result import Diagnosis
 from jaxeu.diagnosis.verdict import is_worthwhile
 from jaxeu.report.diagnosis.figures import rival
@@ -40,7 +40,7 @@ def meaning(found: Diagnosis) -> str:
     if found.verdict == "noise":
         return "Noise sets most of the error, so more rows like yours would do little."
     if found.verdict == "more_data":
-        return "More rows like yours would help."
+        return f"More rows like yours would help{' too' if limit(found) else ''}."
     if beyond == targets:
         which = "The target lies" if targets == 1 else f"All {targets:,} targets lie"
     else:
@@ -186,12 +186,14 @@ def confidence(found: Diagnosis) -> str:
     need, open_ended = found.to_tolerance, False
     if need and need.recommended:
         open_ended = (need.rows_range if need.recommended == "rows" else need.runs_range)[1] is None
+    close_call = found.borderline and not need and action(found).kind != "model"
     doubts = {
         "a check failed": bool(found.failed_checks),
         "the tolerance may take far more data": open_ended,
         "many targets lie beyond the data, where no check can rule out a surprise": beyond
         > 0.2 * len(found.per_target),
-        "it is a close call between stopping and going on": found.borderline and not need,
+        "it is a close call between stopping and going on": close_call,
+        "the targets seem to come from another domain": SHIFTED in found.warnings,
         "the rows are few": FEW_ROWS in found.warnings,
     }
     if reasons := [doubt for doubt, holds in doubts.items() if holds]:
