@@ -71,8 +71,7 @@ def leaves(folder):
 
 def one(x, y, case):
     options = {"candidates": x[case.candidates], "more": len(case.further)}
-    labels = y[case.data].astype(str)  # the numbers of species have gaps
-    found = eu.diagnose(x[case.data], labels, x[case.targets], **options)
+    found = eu.diagnose(x[case.data], y[case.data], x[case.targets], **options)
     classes = np.unique(y[np.r_[case.data, case.targets, case.candidates]])
     head = eu.GLM("bernoulli") if len(classes) == 2 else eu.GLM("categorical", classes=len(classes))
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from pandas.api import types
 
 from jaxeu.design.costs import costs
 from jaxeu.diagnosis import problem
@@ -15,7 +16,7 @@ from jaxeu.tables.encoding import Column, Encoding, Points
 from jaxeu.tables.inputs import MAX_INPUTS
 from jaxeu.tables.table import MAX_ROWS, Table
 
-MAX_CLASSES = 100
+MAX_CLASSES, FEW_CLASSES, ROWS_A_CLASS = 100, 20, 5
 BY_COLUMN = "inputs", "log", "category", "group", "error", "ranges", "constraints"
 
 
@@ -47,13 +48,20 @@ def pose(tables: dict[str, Table], uses: Uses, seed: int) -> Problem:
 
 
 def _numbers_classes(data: ArrayTable, uses: Uses) -> bool:
-    """Whether the labels are small whole numbers that recur, as an array's classes usually are."""
+    """Whether the labels are numbers that stand for classes: digits in text, or whole numbers that
+    recur. Those are small, or for embeddings they may be few."""
     y = pd.to_numeric(data.text(uses.responses[0]), errors="coerce").dropna().to_numpy(float)
     count = len(np.unique(y))
-    if not 2 < count <= min(MAX_CLASSES if data.wide else responses.MAX_CLASSES, len(y) / 5):
+    if not 2 < count <= (MAX_CLASSES if data.wide else responses.MAX_CLASSES):
         return False
-    small = np.isin(y, np.arange(2 * count)).all()
-    return bool(small and (data.wide or not responses.like_counts(y)))
+    if not types.is_numeric_dtype(data.cells(uses.responses[0])):
+        return True
+    if count > len(y) / ROWS_A_CLASS or (y != y.round()).any():
+        return False
+    small = y.min() >= 0 and y.max() < 2 * count
+    if data.wide:
+        return bool(small or count <= FEW_CLASSES)
+    return bool(small and not responses.like_counts(y))
 
 
 def _pose_embeddings(tables: dict[str, ArrayTable], uses: Uses, seed: int) -> Problem:

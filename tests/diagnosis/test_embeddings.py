@@ -8,6 +8,9 @@ from commands import jaxeu
 from sklearn.svm import LinearSVC
 
 import jaxeu as eu
+from jaxeu.diagnosis.arrays import pose
+from jaxeu.diagnosis.options import Uses
+from jaxeu.tables.arrays import ArrayTable, as_labels
 
 CENTRES = np.random.default_rng(0).normal(size=(4, 56)) * 0.4
 
@@ -57,6 +60,23 @@ def test_known_classes_have_their_real_loss_with_any_model():
     assert (found.per_target.prediction == names[truth]).mean() > 0.9
     chances = found.per_target.filter(like="chance_").to_numpy()[np.arange(60), truth]
     assert found.forecast.now == pytest.approx(-np.log(chances).mean(), rel=0.5)
+
+
+@pytest.mark.parametrize(
+    ("labels", "width", "likelihood"),
+    [
+        (Y, 3, "classes"),
+        (Y * 207 + 3, 56, "classes"),
+        ((Y * 207).astype(str), 3, "classes"),
+        (Y * 207 + 3, 3, "normal"),
+        (Y + 0.5, 56, "normal"),
+        (np.arange(60) // 2 + 20, 56, "normal"),
+        (np.resize([0, 0, 0, 1, 1, 2, 5], 60), 3, "count"),
+    ],
+)
+def test_numbers_that_stand_for_classes_are_recognised(labels, width, likelihood):
+    tables = {"data": ArrayTable(X[:, :width], "data", as_labels(labels))}
+    assert pose(tables, Uses(["y"]), 0).measurements[0].response.likelihood == likelihood
 
 
 @pytest.mark.parametrize(

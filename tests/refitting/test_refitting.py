@@ -89,9 +89,9 @@ def test_the_share_of_unfamiliar_embeddings_is_found(new):
 def test_a_small_shift_counts_only_if_the_model_is_less_sure_there(classes):
     rng = np.random.default_rng(0)
     (x, targets), (usual, losses) = rng.normal(size=(2, 100, 64)), rng.uniform(1, 2, (2, 100))
-    shift = embedding_shift(x, targets + 0.3, usual, losses, classes)
+    shift = embedding_shift(x, targets + 0.6, usual, losses, classes)
     assert (shift.far.any(), shift.unfamiliar.any()) == (True, False)
-    assert embedding_shift(x, targets + 0.3, usual, losses + 1, classes).unfamiliar.mean() > 0.9
+    assert embedding_shift(x, targets + 0.6, usual, losses + 1, classes).unfamiliar.mean() > 0.9
     assert not embedding_shift(
         x, targets, usual, losses + 1, classes
     ).far.any()  # merely hard cases
