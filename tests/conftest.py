@@ -1,8 +1,10 @@
 import atexit
 import gc
+import math
 import os
 import shutil
 import tempfile
+from itertools import groupby
 from pathlib import Path
 
 import jax
@@ -35,6 +37,18 @@ for name, value in {
     jax.config.update(name, value)
 # Tracing makes millions of objects, and by default Python looks for garbage after every 700.
 gc.set_threshold(100_000)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--share", type=float, default=1, help="of each file's tests, the first")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Neighbouring tests share their compiled programs, so a share is taken in one piece."""
+    files = [list(tests) for _, tests in groupby(items, lambda item: item.path)]
+    share = config.getoption("share")
+    items[:] = [item for tests in files for item in tests[: math.ceil(share * len(tests))]]
 
 
 @pytest.fixture(autouse=True)
