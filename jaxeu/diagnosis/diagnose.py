@@ -18,7 +18,7 @@ from jaxeu.diagnosis.arrays import pose
 from jaxeu.diagnosis.options import MAX_RESPONSES, Budgets, Uses
 from jaxeu.diagnosis.result import Diagnosis
 from jaxeu.refitting.user_model import UserModel
-from jaxeu.tables.arrays import ArrayTable, as_labels, with_labels
+from jaxeu.tables.arrays import ArrayTable, as_labels, features, with_labels
 from jaxeu.tables.table import Table
 
 Names = str | Sequence[str]
@@ -155,8 +155,8 @@ def _tables(
     if np.shape(given.get("pending", 0))[:1] == (0,):
         del given["pending"]
     if not isinstance(data, pd.DataFrame):
-        features = ArrayTable(data, "data").features  # checked before the labels are
-        arrays = {"data": ArrayTable(features, "data", as_labels(response).rename("y"), na)}
+        x = features(data, "data")  # checked before the labels are
+        arrays = {"data": ArrayTable(x, "data", as_labels(response).rename("y"), na)}
         return {**arrays, **{role: ArrayTable(a, role, na=na) for role, a in given.items()}}, ["y"]
     if np.ndim(response) and len(response) > MAX_RESPONSES and len(response) == len(data):
         labels = as_labels(response)

@@ -11,8 +11,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from jaxeu.fitting.result import NormalFit
-from jaxeu.forecasting.current_fit import CurrentFit
-from jaxeu.forecasting.predictions import TINY, Predictions
+from jaxeu.forecasting.current_fit import CurrentFit, precision_of, term_of
+from jaxeu.forecasting.predictions import Predictions
 
 EIGHTY = float(ndtri(0.9))  # standard deviations that hold the middle 80%
 VALIDATION_WEIGHT = 0.25  # the rest is the model's, whose hyperparameters saw those rows too
@@ -146,9 +146,9 @@ def discounted(current: CurrentFit, beyond: np.ndarray, terms: np.ndarray) -> np
     Runs are chosen where the model expects most, so they gain from its overfitted lengthscales in
     the forecast, and not in fact.
     """
-    now, after = (1 / np.expm1(2 * a.clip(TINY)) for a in (current.predictions.epistemic, terms))
+    now, after = precision_of(current.predictions.epistemic), precision_of(terms)
     credit = np.where(beyond, 1, 1 / (1 + RUN_DISCOUNT * optimism(current)))
-    return np.log1p(1 / (now + credit * (after - now))) / 2
+    return term_of(now + credit * (after - now))
 
 
 def _beyond_factors(current: CurrentFit) -> np.ndarray | float:

@@ -93,5 +93,13 @@ class CurrentFit:
 
 def out_of_sample(left_out: np.ndarray, now: np.ndarray, after: np.ndarray) -> np.ndarray:
     """The term at a row that is left out, after the labels that take its own from now to after."""
-    left_out, now, after = (1 / np.expm1(2 * np.maximum(a, TINY)) for a in (left_out, now, after))
-    return np.log1p(1 / (left_out + np.maximum(after - now, 0))) / 2
+    return term_of(precision_of(left_out) + np.maximum(precision_of(after) - precision_of(now), 0))
+
+
+def precision_of(term: np.ndarray) -> np.ndarray:
+    """The function's precision over the noise's, at an input with this epistemic term."""
+    return 1 / np.expm1(2 * np.maximum(term, TINY))
+
+
+def term_of(precision: np.ndarray) -> np.ndarray:
+    return np.log1p(1 / precision) / 2

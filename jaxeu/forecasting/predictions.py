@@ -58,6 +58,11 @@ class Predictions(Records):
         """The prediction in the response's units, or each class's probability."""
         return self.table().prediction.to_numpy()[:, None]
 
+    @property
+    def noise_std(self) -> PerTarget:
+        """Of normal noise whose entropy is the aleatoric term."""
+        return np.exp(self.aleatoric) / np.sqrt(2 * np.pi * np.e)
+
     def of_learner(self, point: np.ndarray, noise: PerTarget, loss: PerTarget) -> "Predictions":
         """Another learner's predictions at the same inputs, with its expected ``loss``, of which
         ``noise`` cannot be removed. Its excess log loss takes the epistemic term's place."""
@@ -112,7 +117,7 @@ class Quantities(Predictions):
 
     def _shrunk(self, std: PerTarget, epistemic: PerTarget) -> PerTarget:
         """For a normal distribution, the term is the log of its spread over the noise's."""
-        noise = np.exp(self.aleatoric) / np.sqrt(2 * np.pi * np.e)
+        noise = self.noise_std
         return noise * np.maximum(std / noise, 1) ** self._share(epistemic)
 
     def _interval(self, epistemic: PerTarget) -> tuple[PerTarget, PerTarget]:

@@ -52,7 +52,7 @@ def draw_worlds(
         means, dispersion = np.exp(outputs), max(float(fit.belief.dispersion), 1e-9)
         labels = rng.poisson(rng.gamma(1 / dispersion, dispersion * means))
     else:
-        std = np.exp(expected.aleatoric) / np.sqrt(2 * np.pi * np.e)
+        std = expected.noise_std
         means, labels = (_restored(current, a) for a in (outputs, rng.normal(outputs, std)))
     noise = expected.loss(0 * expected.epistemic)[len(further) :]
     truth = means[:, len(further) :, None]

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from jaxeu.tables.columns import LARGEST
-from jaxeu.tables.files import MAX_BYTES, UNPACKED, check_size
+from jaxeu.tables.files import check_unpacked_size
 from jaxeu.tables.inputs import MAX_INPUTS
 from jaxeu.tables.table import MAX_ROWS, Table
 from jaxeu.tables.wording import listed
@@ -94,13 +94,12 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     arrays of Python objects are passed over, since reading them would run code."""
     damaged = f"{path} is not a whole NumPy file of numbers or text; save it again, {NO_OBJECTS}"
     try:
+        check_unpacked_size(path)
         if not zipfile.is_zipfile(path):
-            check_size(path, path.stat().st_size, UNPACKED * MAX_BYTES)
             with path.open("rb") as file:
                 return {path.stem: _array(file, damaged)}
         found = {}
         with zipfile.ZipFile(path) as parts:
-            check_size(path, sum(part.file_size for part in parts.filelist), UNPACKED * MAX_BYTES)
             for name in parts.namelist():
                 with parts.open(name) as part, suppress(ValueError):
                     found[name.removesuffix(".npy")] = _array(part, damaged)

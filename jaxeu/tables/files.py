@@ -40,7 +40,7 @@ class Dialect(NamedTuple):
 
 def read(path: Path, dialect: Dialect, most_rows: int) -> pd.DataFrame:
     """The cells as they were typed, indexed by line. ``attrs`` may hold ``sep`` and ``note``."""
-    check_size(path, path.stat().st_size, MAX_BYTES)
+    _check_size(path, path.stat().st_size, MAX_BYTES)
     if dialect.decimal not in (".", ",") or dialect.skip_rows < 0:
         raise ValueError("--decimal must be a point or a comma, and --skip-rows 0 or more")
     if path.suffix.lower() in (".parquet", ".pq"):
@@ -67,9 +67,18 @@ def read(path: Path, dialect: Dialect, most_rows: int) -> pd.DataFrame:
     return cells[1:].set_axis(cells.iloc[0].tolist(), axis=1)
 
 
-def check_size(path: Path, size: int, most: int) -> None:
+def _check_size(path: Path, size: int, most: int) -> None:
     if size > most:
         raise ValueError(f"{path} is over the limit of {most >> 20} MB; keep fewer rows or columns")
+
+
+def check_unpacked_size(path: Path) -> None:
+    """Of a zip file's members together, or of any other file itself."""
+    size = path.stat().st_size
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as parts:
+            size = sum(part.file_size for part in parts.filelist)
+    _check_size(path, size, UNPACKED * MAX_BYTES)
 
 
 def _check_rows(path: Path, rows: int, most: int) -> None:
@@ -84,15 +93,13 @@ def _parquet(path: Path, most_rows: int) -> pd.DataFrame:
         raise ValueError(f"{path} is not a whole Parquet file; save it again: {error}") from None
     _check_rows(path, about.num_rows, most_rows)
     stored = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
-    check_size(path, max(stored, 8 * about.num_rows * about.num_columns), UNPACKED * MAX_BYTES)
+    _check_size(path, max(stored, 8 * about.num_rows * about.num_columns), UNPACKED * MAX_BYTES)
     return pd.read_parquet(path)
 
 
 def _sheet(path: Path, dialect: Dialect, most_rows: int) -> pd.DataFrame:
     try:
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as parts:
-                check_size(path, sum(p.file_size for p in parts.filelist), UNPACKED * MAX_BYTES)
+        check_unpacked_size(path)
         with pd.ExcelFile(path, engine="calamine") as book:
             names = [str(name) for name in book.sheet_names]
             listed, name = ", ".join(f"{each!r:.40}" for each in names), dialect.sheet or names[0]
@@ -136,7 +143,7 @@ def _text(path: Path, dialect: Dialect, most_rows: int) -> pd.DataFrame:
     if len(lines) == most_rows:
         _check_rows(path, most_rows, most_rows // 2)
     width = max(map(len, rows.values()), default=0)
-    check_size(path, 8 * len(rows) * width, UNPACKED * MAX_BYTES)
+    _check_size(path, 8 * len(rows) * width, UNPACKED * MAX_BYTES)
     padded = [[*row, *[None] * (width - len(row))] for row in rows.values()]
     cells = pd.DataFrame(padded, [*rows], dtype=object)
     cells.attrs["sep"] = sep
@@ -147,7 +154,7 @@ def _decoded(path: Path, encoding: str) -> str:
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
-        check_size(path, len(content), MAX_BYTES)
+        _check_size(path, len(content), MAX_BYTES)
         text = content.decode(encoding).removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
         raise ValueError(
