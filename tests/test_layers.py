@@ -12,9 +12,9 @@ import jaxeu
 LAYERS = {
     "core": {"jax", "jaxtyping", "numpy", "scipy"},
     "tables": {"clevercsv", "pandas", "pyarrow", "python_calamine"},
-    "design": set(),
+    "design": {"sklearn"},
     "fitting": set(),
-    "forecasting": {"sklearn"},
+    "forecasting": set(),
     "learners": {"flax", "optax"},
     "curiosity": set(),
     "experiments": {"pydantic"},

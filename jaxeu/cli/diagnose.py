@@ -12,9 +12,11 @@ from jaxeu.cli.console import errors, output, printing_to_stderr
 from jaxeu.diagnosis.arrays import pose
 from jaxeu.diagnosis.options import Budgets, Uses
 from jaxeu.diagnosis.problem import Problem
+from jaxeu.diagnosis.rounds import read_journal
+from jaxeu.report.diagnosis import folder
 from jaxeu.tables import arrays, files
 from jaxeu.tables.arrays import ArrayTable
-from jaxeu.tables.files import RESULTS, Dialect
+from jaxeu.tables.files import Dialect
 from jaxeu.tables.inputs import MAX_INPUTS
 from jaxeu.tables.table import MAX_ROWS, Table
 
@@ -36,9 +38,9 @@ def split_names(text: str | None) -> list[str] | None:
 
 
 def read_tables(
-    paths: dict[str, Path | None], options: dict[str, Any], na: list[str], out: Path
+    paths: dict[str, Path | None], options: dict[str, Any], uses: Uses, na: list[str], out: Path
 ) -> tuple[dict[str, Table], Dialect]:
-    """The tables by role, and the data's dialect."""
+    """The tables by role, and the dialect in which to write back."""
     given = {role: path for role, path in paths.items() if path}
     options = {name: values for name, values in options.items() if values}
     for name, values in options.items():
@@ -47,16 +49,19 @@ def read_tables(
                 f"--{name.replace('_', '-')} is given {len(values)} times; give it once for all "
                 f"the files, or once each for the {', '.join(given)}"
             )
-    tables, dialects = {}, []
+    tables, encodings = dict[str, Table](), {}
     for index, (role, path) in enumerate(given.items()):
-        if any((out / name).exists() and path.samefile(out / name) for name in RESULTS):
-            raise ValueError(f"the results would overwrite {path}; give another --out")
+        if any((out / name).exists() and path.samefile(out / name) for name in folder.FILES):
+            raise ValueError(f"the results would overwrite {path}; copy it, or give another --out")
         dialect = Dialect(**{name: values[index % len(values)] for name, values in options.items()})
-        frame = files.read(path, dialect, MAX_ROWS[role])
+        names = tables["data"].names if tables else uses.responses
+        frame = files.read(path, dialect, MAX_ROWS[role], names)
         if len(frame) or role != "pending":
             tables[role] = Table(frame, role, na, dialect.decimal)
-        dialects.append(dialect._replace(sep=frame.attrs.get("sep")))
-    return tables, dialects[0]
+        encodings[role] = frame.attrs.get("encoding", dialect.encoding)
+    data = tables["data"]
+    sep = data.sep or (";" if data.decimal == "," else ",")
+    return tables, Dialect(sep, data.decimal, encoding=encodings["data"])
 
 
 def read_arrays(
@@ -111,7 +116,7 @@ def diagnose(
         with printing_to_stderr():
             model = UserModel.of(options.name)
         uses = uses._replace(refitted=True, classifies=model.classifies)
-    problem = pose(tables, uses, budgets.seed)
+    problem = pose(tables, uses, budgets.seed, read_journal(out))
 
     from jaxeu.cli.cache import compile_quickly, keep_compilations
     from jaxeu.cli.progress import show_progress
@@ -128,18 +133,22 @@ def diagnose(
     except QueuedError:
         errors.print("When the jobs are done, the same command gives the diagnosis.")
         return
-    # A spreadsheet that saved semicolons or decimal commas expects them back.
-    sep = ";" if dialect.sep == ";" or dialect.decimal == "," else ","
     output.print(json.dumps(found.to_dict(), indent=2) if as_json else repr(found))
+    decimal, edited = problem.tables["data"].decimal or ".", folder.is_edited(out)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the page's text has the name in full
-        save_diagnosis(found, out, sep=sep, decimal=dialect.decimal)
-    (errors if as_json else output).print(
-        f"\nSee {out / RESULTS[0]}, {RESULTS[1]} and {RESULTS[2]}"
-    )
+        kept = save_diagnosis(
+            found, out, sep=dialect.sep or ",", decimal=decimal, encoding=dialect.encoding
+        )
+    console = errors if as_json else output
+    console.print(f"\nSee {out / folder.REPORT}, {folder.SHEET} and {folder.PER_TARGET}")
+    if kept:
+        console.print(f"The earlier files{', with your edited sheet,' * edited} are in {kept}")
+    if edited and not (found.rounds and found.rounds[-1].results):
+        console.print("Results on a sheet count once you paste its rows under your data.")
 
 
-def _cluster(options: ModelOptions, folder: Path) -> "Cluster | None":
+def _cluster(options: ModelOptions, refits: Path) -> "Cluster | None":
     if options.cluster and not options.on_slurm:
         raise ValueError("--cluster only says what jobs ask for; add --slurm to queue them")
     if not options.on_slurm:
@@ -153,7 +162,7 @@ def _cluster(options: ModelOptions, folder: Path) -> "Cluster | None":
     from jaxeu.refitting.running import Cluster
 
     asked = sweep_file.read_slurm(options.cluster) if options.cluster else sweep_file.Slurm()
-    slurm.check_available(Store(folder))
+    slurm.check_available(Store(refits))
 
     def submit(store: Store) -> None:
         manifest = store.manifest()

@@ -455,7 +455,9 @@ def diagnose(
         _option(
             COLUMNS,
             "COLUMN",
-            "The column that says which rows belong together, such as a subject, batch or site.",
+            "The column that says which rows belong together, such as a subject, batch or site; "
+            "or none.",
+            "an input that plainly marks subjects, if there is one",
         ),
     ] = None,
     error: Annotated[
@@ -479,7 +481,9 @@ def diagnose(
     out: Annotated[
         Path,
         typer.Option(
-            metavar="DIR", help="The folder for the report, the plan and the predictions."
+            metavar="DIR",
+            help="The folder for the report, the run sheet and the predictions. If it holds an "
+            "earlier round of this table, the report says what came of that plan.",
         ),
     ] = Path("diagnosis"),
     as_json: Annotated[
@@ -495,10 +499,12 @@ def diagnose(
         ),
     ] = None,
     decimal: Annotated[
-        list[str] | None, _option(FILES, "TEXT", 'The decimal mark: "." or ",".', "a point")
+        list[str] | None,
+        _option(FILES, "TEXT", 'The decimal mark: "." or ",".', "as the numbers show"),
     ] = None,
     skip_rows: Annotated[
-        list[int] | None, _option(FILES, "N", "How many lines to skip above the header row.", "0")
+        list[int] | None,
+        _option(FILES, "N", "How many lines to skip above the header row.", "any title"),
     ] = None,
     encoding: Annotated[
         list[str] | None,
@@ -506,7 +512,12 @@ def diagnose(
     ] = None,
     sheet: Annotated[
         list[str] | None,
-        _option(FILES, "NAME", "The sheet to read from a spreadsheet.", "the first sheet"),
+        _option(
+            FILES,
+            "NAME",
+            "The sheet to read from a spreadsheet.",
+            "the first visible one that has the columns",
+        ),
     ] = None,
 ) -> None:
     """Say whether to collect more of the same data, measure somewhere else, or stop.
@@ -541,7 +552,7 @@ DATA, --targets, --pool, --candidates, --pending.
         if any(path and path.suffix.lower() in SUFFIXES for path in paths.values()):
             (tables, uses), dialect = read_arrays(paths, uses, na or []), Dialect()
         else:
-            tables, dialect = read_tables(paths, options, na or [], out)
+            tables, dialect = read_tables(paths, options, uses, na or [], out)
         tolerances = tolerance or None
         budgets = Budgets(more, probes, tolerances, budget, repeats, seed, time_budget, workers)
         diagnose(tables, uses, budgets, ModelOptions(model, slurm, cluster), out, dialect, as_json)

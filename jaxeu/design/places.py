@@ -5,11 +5,13 @@ are the data's own rows, each predicted from the others.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jaxeu.design import constraints, ranges
+from jaxeu.design.failures import Success, hopeful
 from jaxeu.design.ranges import Ranges
 from jaxeu.design.region import Region
 from jaxeu.design.similar import similar_inputs
@@ -19,24 +21,32 @@ from jaxeu.tables.table import Table
 REGION_TARGETS, REGION_CANDIDATES = 512, 4096
 
 
+class Space(NamedTuple):
+    """The inputs, and what is known of the values that they may take."""
+
+    kinds: dict[str, Kind]
+    logged: set[str]
+    ranges: Ranges | None
+    constraints: Sequence[str]
+    success: Success | None
+
+
 def fill(
-    tables: dict[str, Table],
-    kinds: dict[str, Kind],
-    given_ranges: Ranges | None,
-    given_constraints: Sequence[str],
-    seed: int,
-    similar: bool,
-    notes: list[str],
+    tables: dict[str, Table], space: Space, seed: int, similar: bool, notes: list[str]
 ) -> dict[str, Table]:
     """With the ``targets`` and ``candidates`` of any region; and with ``similar`` inputs, if
     they are asked for or there are no targets. Candidates that break a constraint are left
     out."""
-    rng, tables = np.random.default_rng(seed), dict(tables)
-    described = given_ranges or given_constraints or similar or "targets" not in tables
-    rows = tables["data"].complete(kinds, []).drop_duplicates() if described else pd.DataFrame()
+    rng, tables, data = np.random.default_rng(seed), dict(tables), tables["data"]
+    # The order of the columns then changes no draw.
+    kinds = {name: space.kinds[name] for name in sorted(space.kinds, key=name_key)}
+    described = space.ranges or space.constraints or similar or "targets" not in tables
+    rows = data.complete(kinds, []).drop_duplicates() if described else pd.DataFrame()
     rows = rows.sort_values(list(rows), ignore_index=True)
-    rules = constraints.parse(given_constraints, [n for n, k in kinds.items() if k == "number"])
-    stated = _stated(given_ranges, kinds, rows)
+    rules = constraints.parse(space.constraints, [n for n, k in kinds.items() if k == "number"])
+    # Even steps are needed to make up a sum.
+    logged = space.logged - {n for rule in rules if rule.comparison == "=" for n in rule.weights}
+    stated = _stated(space.ranges, kinds, rows, logged)
     if "candidates" in tables:
         tables["candidates"] = _allowed(tables["candidates"], kinds, rules, notes)
     missing = [role for role in ("targets", "candidates") if role not in tables]
@@ -47,17 +57,20 @@ def fill(
         values = {
             name: stated[name]
             if name in stated
-            else ranges.implied(name, kind, rows[name], name in tied)
+            else ranges.implied(name, kind, rows[name], name in tied, name in logged)
             for name, kind in kinds.items()
         }
         recipes = Region(values, rules).recipes(rng, REGION_CANDIDATES + REGION_TARGETS)
-        recipes = recipes.iloc[rng.permutation(len(recipes))].reset_index(drop=True)
-        supplied = {"targets": recipes[:REGION_TARGETS], "candidates": recipes[-REGION_CANDIDATES:]}
-        tables |= {role: _table(supplied[role], role) for role in missing}
+        recipes = recipes.iloc[rng.permutation(len(recipes))]
         free = "; the other inputs keep the data's range" * (len(stated) < len(kinds))
         notes.append(f"The {' and the '.join(missing)} are spread evenly over your region{free}.")
+        if space.success and not (kept := hopeful(space.success.chance(recipes))).all():
+            notes.append(f"The {1 - kept.mean():.0%} of the region where runs fail is left out.")
+            recipes = recipes[kept]
+        supplied = {"targets": recipes[:REGION_TARGETS], "candidates": recipes[-REGION_CANDIDATES:]}
+        tables |= {role: table_of(supplied[role], role, data) for role in missing}
     if similar or "targets" not in tables:
-        tables["similar"] = _table(similar_inputs(rng, rows, kinds), "candidates")
+        tables["similar"] = table_of(similar_inputs(rng, rows, kinds), "candidates", data)
     if "targets" not in tables:
         notes.append(
             "The targets are further rows like yours: each row stands for one, and is predicted "
@@ -73,17 +86,18 @@ def fill(
     return tables
 
 
-def _table(rows: pd.DataFrame, role: str) -> Table:
-    """Whole days are written as dates."""
+def table_of(rows: pd.DataFrame, role: str, data: Table) -> Table:
+    """Of values that have been read already. Whole days are written as dates."""
     times = rows.select_dtypes("datetimetz")
     days = {
         name: each.astype(str).str.removesuffix(" 00:00:00+00:00") for name, each in times.items()
     }
-    return Table(rows.assign(**days), role)
+    table = Table(rows.assign(**days).reset_index(drop=True), role, decimal=".")
+    return table.read_with(data.spellings, None)
 
 
 def _stated(
-    given_ranges: Ranges | None, kinds: dict[str, Kind], rows: pd.DataFrame
+    given_ranges: Ranges | None, kinds: dict[str, Kind], rows: pd.DataFrame, logged: set[str]
 ) -> dict[str, pd.Series]:
     stated, names = {}, {name_key(name): name for name in kinds}
     for given, values in ranges.by_name(given_ranges):
@@ -93,7 +107,7 @@ def _stated(
             )
         if name in stated:
             raise ValueError(f"{name!r} has two ranges; give one")
-        stated[name] = ranges.stated(name, kinds[name], values, rows[name])
+        stated[name] = ranges.stated(name, kinds[name], values, rows[name], name in logged)
     return stated
 
 

@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxeu.design.levels import as_set
 from jaxeu.tables import columns
 from jaxeu.tables.columns import Kind
+from jaxeu.tables.labels import NA_WORDS
+from jaxeu.tables.wording import rounded
 
 MAX_VALUES = 100_001  # of one input
 FEW_LEVELS = 6  # in the data; they are then taken as the only settings
@@ -30,8 +33,9 @@ def by_name(ranges: Ranges | None) -> list[tuple[str, Any]]:
     return [(name, values) for name, _, values in (text.partition("=") for text in texts)]
 
 
-def stated(name: str, kind: Kind, given: Any, seen: pd.Series) -> pd.Series:
+def stated(name: str, kind: Kind, given: Any, seen: pd.Series, log: bool = False) -> pd.Series:
     """From ``low:high``, ``low:high:step`` or levels with commas; or such a tuple, or a list.
+    A span with no step is spaced evenly, in its ``log`` if that is asked for.
 
     >>> stated("oil", "number", "0.1:0.35:0.1", pd.Series([0.2])).tolist()
     [0.1, 0.2, 0.3]
@@ -42,9 +46,8 @@ def stated(name: str, kind: Kind, given: Any, seen: pd.Series) -> pd.Series:
     spans = kind == "number" and (":" in given if isinstance(given, str) else type(given) is tuple)
     if isinstance(given, str):
         given = given.split(":") if spans else next(csv.reader([given], skipinitialspace=True), [])
-    text = columns.as_text(
-        pd.Series([given] if np.isscalar(given) else list(given), dtype=object), ".", ()
-    )
+    cells = pd.Series([given] if np.isscalar(given) else list(given), dtype=object)
+    text = columns.as_text(cells, ".", levels=NA_WORDS if kind == "category" else ())
     if text.empty or text.isna().any():
         raise ValueError(f"the range of {name!r} has an empty part; write 10:60:5, or tin,glass")
     try:
@@ -66,15 +69,32 @@ def stated(name: str, kind: Kind, given: Any, seen: pd.Series) -> pd.Series:
         )
     if step:
         return _steps(name, low, high, step[0])
-    return _round_steps(name, low, high, seen)
+    return (_log_steps if log and low > 0 else _round_steps)(name, low, high, seen)
 
 
-def implied(name: str, kind: Kind, seen: pd.Series, constrained: bool) -> pd.Series:
+def implied(
+    name: str, kind: Kind, seen: pd.Series, constrained: bool, log: bool = False
+) -> pd.Series:
     """The data's levels, if they are few, and need not make up a sum; or else their range."""
-    levels = seen.drop_duplicates().sort_values(ignore_index=True)
+    meant = as_set(seen) if kind == "number" and not constrained and not log else seen
+    levels = meant.drop_duplicates().sort_values(ignore_index=True)
     if kind != "number" or len(levels) <= (1 if constrained else FEW_LEVELS):
         return levels
-    return _round_steps(name, levels.iloc[0], levels.iloc[-1], seen)
+    low, high = levels.iloc[0], levels.iloc[-1]
+    return (_log_steps if log and low > 0 else _round_steps)(name, low, high, seen)
+
+
+def _log_steps(name: str, low: float, high: float, seen: pd.Series) -> pd.Series:
+    """With the fewest figures that keep them apart; and whole, if the data are."""
+    exact = np.geomspace(low, high, STEPS + 1)
+    for figures in range(2, 17):
+        values = pd.Series([low, *(rounded(each, figures) for each in exact[1:-1]), high])
+        if values.is_unique and values.is_monotonic_increasing:
+            break
+    whole = values.round()[values.round().between(low, high)]
+    if (seen % 1 == 0).all() and low >= 1 and len(whole) and high < 2**53:
+        values = whole.astype(int)
+    return values.drop_duplicates(ignore_index=True)
 
 
 def _round_steps(name: str, low: float, high: float, seen: pd.Series) -> pd.Series:

@@ -5,6 +5,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from jaxeu.design import ranges
+from jaxeu.design.levels import as_set
 from jaxeu.tables.columns import Kind
 from jaxeu.tables.ties import linear_ties
 
@@ -18,6 +19,7 @@ def similar_inputs(
 
     Blends of particular rows would seem to tell too much about those rows, which are the targets.
     """
+    rows = rows.assign(**{n: as_set(rows[n]) for n, kind in kinds.items() if kind == "number"})
     ranks = rows.rank(method="average").to_numpy() / (len(rows) + 1)
     scores = ndtri(ranks) - ndtri(ranks).mean(0)
     root = np.linalg.qr(scores, "r")

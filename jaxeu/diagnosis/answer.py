@@ -11,7 +11,7 @@ import pandas as pd
 
 from jaxeu.core.base import precision
 from jaxeu.core.base.progress import steps
-from jaxeu.diagnosis import assumptions, gaps
+from jaxeu.diagnosis import assumptions, follow_up, gaps
 from jaxeu.diagnosis.options import Budgets
 from jaxeu.diagnosis.own_model import ModelStudy, study_model
 from jaxeu.diagnosis.problem import Problem
@@ -22,8 +22,10 @@ from jaxeu.diagnosis.study import STAGES, Study, study
 from jaxeu.diagnosis.verdict import PARTS, Assessment
 from jaxeu.refitting.running import Cluster, QueuedError, Running
 from jaxeu.refitting.user_model import UserModel
+from jaxeu.tables import sheet
 from jaxeu.tables.arrays import ROW, ArrayTable
 from jaxeu.tables.columns import name_key
+from jaxeu.tables.table import UNNAMED
 
 
 def answer(
@@ -46,6 +48,13 @@ def answer(
             _diagnosis(problem, found, own, tolerance, budgets.budget)
             for found, own, tolerance in zip(studies, models, budgets.tolerances, strict=True)
         ]
+        expected = {
+            a.response: follow_up.expectation(own, a.forecast, a.plan)
+            for a, own in zip(each, studies, strict=True)
+        }
+    runs = studies[0].runs
+    records = follow_up.records(problem, runs.picks[: runs.planned], expected)
+    each = [replace(found, _records=records) for found in each]
     advance(1)
     if len(each) == 1:
         return each[0]
@@ -65,6 +74,8 @@ def _diagnosis(
     targets = (
         problem.targets.shown if problem.targets else own.rows.shown.iloc[current.validation.rows]
     )
+    if (chances := problem.targets and problem.targets.chances) is not None:
+        table["chance_of_result"] = chances
     per_target = _beside(targets, table).sort_index()
     labels = problem.tables.get("targets", data).frame.index[per_target.index]
     failures, rivals = assumptions.failed_checks(problem, found), compare(found, model)
@@ -76,6 +87,10 @@ def _diagnosis(
             return side
         return replace(side, better_model=better_model(rivals, assessment, members))
 
+    runs, number = (
+        _next(problem, found.runs),
+        problem.prepared.history.number if problem.prepared else 1,
+    )
     return Diagnosis(
         verdict=assessment.verdict(everywhere),
         response=own.response.name,
@@ -90,7 +105,7 @@ def _diagnosis(
         on_support=group(~current.off),
         off_support=group(current.off),
         coverage=float(held_out.covered.mean()),
-        next=_next(problem, found.runs),
+        next=runs,
         notes=(model.notes if model else []) + assumptions.notes(problem, found, bool(model)),
         warnings=failures + assumptions.cautions(current, rivals, bool(model)),
         per_target=per_target.set_axis(labels),
@@ -109,6 +124,11 @@ def _diagnosis(
         model=model.name if model else None,
         better_model=better_model(rivals, assessment, everywhere) if model else None,
         belief=current.fit.belief,
+        sheet=_sheet(problem, runs, number),
+        round=number,
+        rounds=follow_up.earlier_rounds(problem, own.response.name),
+        failed_runs=assumptions.on_failed_runs(problem, found.runs),
+        _records=[],
         _encode=_encoder(problem),
         _curves=Curves(*assessment.efforts(everywhere), held_out),
     )
@@ -124,20 +144,24 @@ def _next(problem: Problem, runs: Runs) -> pd.DataFrame:
     """The inputs as they were read, and then the candidates' other columns as they were given."""
     table = problem.tables[problem.offered]
     chosen = problem.candidates.shown.iloc[runs.picks[: runs.planned]]
-    inputs = {name_key(name) for name in chosen}
+    inputs = {name_key(name) for name in chosen} | sheet.OWN_COLUMNS
     others = table.frame.iloc[chosen.index].set_axis(chosen.index)
     others = others.loc[:, ~others.columns.duplicated()]
     # A plan that is offered again as candidates has the old values in it.
-    kept = [
-        n
-        for n in others
-        if name_key(n) not in inputs | {"value_nats"} and not n.startswith("Unnamed: ")
-    ]
+    kept = [n for n in others if name_key(n) not in inputs and not n.startswith(UNNAMED)]
     whole = pd.concat([chosen, others[kept]], axis=1).reset_index(drop=True)
+    whole = sheet.spelled(whole, problem.encoding.kinds, problem.tables["data"], table)
     if isinstance(problem.tables["data"], ArrayTable) and ROW in whole:
         whole = whole[[ROW, *whole.columns.drop([ROW, "y"], errors="ignore")]]
         whole = whole.set_axis(whole[ROW].to_numpy())
-    return _beside(whole, pd.DataFrame({"value_nats": runs.values[: runs.planned]}))
+    return _beside(whole, pd.DataFrame({sheet.VALUE: runs.values[: runs.planned]}))
+
+
+def _sheet(problem: Problem, runs: pd.DataFrame, number: int) -> pd.DataFrame:
+    data, responses = problem.tables["data"], [a.response.name for a in problem.measurements]
+    if isinstance(data, ArrayTable):
+        return runs.assign(**dict.fromkeys(responses, np.nan))
+    return sheet.run_sheet(runs, problem.columns, responses, data, number)
 
 
 def _beside(inputs: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:

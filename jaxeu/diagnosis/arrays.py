@@ -7,7 +7,10 @@ from pandas.api import types
 from jaxeu.design.costs import costs
 from jaxeu.diagnosis import problem
 from jaxeu.diagnosis.options import Uses
+from jaxeu.diagnosis.preparation import response_kind
 from jaxeu.diagnosis.problem import Measurements, Problem, Rows
+from jaxeu.diagnosis.rounds import Journal
+from jaxeu.tables import numbers
 from jaxeu.tables import response as responses
 from jaxeu.tables import rows as cleaning
 from jaxeu.tables.arrays import ROW, ArrayTable
@@ -20,11 +23,11 @@ MAX_CLASSES, FEW_CLASSES, ROWS_A_CLASS = 100, 20, 5
 BY_COLUMN = "inputs", "log", "category", "group", "error", "ranges", "constraints"
 
 
-def pose(tables: dict[str, Table], uses: Uses, seed: int) -> Problem:
+def pose(tables: dict[str, Table], uses: Uses, seed: int, journal: Journal | None) -> Problem:
     """For tables of either kind. Among arrays, a pool is also the default for the candidates."""
     data = tables["data"]
     if not isinstance(data, ArrayTable):
-        return problem.pose(tables, uses, seed)
+        return problem.pose(tables, uses, seed, journal)
     arrays = {role: table for role, table in tables.items() if isinstance(table, ArrayTable)}
     for role, table in arrays.items():
         if len(table.inputs) != len(data.inputs):
@@ -39,7 +42,8 @@ def pose(tables: dict[str, Table], uses: Uses, seed: int) -> Problem:
     if data.wide:
         posed = _pose_embeddings(arrays, uses, seed)
     else:
-        posed = problem.pose({**arrays}, uses._replace(inputs=uses.inputs or data.inputs), seed)
+        uses = uses._replace(inputs=uses.inputs or data.inputs)
+        posed = problem.pose({**arrays}, uses, seed, journal)
     if numbered:
         posed.notes.append("If the labels are quantities, pass --likelihood normal or count.")
     if isinstance(offered := posed.tables[posed.offered], ArrayTable):
@@ -118,7 +122,9 @@ def _rows(table: ArrayTable, positions: np.ndarray | None = None) -> Rows:
 
 def _measurements(data: ArrayTable, uses: Uses) -> Measurements:
     name, notes = data.find(uses.responses[0]), list[str]()
-    kind = problem.response_kind(data, name, set())
+    kind = response_kind(data, name, set())
+    if kind == "number" and numbers.without_limits(data.text(name))[1].any():
+        raise ValueError("for embeddings, no label may be a limit such as <0.5; give numbers")
     labels = data.complete({name: kind}, notes)[name]
     copied = copies(data.features[labels.index], pd.factorize(labels)[0])
     if copied.any():

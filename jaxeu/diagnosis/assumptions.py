@@ -4,8 +4,10 @@ import numpy as np
 from scipy.cluster.hierarchy import linkage
 from scipy.stats import binom
 
+from jaxeu.design.levels import set_levels
 from jaxeu.diagnosis.problem import Problem
 from jaxeu.diagnosis.rivals import Rivals
+from jaxeu.diagnosis.runs import Runs
 from jaxeu.diagnosis.study import Study
 from jaxeu.diagnosis.verdict import MINORITY
 from jaxeu.fitting.regression import LEAST_NOISE
@@ -63,6 +65,20 @@ def failed_checks(problem: Problem, study: Study) -> list[str]:
     return failures
 
 
+def on_failed_runs(problem: Problem, runs: Runs) -> list[str]:
+    """Where runs fail, and what the plan does about it."""
+    if (chances := problem.candidates.chances) is None:
+        return []
+    chance = chances[runs.picks[: runs.planned]].mean()
+    plan = "Such runs are taken to have failed, and the plan keeps away from them."
+    if chance < 0.5:
+        plan = (
+            "Such runs are taken to have failed. Every candidate is like them, so expect only "
+            f"{chance:.0%} of the chosen runs to give a result."
+        )
+    return [*problem.failed_runs, f"{plan} If they are under way, pass them as --pending."]
+
+
 def _own_targets(current: CurrentFit) -> bool:
     rows = {row.tobytes() for row in current.fit.x}
     share = np.mean([row.tobytes() in rows for row in current.targets])
@@ -86,15 +102,25 @@ def _serial(scores: np.ndarray, measured: np.ndarray) -> bool:
 def _clusters(current: CurrentFit) -> int:
     """How many tight clusters single linkage finds in the numeric inputs; 0 if it finds none.
 
-    Exact replicates make a design instead, which is noted apart.
+    Replicates make a design instead, whether they are exact or were logged with jitter. A design
+    crosses its inputs' levels, so it has more clusters than any one input has levels.
     """
     standardise = current.support.standardise
     x = standardise(current.fit.x).x[:, ~np.array(standardise.layout.categorical)]
     if not x.size or len(x) > LINKED_ROWS or is_replicated(x):
         return 0
-    x = x[:, [len(np.unique(column)) > len(x) / 4 for column in x.T]]  # levels part rows anyway
-    if not x.size:
+    distinct = np.array([len(np.unique(column)) for column in x.T])
+    graded = distinct > len(x) / 4  # the others part the rows anyway
+    if not (count := _count_clusters(x[:, graded]) if graded.any() else 0):
         return 0
+    levels = [set_levels(column) for column in x.T[graded]]
+    if any(each is None for each in levels):
+        return count
+    most = max(len(each) for each in levels if each is not None)
+    return 0 if x.shape[1] == 1 or _count_clusters(x) != most else count
+
+
+def _count_clusters(x: np.ndarray) -> int:
     links = linkage(np.unique(x, axis=0), "single")[::-1, 2]
     counts = np.arange(LEAST_CLUSTERS, len(links) // 3 + 1)
     if not len(counts):

@@ -17,6 +17,7 @@ from jaxeu.diagnosis.answer import answer
 from jaxeu.diagnosis.arrays import pose
 from jaxeu.diagnosis.options import MAX_RESPONSES, Budgets, Uses
 from jaxeu.diagnosis.result import Diagnosis
+from jaxeu.diagnosis.rounds import read_journal
 from jaxeu.refitting.user_model import UserModel
 from jaxeu.tables.arrays import ArrayTable, as_labels, features, with_labels
 from jaxeu.tables.table import Table
@@ -53,6 +54,7 @@ def diagnose(
     time_budget: float | None = None,
     workers: int | None = None,
     store: str | PathLike[str] | None = None,
+    previous: str | PathLike[str] | None = None,
 ) -> Diagnosis:
     """Whether to collect more rows like yours, to measure somewhere else, or to stop.
 
@@ -91,6 +93,7 @@ def diagnose(
         likelihood: ``"normal"``, ``"binary"``, ``"classes"`` or ``"count"``. By default it is
             chosen from the response's values.
         group: the column that labels rows which belong together: a subject, a batch or a site.
+            By default an input that plainly marks subjects does; ``"none"`` prevents that.
         error: the column that holds each row's standard error.
         ranges: a region, as ``{"oil": (10, 60, 5), "mould": ["tin", "glass"]}`` or as
             ``["oil=10:60:5", "mould=tin,glass"]``. A tuple is low, high and any step, and a list
@@ -107,6 +110,8 @@ def diagnose(
             would take over ten minutes.
         workers: how many processes refit ``model`` at once; by default one a core, up to 8.
         store: a folder in which to keep the refits, so that the same call resumes.
+        previous: the folder in which ``save_diagnosis`` saved the last round. The result then says
+            what the earlier plans forecast, and what happened.
 
     Returns:
         A ``Diagnosis``. Print it for the summary; its ``next`` holds the runs to make.
@@ -144,7 +149,8 @@ def diagnose(
     budgets = Budgets(more, probes, tolerance, budget, repeats, seed, time_budget, workers)
     budgets = budgets.checked(responses, isinstance(tables["data"], ArrayTable))
     folder = None if store is None else Path(store)
-    return answer(pose(tables, uses, budgets.seed), budgets, own, folder)
+    journal = None if previous is None else read_journal(Path(previous))
+    return answer(pose(tables, uses, budgets.seed, journal), budgets, own, folder)
 
 
 def _tables(

@@ -77,9 +77,9 @@ def importance(current: CurrentFit) -> dict[str, float]:
         return {}
     rng, fit = np.random.default_rng(0), current.fit
     rows = fit.x[np.resize(rng.permutation(len(fit.x)), SHUFFLED_ROWS)]
-    usual, moved = _means(current, rows), {}
+    usual, others, moved = _means(current, rows), rng.permutation(rows), {}
     for column, name in enumerate(current.encoding.kinds):
-        shuffled = np.where(np.arange(rows.shape[1]) == column, rng.permutation(rows), rows)
+        shuffled = np.where(np.arange(rows.shape[1]) == column, others, rows)
         moved[name] = float(np.square(_means(current, shuffled) - usual).mean())
     total = sum(moved.values()) or 1
     return {name: moved[name] / total for name in sorted(moved, key=lambda name: -moved[name])}

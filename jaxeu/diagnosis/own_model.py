@@ -97,6 +97,9 @@ def _prepared(
     x = own_inputs([data, *made, rows.part, sample.part, *targets], problem.columns)
     further = len(runs.x) + len(rows.x)
     y = own_column([data], own.response.name, "number" if own.kind == "number" else "category")
+    if own.sides is not None:  # the model can only take numbers, so is given draws past the limits
+        drawn = np.exp(current.fit.y) if own.response.log else current.fit.y
+        y = y.astype(float).mask(own.sides != 0, drawn.clip(*own.response.bounds))
     examples = np.unique(own.y, return_index=True)[1] if own.response.classes else None
     counts = {runs.pending, runs.pending + runs.planned, len(runs.x)} - {0}
     work = Work(

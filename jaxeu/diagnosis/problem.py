@@ -1,24 +1,27 @@
 """From the user's tables and options to arrays. It needs no JAX, so bad input is named at once."""
 
-import re
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxeu.design import places, ranges
+from jaxeu.design import places
 from jaxeu.design.costs import Costs, costs
+from jaxeu.design.failures import Success
+from jaxeu.design.subjects import subject_marker
 from jaxeu.diagnosis.options import Uses
+from jaxeu.diagnosis.preparation import NO_GROUP, Prepared, prepare
+from jaxeu.diagnosis.rounds import Journal
 from jaxeu.tables import response as responses
 from jaxeu.tables import rows as cleaning
-from jaxeu.tables.columns import Kind, kind_of, name_key
+from jaxeu.tables.columns import Kind, name_key
 from jaxeu.tables.encoding import Column, Encoding, Points, describe_categories
-from jaxeu.tables.inputs import choose_inputs, labels_groups
+from jaxeu.tables.inputs import labels_groups
 from jaxeu.tables.response import Response
 from jaxeu.tables.table import Table
+from jaxeu.tables.wording import some
 
 LEAST_GROUPS = 3
-PRICE = r"cost|price|fee|[$€£]"  # in the name of a cost that is no input
 
 
 class Rows(NamedTuple):
@@ -26,6 +29,7 @@ class Rows(NamedTuple):
 
     shown: pd.DataFrame  # as the user gave them, indexed by position in that table
     points: Points
+    chances: np.ndarray | None = None  # that a run there gives a result, if some places fail
 
 
 class Measurements(NamedTuple):
@@ -38,6 +42,7 @@ class Measurements(NamedTuple):
     errors: np.ndarray | None  # each row's standard error, if they are stated
     complete: int  # rows, with any copies
     notes: list[str]
+    sides: np.ndarray | None = None  # -1 or 1 where the truth is below or above ``y``; otherwise 0
 
 
 class Problem(NamedTuple):
@@ -56,75 +61,89 @@ class Problem(NamedTuple):
     notes: list[str]
     failures: list[str]  # of checks
     refitted: bool  # whether there is a user's model
+    prepared: Prepared | None = None
+    failed_runs: tuple[str, ...] = ()  # where runs fail, in words
 
 
-def pose(tables: dict[str, Table], uses: Uses, seed: int = 0) -> Problem:
+def pose(
+    tables: dict[str, Table], uses: Uses, seed: int = 0, journal: Journal | None = None
+) -> Problem:
+    """The ``journal`` holds the plans of any earlier rounds."""
     responses.check_likelihood(uses.likelihood)
-    data, notes = tables["data"], [note for table in tables.values() for note in table.notes]
-    taken = _taken_columns(tables, uses, notes)
-    named = {use: name for name, use in taken.items()}
-    logged, categories = set(map(data.find, uses.log)), set(map(data.find, uses.category))
-    measured = [name for name, use in taken.items() if use == "response"]
-    ranged = {name_key(name) for name, _ in ranges.by_name(uses.ranges)}
-    kinds = choose_inputs(tables, taken, uses.inputs, categories, ranged, notes)
-    if not kinds:
-        raise ValueError("no input varies in the data; add a column that the response depends on")
-    usual = tables | {"data": cleaning.without_wild_rows(tables, kinds, logged)}
-    last_notes: list[str] = []
-    tables = places.fill(
-        usual, kinds, uses.ranges, uses.constraints, seed, uses.refitted, last_notes
-    )
-    tables["data"] = data
-
-    group, error = named.get("group"), named.get("error")
+    prepared = prepare(tables, uses, journal)
+    tables, kinds, notes = prepared.tables, prepared.inputs, prepared.notes
+    data, named = tables["data"], {use: name for name, use in prepared.taken.items()}
+    logged, group, error = set(map(data.find, uses.log)), named.get("group"), named.get("error")
     others: dict[str, Kind] = {group: "category"} if group else {}
     others |= {error: "number"} if error else {}
-    own_notes: dict[str, list[str]] = {name: [] for name in measured}
-    own_kinds = {name: response_kind(data, name, categories) for name in measured}
+    own_notes: dict[str, list[str]] = {name: [] for name in prepared.responses}
     complete = {
-        name: data.complete(kinds | {name: own_kinds[name]} | others, own_notes[name])
-        for name in measured
+        name: data.complete(kinds | {name: kind} | others, own_notes[name])
+        for name, kind in prepared.responses.items()
     }
-    cleaning.check_count(min(map(len, complete.values())))
+    for name, each in complete.items():
+        cleaning.check_count(len(each), own_notes[name])
+
+    success, failed_runs = _failures(prepared, logged)
+    usual = tables | {"data": cleaning.without_wild_rows(tables, kinds, logged)}
+    space, last_notes = (
+        places.Space(kinds, logged, uses.ranges, uses.constraints, success),
+        list[str](),
+    )
+    tables = places.fill(usual, space, seed, uses.refitted, last_notes) | {"data": data}
     rows = pd.concat([each.drop(columns=name) for name, each in complete.items()])
     rows = _sorted(rows[~rows.index.duplicated()])
-    given, kinds = kinds, cleaning.without_constants(rows, kinds, tables, notes)
+    kinds = cleaning.without_constants(rows, kinds, tables, notes)
     frames = {
         role: cleaning.inputs_of(table, kinds, rows, group, notes)
         for role, table in tables.items()
         if role != "data"
     }
-    failures: list[str] = []
+    failures = prepared.failures
     suspects, rows = cleaning.screened(rows, kinds, logged, frames, data, failures)
+    if uses.group is None:
+        failures += (unnamed := _unnamed_groups(data, prepared.taken))
+        if not unnamed and (marker := _marker(prepared, complete, kinds, frames, logged, notes)):
+            group = f"subject (by {marker})"
+            rows = rows.assign(**{group: rows[marker].astype(str)})
+            complete = {n: a.assign(**{group: a[marker].astype(str)}) for n, a in complete.items()}
     columns = [*kinds, group] if group else [*kinds]
-    encoding = _encoding({"data": rows[columns]} | frames, kinds, logged, group, notes)
-    if group is None:
-        failures += _unnamed_groups(data, taken)
+    encoding = _encoding({"data": rows[columns]} | frames, kinds, logged, group, data, notes)
+    if data.spellings:
+        labelled = (kinds | others | prepared.responses).items()
+        notes += data.spellings.notes([name for name, kind in labelled if kind == "category"])
 
     def encoded(frame: pd.DataFrame, table: Table) -> Rows:
-        return Rows(cleaning.as_written(frame, table), encoding.points(frame))
+        chances = success.chance(frame) if success else None
+        return Rows(cleaning.as_written(frame, table), encoding.points(frame), chances)
 
-    def measurements(name: str) -> Measurements:
-        own, its_notes = complete[name], own_notes[name]
-        own = cleaning.without_copies(
-            _sorted(own[own.index.isin(rows.index)]), name, data, its_notes
-        )
+    def measurements(name: str, kind: Kind) -> Measurements:
+        own, its_notes, sides = complete[name], own_notes[name], prepared.sides[name]
+        own = _sorted(own[own.index.isin(rows.index)])
+        own = cleaning.without_copies(own, name, sides[own.index] != 0, data, its_notes)
         cleaning.check_count(len(own))
+        sides = sides[own.index]
         response, y = responses.read(
-            own[name], own_kinds[name], uses.likelihood, name in logged, its_notes, uses.classifies
+            own[name],
+            kind,
+            uses.likelihood,
+            name in logged,
+            its_notes,
+            uses.classifies,
+            sides=sides,
         )
         errors = _errors(own[error], response, y, data, its_notes) if error else None
-        found = encoded(own[columns], data)
+        found, count = encoded(own[columns], data), len(complete[name])
         return Measurements(
-            response, own_kinds[name], found, y, errors, len(complete[name]), its_notes
+            response, kind, found, y, errors, count, its_notes, sides if sides.any() else None
         )
 
     by_role = {role: encoded(frame, tables[role]) for role, frame in frames.items()}
     offered = next(role for role in ("candidates", "targets", "similar") if role in by_role)
     return Problem(
-        measurements=[measurements(name) for name in measured],
+        measurements=[measurements(*each) for each in prepared.responses.items()],
         encoding=encoding,
-        columns=given,
+        columns=prepared.inputs,
         tables=tables,
         targets=by_role.get("targets"),
         pool=by_role.get("pool"),
@@ -133,44 +152,64 @@ def pose(tables: dict[str, Table], uses: Uses, seed: int = 0) -> Problem:
         candidates=by_role[offered],
         offered=offered,
         costs=costs(uses.cost, tables, offered, by_role[offered].shown.index),
-        suspects=suspects,
+        suspects=suspects + prepared.coded,
         notes=notes + last_notes,
         failures=failures,
         refitted=uses.refitted,
+        prepared=prepared,
+        failed_runs=failed_runs,
     )
 
 
 def _sorted(rows: pd.DataFrame) -> pd.DataFrame:
-    """So that the order of a table's rows changes nothing."""
-    return rows.sort_values(list(rows), kind="stable")
+    """So that the order of a table's rows, or of its columns, changes nothing."""
+    return rows.sort_values(sorted(rows, key=name_key), kind="stable")
 
 
-def _taken_columns(tables: dict[str, Table], uses: Uses, notes: list[str]) -> dict[str, str]:
-    """The data's columns that are not inputs, each with its use."""
-    data = tables["data"]
-    named = [(name, "response") for name in uses.responses]
-    named += [
-        (n, use) for n, use in ((uses.group, "group"), (uses.error, "error")) if n is not None
-    ]
-    if len(taken := {data.find(name): use for name, use in named}) < len(named):
-        raise ValueError("the responses, the group and the error must be different columns")
-    if uses.error is not None and len(uses.responses) > 1:
-        raise ValueError("--error is for one response; diagnose each apart, or leave it out")
-    for name in uses.responses:
-        data.check_totals(data.find(name))
-    if isinstance(cost := uses.cost, str) and data.has(cost) and uses.inputs is None:
-        if re.search(PRICE, name_key(cost)) or not tables.get("targets", data).has(cost):
-            taken.setdefault(data.find(cost), "cost")
-        also = "not" if data.find(cost) in taken else "also"
-        notes.append(f"{cost} is the cost, and {also} an input.")
-    return taken
+def _failures(prepared: Prepared, logged: set[str]) -> tuple[Success | None, tuple[str, ...]]:
+    """The chance of a result, and where runs fail in words, if the inputs have a say in that."""
+    if not prepared.failed.any():
+        return None, ()
+    runs = _sorted(prepared.tables["data"].complete(prepared.inputs, []))
+    failed = prepared.failed[runs.index]
+    runs, failed = pd.concat([runs[~failed], runs[failed]]), np.sort(failed)
+    if failed.sum() < 2:
+        return None, ()
+    if not (success := Success(runs, failed, prepared.inputs, logged)).matters(runs):
+        return None, ()
+    said, named = [], np.zeros(len(runs), bool)
+    for where, members in success.places(runs, failed).items():
+        count, named = failed[members].sum(), named | members
+        which = "All" if count == members.sum() else f"{count:,} of the"
+        said.append(f"{which} {members.sum():,} runs with {where} have no result.")
+    if not said:
+        said.append(f"{failed.sum():,} runs have no result, and they have similar inputs.")
+    elif elsewhere := (failed & ~named).sum():
+        said.append(f"Elsewhere, {elsewhere:,} of {some((~named).sum(), 'run')} gave none.")
+    return success, tuple(said)
 
 
-def response_kind(data: Table, name: str, categories: set[str]) -> Kind:
-    kind = "category" if name in categories else kind_of(data.text(name))
-    if kind == "time":
-        raise ValueError(f"the response {name!r} holds dates; name one of numbers or classes")
-    return kind
+def _marker(
+    prepared: Prepared,
+    complete: dict[str, pd.DataFrame],
+    kinds: dict[str, Kind],
+    frames: dict[str, pd.DataFrame],
+    logged: set[str],
+    notes: list[str],
+) -> str | None:
+    """The input that marks each row's subject, as the first response that is a number shows."""
+    name = next((name for name, kind in prepared.responses.items() if kind == "number"), None)
+    if name is None:
+        return None
+    y = complete[name][name].astype(float)
+    y = responses.logged(y) if name in logged else y
+    if marker := subject_marker(complete[name], y.to_numpy(), kinds, frames.get("targets")):
+        notes.append(
+            f"Rows with the same {marker} err alike, so are taken as repeated measures of one "
+            f"subject. If a column names the subjects, pass it as --group; if there are none, pass "
+            f"--group {NO_GROUP}."
+        )
+    return marker
 
 
 def _encoding(
@@ -178,6 +217,7 @@ def _encoding(
     kinds: dict[str, Kind],
     logged: set[str],
     group: str | None,
+    data: Table,
     notes: list[str],
 ) -> Encoding:
     everything = pd.concat(frames)
@@ -186,7 +226,7 @@ def _encoding(
         if column.kind == "category":
             describe_categories(column, frames["data"][column.name].nunique(), notes)
     if group is None:
-        return Encoding(inputs, None)
+        return Encoding(inputs, None, data)
     seen = frames["data"][group]
     if not LEAST_GROUPS <= seen.nunique() < len(seen):
         raise ValueError(
@@ -200,7 +240,7 @@ def _encoding(
         f"The rows are in {seen.nunique():,} groups by {group}, each with a level and a trend of "
         f"its own. Targets in those groups: {known:,}. Any other target or run is in a new group."
     )
-    return Encoding(inputs, Column.of(everything[group], "category", False))
+    return Encoding(inputs, Column.of(everything[group], "category", False), data)
 
 
 def _unnamed_groups(data: Table, taken: dict[str, str]) -> list[str]:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from jaxeu.core.beliefs.glm.model import GLM
 from jaxeu.core.beliefs.gp.mixture import GPMixture
+from jaxeu.diagnosis.rounds import Record
 from jaxeu.forecasting.effort import Effort
 from jaxeu.forecasting.predictions import Outcomes
 from jaxeu.tables.response import Likelihood
@@ -119,6 +120,37 @@ class Group:
     better_model: BetterModel | None = None
 
 
+@dataclass(frozen=True)
+class Result:
+    """One run of an earlier plan, beside the 95% interval that jaxeu's own model gave it then. A
+    class has no interval, and is inside if it was among the likeliest 95%."""
+
+    run: int  # its place on the sheet, from 1
+    prediction: float | None
+    low: float | None
+    high: float | None
+    measured: float | str
+    inside: bool
+
+
+@dataclass(frozen=True)
+class Round:
+    """An earlier plan, and what came of it. Errors are as in ``Forecast``, with 80% ranges."""
+
+    number: int
+    rows: int  # that had a result then
+    error: float  # as it was stated then
+    error_range: tuple[float, float]
+    forecast: float  # of the error after its runs
+    forecast_range: tuple[float, float]
+    same_targets: bool  # as today's; if not, the errors cannot be compared
+    runs: int
+    under_way: int
+    failed: int
+    inside: int  # how many of the results are
+    results: list[Result]
+
+
 @dataclass(frozen=True, eq=False)
 class Curves:
     """What the report draws."""
@@ -140,6 +172,12 @@ class Diagnosis:
         verdict: ``"more_data"``, ``"different_data"``, ``"mixed"`` or ``"noise"``.
         next: the chosen runs, best first, with each one's value in nats. For arrays, its index
             and its column ``row`` are positions in the candidates, or else in the pool.
+        sheet: the same runs in the data's own columns, with an empty response. Fill that in, and
+            put the rows under the data.
+        round: this round's number, from 1.
+        rounds: for each earlier round, the ``error`` then, the ``forecast`` for its ``runs``, their
+            ``results``, and how many of those fell ``inside`` their intervals.
+        failed_runs: where runs give no result, in words, if that depends on the inputs.
         forecast: the error ``now``, with an 80% range from ``now_low`` to ``now_high``; and
             ``after`` the further rows, from ``low`` to ``high``.
         plan: the number of chosen ``runs`` and their ``cost``; the error ``before`` and ``after``
@@ -205,6 +243,11 @@ class Diagnosis:
     model: str | None
     better_model: BetterModel | None
     belief: GPMixture | GLM
+    sheet: pd.DataFrame
+    round: int
+    rounds: list[Round]
+    failed_runs: list[str]
+    _records: list[Record]
     _encode: Callable[[Any], np.ndarray]
     _curves: Curves
     responses: dict[str, "Diagnosis"] = field(default_factory=dict)
@@ -219,8 +262,9 @@ class Diagnosis:
         return self._encode(table)
 
     def to_dict(self) -> dict[str, Any]:
-        """Every field but ``per_target`` and ``belief``, as plain values. ``--json`` prints it."""
-        names = (each.name for each in fields(self) if each.name not in ("per_target", "belief"))
+        """Every field but ``per_target``, ``sheet`` and ``belief``, as plain values. ``--json``
+        prints it."""
+        names = (a.name for a in fields(self) if a.name not in ("per_target", "sheet", "belief"))
         shown = {name: getattr(self, name) for name in names if name[0] != "_"}
         # An index may hold any kind of label.
         shown["suspect_rows"] = [n if isinstance(n, int) else str(n) for n in self.suspect_rows]
@@ -237,3 +281,7 @@ class Diagnosis:
 
 def curves(diagnosis: Diagnosis) -> Curves:
     return diagnosis._curves
+
+
+def records(diagnosis: Diagnosis) -> list[Record]:
+    return diagnosis._records

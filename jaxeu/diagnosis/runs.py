@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from scipy.special import ndtr
 
 from jaxeu.core.beliefs.protocol import Belief
 from jaxeu.core.planning.selection import choose
+from jaxeu.design.failures import hopeful
 from jaxeu.diagnosis.options import MAX_PROBES, Budgets
-from jaxeu.diagnosis.problem import Problem
+from jaxeu.diagnosis.problem import Measurements, Problem
 from jaxeu.fitting.planner import local_belief
 from jaxeu.fitting.result import GPFit
 from jaxeu.forecasting.current_fit import SAMPLED_TARGETS, CurrentFit
@@ -18,6 +20,7 @@ from jaxeu.tables.encoding import Points
 PROBES = 10  # runs in a plan, by default
 HORIZON = 100  # runs that are looked ahead to, for a tolerance
 WORTHLESS = 1e-4  # nats, if that is also under a hundredth of the best run's
+LEAST_CHANCE = 1e-3
 SHORTLIST = 768  # candidates, among which each pick is valued afresh
 
 
@@ -28,6 +31,7 @@ class Runs(NamedTuple):
     x: np.ndarray  # the inputs of any pending runs, and then of the picks
     values: np.ndarray
     costs: np.ndarray
+    chances: np.ndarray  # that each gives a measured value
     planned: int
 
     @property
@@ -44,6 +48,9 @@ def plan(problem: Problem, fits: Sequence[CurrentFit], budgets: Budgets) -> Runs
     kept = _available(problem, budgets)
     if problem.offered == "similar":
         kept = kept[on_support(fits[0], problem.candidates.points.take(kept))[:shortlist]]
+    chances = np.ones(len(candidates))
+    chances[kept] = _chances(problem, fits, candidates, kept)
+    kept = kept[hopeful(chances[kept])]
     wanted = budgets.probes or (MAX_PROBES if budgets.budget else PROBES)
     if budgets.budget:
         wanted = min(wanted, int(budgets.budget / costs[kept].min() + 1e-9))
@@ -60,7 +67,7 @@ def plan(problem: Problem, fits: Sequence[CurrentFit], budgets: Budgets) -> Runs
         count if budgets.repeats else min(count, len(kept)),
         weights=weights,
         repeats=bool(budgets.repeats),
-        costs=costs[kept],
+        costs=costs[kept] / chances[kept],
         pending=pending,
         shortlist=max(shortlist, 2 * count),
     )
@@ -73,7 +80,30 @@ def plan(problem: Problem, fits: Sequence[CurrentFit], budgets: Budgets) -> Runs
         order = np.r_[order, np.flatnonzero(~planned)]
     picks = picks[order]
     x = np.concatenate([pending, candidates[picks]])
-    return Runs(picks, x, values[order], costs[picks], int(planned.sum()))
+    return Runs(picks, x, values[order], costs[picks], chances[picks], int(planned.sum()))
+
+
+def _chances(
+    problem: Problem, fits: Sequence[CurrentFit], candidates: np.ndarray, kept: np.ndarray
+) -> np.ndarray:
+    """That a run neither fails nor is censored. The responses count equally."""
+    each = zip(problem.measurements, fits, strict=True)
+    chances = np.mean([_uncensored(own, current, candidates[kept]) for own, current in each], 0)
+    if problem.candidates.chances is not None:
+        chances = chances * problem.candidates.chances[kept]
+    return np.maximum(chances, LEAST_CHANCE)
+
+
+def _uncensored(own: Measurements, current: CurrentFit, x: np.ndarray) -> np.ndarray:
+    """A new run is taken to have the median of the data's limits on each side."""
+    chances = np.ones(len(x))
+    if own.sides is None:
+        return chances
+    law = current.fit.belief.predict(x).components
+    for side in np.unique(own.sides[own.sides != 0]):
+        limit = np.median(own.y[own.sides == side])
+        chances -= ndtr(side * (np.asarray(law.mean) - limit) / np.asarray(law.std)).mean(0)
+    return chances
 
 
 def _weighted_targets(

@@ -82,6 +82,7 @@ def _fit(problem: Problem, own: Measurements, seed: int) -> CurrentFit:
             categorical=encoding.categorical,
             group=-1 if encoding.group else None,
             standard_errors=own.errors,
+            censored=own.sides,
             targets=encoding.array(targets) if targets else None,
             keep_copies=True,  # the table's other columns have already told copies from replicates
             full_output=True,
@@ -99,6 +100,9 @@ def _look_ahead(
     counts = np.union1d(spaced_counts(runs.planned), beyond_plan)
     terms = np.minimum.accumulate(current.after_labels(runs.x, runs.pending + counts))
     by_runs = LearningCurve(1, counts, terms, exponents=np.zeros(1))
+    if (runs.chances < 1).any():  # so many runs are worth only as many as should give a result
+        terms = np.array([*map(by_runs.after, np.r_[0, runs.chances.cumsum()][counts])])
+        by_runs = by_runs._replace(epistemic=terms)
     alone, sizes = by_runs.after(runs.planned), None
     if isinstance(current.fit, HeadFit):
         sizes, curve = head_curves(current, budgets.seed)

@@ -22,7 +22,9 @@ INNER, OUTER = 0.63, 0.3  # shares of the rows; the rest make the gap
 MOST_RATIO = 1000.0  # rows with no noise can miss by any factor
 
 
-def edge_ratio(whole: Regression, outliers: np.ndarray, targets: Inputs) -> float:
+def edge_ratio(
+    whole: Regression, outliers: np.ndarray, censored: np.ndarray, targets: Inputs
+) -> float:
     """The outer rows' mean squared error, over what the inner rows' model expects it to be.
 
     It is 1 if no target lies outside the range of a numeric column, since there is then no
@@ -33,7 +35,7 @@ def edge_ratio(whole: Regression, outliers: np.ndarray, targets: Inputs) -> floa
     assert targets.excess is not None
     towards = _towards(x, targets.excess)
     ranks = towards.argsort(kind="stable").argsort() / len(x)
-    inner, outer = (ranks < INNER) & ~outliers, (ranks >= 1 - OUTER) & ~outliers
+    inner, outer = (ranks < INNER) & ~outliers, (ranks >= 1 - OUTER) & ~outliers & ~censored
     if not np.ptp(towards) or not outer.any() or len(np.unique(labels.y[inner])) < 2:
         return 1.0
     centre, unit = labels.y[inner].mean(), labels.y[inner].std()

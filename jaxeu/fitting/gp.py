@@ -30,6 +30,7 @@ LEAST_ROWS, MAX_COLUMNS = 3, 100
 class _Rows(NamedTuple):
     x: np.ndarray
     y: np.ndarray
+    sides: np.ndarray
     order: np.ndarray  # which sorts them
     copied: np.ndarray  # a mask, in that order
 
@@ -40,6 +41,11 @@ class _Rows(NamedTuple):
     @property
     def copies(self) -> np.ndarray:
         return np.sort(self.order[self.copied])
+
+    @property
+    def among_kept(self) -> np.ndarray:
+        """Each row's position among those that are kept. A copy has its original's."""
+        return (np.cumsum(~self.copied) - 1)[np.argsort(self.order)]
 
 
 @overload
@@ -69,6 +75,7 @@ def fit_gp(  # type: ignore[misc]
     categorical: Sequence[int] = (),
     group: int | None = None,
     standard_errors: Numbers | None = None,
+    censored: Numbers | None = None,
     targets: Numbers | None = None,
     keep_copies: bool = False,
     full_output: bool = False,
@@ -93,6 +100,8 @@ def fit_gp(  # type: ignore[misc]
         group: the column of ``x`` that labels groups of rows, such as subjects or batches. Each
             group has a random level and trend, and a label that the data lack is a new group.
         standard_errors: of normal labels, ``[n]``. Any further noise is fitted.
+        censored: for normal labels, ``[n]``: -1 where the true value is only known to be below
+            ``y``, 1 where it is above, and otherwise 0. The fit is then a Tobit model's.
         targets: the inputs at which you will predict, if you know them. If they lie beyond the
             data, the intervals there are scaled by how well the model extrapolates that way within
             the data. A low rank is spent first on the rows near them.
@@ -114,13 +123,15 @@ def fit_gp(  # type: ignore[misc]
     check_name(likelihood)
     inputs, labels = _checked_rows(x, y)
     errors = _checked_errors(standard_errors, labels, likelihood)
+    sides = _checked_sides(censored, labels, likelihood)
     wanted = inputs if targets is None else _checked_targets(targets, inputs.shape[1])
     categories, group = _checked_columns(categorical, group, inputs)
     rng = np.random.default_rng(np.asarray(jax.random.key_data(checks.key(key))))
 
-    order = np.lexsort([labels, *inputs.T[::-1]])  # the rows' order then changes nothing
-    copied = copies(inputs[order], labels[order]) & (not keep_copies)
-    rows = _Rows(inputs, labels, order, copied)
+    # The order of the rows, or of the columns, then changes nothing.
+    order = np.lexsort([sides, *inputs.T[::-1], labels, *np.sort(inputs, 1).T[::-1]])
+    copied = copies(inputs[order], labels[order]) & (sides[order] == 0) & (not keep_copies)
+    rows = _Rows(inputs, labels, sides, order, copied)
     with precision.float64():
         standardise = Standardiser.of(inputs[rows.kept], wanted, categories, group)
         support = Support(rng, standardise, inputs[rows.kept])
@@ -146,20 +157,23 @@ def _normal_fit(
     x, y = rows.x[rows.kept], rows.y[rows.kept]
     with precision.float64():
         stated = None if errors is None else errors[rows.kept]
-        model, noise_fit = normal_gp.fit_normal(rng, support, x, y, targets, stated)
+        model, noise_fit, sites = normal_gp.fit_normal(
+            rng, support, x, y, targets, stated, rows.sides[rows.kept]
+        )
         noise = local_noise(model.variances[:, None], noise_fit.inputs)
-        belief = model.condition(x, y, noise)
-    among_kept = (np.cumsum(~rows.copied) - 1)[np.argsort(rows.order)]  # a copy has its original's
+        belief = model.condition(x, sites.labels, noise)
+    among_kept = rows.among_kept
     return NormalFit(
         belief=keeping_float64(belief),
         x=rows.x,
-        y=rows.y,
+        y=sites.imputed[among_kept],
         outliers=np.sort(rows.kept[noise_fit.outliers]),
         copies=rows.copies,
         exact_rows=normal_gp.EXACT_ROWS,
         support=support,
         model=model,
-        row_noise=noise[:, among_kept],
+        row_noise=(noise - sites.variances)[:, among_kept],
+        sites=jax.tree.map(lambda each: each[among_kept], sites),
         noise_ratio=float(np.exp(np.ptp(np.log(noise_fit.inputs.noise_factor)) / 2)),
         forced_even=noise_fit.forced_even,
     )
@@ -228,6 +242,19 @@ def _checked_errors(errors: Numbers | None, y: np.ndarray, likelihood: str) -> n
             f"shape {stated.shape} and a least value of {stated.min(initial=np.inf):g}"
         )
     return stated
+
+
+def _checked_sides(censored: Numbers | None, y: np.ndarray, likelihood: str) -> np.ndarray:
+    if censored is None:
+        return np.zeros(len(y), int)
+    if likelihood != "normal":
+        raise ValueError(f"censored is for normal labels, not {likelihood} ones")
+    sides = np.asarray(censored)
+    if sides.shape != y.shape or sides.dtype == bool or not np.isin(sides, [-1, 0, 1]).all():
+        raise ValueError(f"censored must hold -1 (below), 0 or 1 (above) for each of {len(y)} rows")
+    if (sides == 0).sum() < LEAST_ROWS:
+        raise ValueError(f"a fit needs {LEAST_ROWS} or more rows that are not censored")
+    return sides.astype(int)
 
 
 def _checked_columns(

@@ -126,7 +126,9 @@ class Posterior(NamedTuple):
     def chain(self, rng: np.random.Generator, laplace: LaplaceFit, count: int) -> list[np.ndarray]:
         """Crank–Nicolson proposals leave the Laplace approximation unchanged, so only the
         posterior's departure from it can reject one."""
-        root = np.linalg.cholesky(np.linalg.inv(laplace.precision))
+        order = np.argsort(laplace.logs)  # so that the order of a table's columns changes no draw
+        root = np.linalg.cholesky(np.linalg.inv(laplace.precision[order][:, order]))
+        root = root[np.argsort(order)]
         between = int(np.clip(CHAIN_ENTRIES // (len(self.x) - self.padding) ** 2, 2, 50))
         white, excess, draws = np.zeros(len(root)), laplace.log_density, []
         for index in range(count):

@@ -45,12 +45,12 @@ class NoiseFit(NamedTuple):
 
 
 def fit_noise(labels: Labels, tried: np.ndarray, errors: np.ndarray | None) -> NoiseFit:
-    """Only the rows ``tried`` inform the hyperparameters. ``errors`` are each row's standard error,
-    to which the fitted noise is added."""
+    """Only the rows ``tried`` inform the hyperparameters. ``errors`` are any standard errors, whose
+    squares the rows' ``added_noise`` already holds."""
     noise, forced_even = Noise(), False
     if errors is not None:
-        noise = Noise(added=_typical(labels._replace(y=errors**2).take(tried)))
-        labels = labels.with_noise(added_noise=errors**2)
+        stated = labels._replace(y=errors**2).with_noise(added_noise=0 * errors)
+        noise = Noise(added=_typical(stated.take(tried)))
     plain = Regression.of(labels.take(tried))
     best = without_outliers(plain)
     if errors is None:
@@ -71,7 +71,7 @@ def _even_or_uneven(plain: Regression, robust: Robust) -> tuple[Robust, Noise, b
             if start.merit + gain > merit:
                 best, noise = Robust(regression, start.raised), Noise(smoother)
                 merit = start.merit + gain
-    ordinary = robust.raised == 0
+    ordinary = robust.regression.labels.inputs.added_noise == 0
     error, even_error = (np.linalg.norm(each.residuals[ordinary]) for each in (best, robust))
     if error > MOST_HARM * even_error:
         return robust, Noise(), True

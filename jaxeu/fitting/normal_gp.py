@@ -27,6 +27,7 @@ from jaxeu.core.beliefs.gp.mixture import (
     with_posterior,
     with_prior,
 )
+from jaxeu.fitting.censoring import Sites, fit_sites
 from jaxeu.fitting.edge_check import edge_ratio
 from jaxeu.fitting.hyperparameters import posterior_draws
 from jaxeu.fitting.inputs import Inputs, local_noise
@@ -109,18 +110,25 @@ def fit_normal(
     y: np.ndarray,
     targets: np.ndarray,
     errors: np.ndarray | None,
-) -> tuple[NormalModel, NoiseFit]:
-    """A low rank is spent first on the rows near the ``targets``."""
+    sides: np.ndarray,
+) -> tuple[NormalModel, NoiseFit, Sites]:
+    """A low rank is spent first on the rows near the ``targets``. A label is censored where
+    ``sides`` is not 0."""
     layout, tried = support.standardise.layout, np.arange(len(y))
     if len(y) > FIT_ROWS:  # close pairs tell fine structure from noise, as a sparse sample cannot
         tried = rng.permutation(tried)
         half = tried[: FIT_ROWS // 2]
         tried = _first(FIT_ROWS, half, support.nearest(x[half], different=True).row, tried)
     given = Labels(layout, support.standardise(x), y, y[tried].mean(), y[tried].std() or y.std())
-    rows = fit_noise(given, tried, errors)
+    if errors is not None:
+        given = given.with_noise(added_noise=errors**2)
+    sites = fit_sites(rng, given, tried, sides)
+    given = given.with_noise(added_noise=given.inputs.added_noise + sites.variances)
+    rows = fit_noise(given._replace(y=sites.labels), tried, errors)
 
     labels = rows.regression.labels
-    edge = edge_ratio(rows.regression, rows.outliers[tried], support.standardise(targets))
+    outliers, censored = rows.outliers[tried], sides[tried] != 0
+    edge = edge_ratio(rows.regression, outliers, censored, support.standardise(targets))
     posteriors = [labels.posterior(family) for family in range(len(PROFILES))]
     draws = posterior_draws(rng, posteriors, rows.regression.mode, COMPONENTS)
     plain = [
@@ -135,7 +143,8 @@ def fit_normal(
     if len(y) > EXACT_ROWS:
         near = support.nearest(rng.permutation(targets)[: RANK // 2]).row
         inducing = x[_first(RANK, near, rng.permutation(len(y)))]
-    return NormalModel(kernels, variances, labels.centre, inducing, support, rows.noise, edge), rows
+    model = NormalModel(kernels, variances, labels.centre, inducing, support, rows.noise, edge)
+    return model, rows, sites
 
 
 def _located(support: Support, noise: Noise, x: Array) -> Inputs:

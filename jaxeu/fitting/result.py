@@ -15,6 +15,7 @@ from jaxeu.core.beliefs.gp.mixture import GPMixture, posterior_of
 from jaxeu.core.measures.decomposition import Uncertainty, decompose
 from jaxeu.core.measures.laws import Normal
 from jaxeu.core.measures.mixture import Mixture
+from jaxeu.fitting.censoring import Sites
 from jaxeu.fitting.inputs import local_noise
 from jaxeu.fitting.normal_gp import NormalModel
 from jaxeu.fitting.support import Support
@@ -47,7 +48,8 @@ class GPFit(Fit):
     Attributes:
         belief: the fitted ``GPMixture`` or ``GLM``.
         x: the inputs as they were given, ``[n, d]``.
-        y: the labels as they were given, ``[n]``.
+        y: the labels as they were given, ``[n]``. A censored one is replaced by a draw from beyond
+            its limit.
         outliers: the positions of rows that the others cannot explain, which count for little.
         copies: the positions of rows that repeat an earlier one, which were left out.
         exact_rows: the most rows that this model is conditioned on exactly. With more, it is of
@@ -87,12 +89,14 @@ class NormalFit(GPFit):
     belief: GPMixture
     model: NormalModel
     row_noise: Float[np.ndarray, "components n"]  # variances; an outlier's is raised
+    sites: Sites  # the labels that condition the belief
     noise_ratio: float  # the noise's greatest standard deviation over its least, among the rows
     forced_even: bool  # whether uneven noise had the evidence, but predicted worse
 
     def given(self, rows: np.ndarray, mask: np.ndarray | None = None) -> GPMixture:
         with precision.float64():
-            belief = self.model.condition(self.x[rows], self.y[rows], self.row_noise[:, rows], mask)
+            noise = self.row_noise[:, rows] + self.sites.variances[rows]
+            belief = self.model.condition(self.x[rows], self.sites.labels[rows], noise, mask)
         return keeping_float64(belief)
 
     def leave_one_out(self, rows: np.ndarray) -> tuple[Mixture, Uncertainty]:
@@ -102,7 +106,9 @@ class NormalFit(GPFit):
         noise = self.row_noise[:, rows]
         # Under a low rank, a row's unexplained variance was part of its noise.
         lost = np.minimum(self._unexplained(self.x[rows]), variance)
-        mean, whole = left_out(mean, variance - lost, noise + lost, self.y[rows])
+        labels, added = self.sites.labels[rows], self.sites.variances[rows]
+        mean, whole = left_out(mean, variance - lost, noise + lost + added, labels)
+        whole = whole - added
         law = Mixture(Normal(mean, np.sqrt(np.maximum(whole, noise))))
         total = decompose(law).total
         aleatoric = np.log(2 * np.pi * np.e * noise).mean(0) / 2

@@ -51,7 +51,11 @@ def clearly_lower(current: CurrentFit, losses: np.ndarray, others: np.ndarray) -
 
 
 def _features(current: CurrentFit) -> np.ndarray:
-    values, categorical = current.data.values, current.encoding.categorical
+    """In the order of their names, so that the order of a table's columns changes no tree."""
+    inputs = current.encoding.inputs
+    order = sorted(range(len(inputs)), key=lambda place: inputs[place].name.casefold())
+    values = current.data.values[:, order]
+    categorical = [new for new, old in enumerate(order) if inputs[old].kind == "category"]
     if not categorical:
         return values
     levels = OneHotEncoder(max_categories=32, sparse_output=False)

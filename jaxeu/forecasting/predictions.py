@@ -141,9 +141,8 @@ class Quantities(Predictions):
         return std**2
 
     def outcomes(self, y: np.ndarray) -> Outcomes:
-        measured = np.exp(y) if self.response.log else y
         covered = (self.low <= y) & (y <= self.high)
-        return _by_residuals(self, measured, self._restored(self.mean), covered)
+        return _by_residuals(self, self._restored(y), self._restored(self.mean), covered)
 
 
 class Counts(Predictions):

@@ -17,7 +17,7 @@ def real_losses(response: Response, y: np.ndarray, predicted: Point, rows: int) 
     if response.classes:
         truth = np.eye(len(response.classes))[y.astype(int)]
     else:
-        truth = (np.exp(y) if response.log else y)[:, None]
+        truth = (np.exp(y) if response.log else y.clip(*response.bounds))[:, None]
     return expected_losses(response, truth, predicted, rows)
 
 

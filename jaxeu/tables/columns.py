@@ -8,14 +8,19 @@ from typing import Any, Literal
 import pandas as pd
 from pandas.api import types
 
+from jaxeu.tables import numbers
+from jaxeu.tables.numbers import Decimal
+
 Kind = Literal["number", "time", "category"]
 
 LINE = "line"  # the name of a file's index
-FORMULA = "=", "+", "-", "@", "\t", "\r"
+FORMULA = tuple("=+-@\t\r\uff1d\uff0b\uff0d\uff20")  # the last four are full-width
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"}
+MISSING |= {"#div/0!", "#value!", "#num!", "#ref!", "#name?"}  # a formula that failed
+NO_NUMBER = "?", "."  # which mean missing among numbers
 DITTO = '"', "''", "“", "”", "″", "〃", "ditto"
 LARGEST = 1e150  # its square is still finite
-CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ufeff]")
 
 MONTH = (
     r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
@@ -33,62 +38,57 @@ OTHER_TIME = (
     rf"|\d\d?/\d{{4}}|\d\d?:\d\d.*|(?:\w+,? )?(?:{DAY}[ ./-]+{MONTH}(?:[ ,./-]+\d.*)?"
     rf"|{MONTH}[ ./-]+\d.*))"
 )
-# A number that is dressed up: 1,5 or 1 000 or $4 or 12% or (3) or <0.1 or '7 or USD 5 or 500 mg.
-CURRENCY = r"(?:usd|eur|gbp|jpy|cny|rmb|chf|cad|aud|inr|sek|nok|dkk|brl|[a-z]{0,2}\$|rs\.?|kr\.?)"
-UNIT = (
-    r"(?:[kmµμnc]?(?:g|l|m|mol)|lbs?|oz|t|in|ft|ms|s|secs?|mins?|h|hrs?|hours?|days?|years?"
-    r"|°\s?[cf]?|[kmg]?(?:pa|hz|w|v)|bar|psi|rpm|ppm)(?:/\w+)?[²³]?"
-)
-DRESSED = (
-    rf"(?i)[-+−–(<>~≈'$€£¥₹ ]*(?:{CURRENCY} ?-?)?[.,]?\d[\d.,'’\s]*(?:e[-+−]?\d+)?"
-    rf"(?:[%$€£¥₹) -]*|{CURRENCY}|{UNIT})"
-)
-WITH_UNIT = r"^[-+]?\d[\d.,]*\s*([^\d\s.,].{0,9})$"
+WITH_UNIT = rf"^[-+]?\d[\d.,]*\s*({numbers.ANY_UNIT})$"
 VERSION = r"\d+\.\d{1,2}(?:\.\d+)+"
 
 
 def tidy(text: Any) -> str:
     """Without control characters, surrounding spaces, or the apostrophe of ``files.write``."""
     text = CONTROLS.sub(" ", unicodedata.normalize("NFC", str(text))).strip()
-    return text[1:] if text[:1] == "'" and text[1:].startswith(FORMULA) else text
+    return text[1:].strip() if text[:1] == "'" and text[1:].lstrip().startswith(FORMULA) else text
 
 
 def name_key(name: Any) -> str:
     return " ".join(tidy(name).casefold().split())
 
 
-def as_text(cells: pd.Series, decimal: str, na: Sequence[str]) -> pd.Series:
-    """Cells as text, or NaN where missing. Typed cells go this way too, so all read alike."""
-    text = cells.astype(object).where(cells.notna(), "").map(tidy).astype(object)
-    folded = text.str.casefold()
-    missing = folded.isin(MISSING) & (text != "Na")  # sodium
-    missing |= folded.isin({tidy(word).casefold() for word in na})
+def as_text(
+    cells: pd.Series, decimal: Decimal, na: Sequence[str] = (), levels: Sequence[str] = ()
+) -> pd.Series:
+    """Cells as text, or NaN where missing. Typed cells go this way too, so all read alike.
+
+    ``na`` are further words or numbers for a missing value, and ``levels`` are usual ones that
+    stay.
+    """
+
+    def one(cell: Any) -> str:
+        return numbers.written(cell, decimal) if isinstance(cell, float) else tidy(cell)
+
+    if types.is_numeric_dtype(cells) and decimal != ",":
+        text = cells.astype(object).map(str).astype(object).where(cells.notna())
+        missing = text.isna()
+    else:
+        text = cells.astype(object).where(cells.notna(), "").map(one).astype(object)
+        missing = text.str.casefold().isin(MISSING) & ~text.isin(["Na", *levels])  # Na is sodium
     if na:
-        codes = numbers(pd.Series([tidy(word) for word in na], dtype=object), decimal).dropna()
-        missing |= numbers(text, point(cells, decimal)).isin(codes)
+        words = pd.Series([tidy(word) for word in na], dtype=object)
+        missing |= text.str.casefold().isin(words.str.casefold())
+        missing |= numbers.plain(text, decimal).isin(numbers.plain(words, decimal).dropna())
     return text.mask(missing)
-
-
-def point(cells: pd.Series, decimal: str) -> str:
-    """The decimal mark in these cells' text."""
-    return "." if types.is_numeric_dtype(cells) else decimal
-
-
-def numbers(text: pd.Series, decimal: str) -> pd.Series:
-    if decimal != ".":  # a point may then group thousands, so must not pass for a decimal mark
-        text = text.str.translate({ord("."): "?", ord(decimal): "."})
-    return pd.to_numeric(text.str.replace("−", "-"), errors="coerce")
 
 
 def kind_of(text: pd.Series) -> Kind:
     """By what at least half of the different values look like, so a stray word changes nothing."""
     values = text.dropna().drop_duplicates().head(2000)
+    if (values.str.match(numbers.CLOCK) | numbers.is_spelled_duration(values)).mean() >= 0.5:
+        return "number"
     if (values.str.fullmatch(PLAIN_TIME) | values.str.fullmatch(OTHER_TIME)).mean() >= 0.5:
         return "time"
     units = values.str.extract(WITH_UNIT)[0].value_counts()
     measured = len(values) > 2 and units.max() >= len(values) / 2
-    dressed = values.str.fullmatch(DRESSED) & ~values.str.fullmatch(VERSION)
-    return "number" if measured or dressed.mean() >= 0.5 else "category"
+    numeric = values.str.fullmatch(numbers.NUMBER_LIKE) & ~values.str.fullmatch(VERSION)
+    bands = (values.str.match(numbers.LIMIT) | ~numeric).all()  # such as <18, 18-65 and >65
+    return "number" if measured or (numeric.mean() >= 0.5 and not bands) else "category"
 
 
 def _times(text: pd.Series) -> pd.Series:
@@ -111,10 +111,12 @@ def _times(text: pd.Series) -> pd.Series:
     return read(text)
 
 
-def parse(text: pd.Series, kind: Kind, decimal: str, place: str) -> pd.Series:
+def parse(
+    text: pd.Series, kind: Kind, decimal: Decimal, place: str, largest: float = LARGEST
+) -> pd.Series:
     """``place`` names the column in an error."""
     if kind == "category":  # a gap makes pandas write 1 as 1.0, and spreadsheets change case
-        values = text.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+        values = text.str.replace(r"^(-?\d+)[.,]0$", r"\1", regex=True)
         values = values.replace(
             {"TRUE": "True", "true": "True", "FALSE": "False", "false": "False"}
         )
@@ -124,12 +126,17 @@ def parse(text: pd.Series, kind: Kind, decimal: str, place: str) -> pd.Series:
         bad = values.isna()
         cause = "is not a date with one reading, so may be ambiguous; write dates as 2024-01-31"
     else:
-        values = numbers(text, decimal)
-        bad = ~(values.astype(float).abs() < LARGEST)
+        text = text.mask(text.isin(NO_NUMBER))
+        values, unit = numbers.with_unit(text, decimal)
+        bad = ~(values.astype(float).abs() < largest)
         cause = (
-            "is not a plain, finite number; correct it, or give --decimal (for 1,5), "
-            "--na (for a word that means missing) or --category (for a column of labels)"
+            f"is not a finite number{f' in {unit}' if str(unit) else ''} like the others; correct "
+            "it, or give --decimal (for 1,5 or 1,500), --na (for a word that means missing) or "
+            "--category (for a column of labels)"
         )
+        if decimal is None and not bad[text.notna()].any():
+            bad = numbers.ambiguous(text)
+            cause = "may hold a decimal point or a thousands mark; give --decimal . or --decimal ,"
     for label, cell in text[bad & text.notna()].items():
         row = LINE if text.index.name == LINE else "row"
         raise ValueError(f"{place}, {row} {label}: {cell!r:.40} {cause}")

@@ -37,7 +37,10 @@ class Column(NamedTuple):
         """``values`` holds every table's, indexed by role, with the data first."""
         if log and kind != "number":
             raise ValueError(f"--log needs numbers, but {values.name!r} is a {kind}")
-        labels = pd.Index(values.dropna().unique() if kind == "category" else [])
+        labels = pd.Index([])
+        if kind == "category":
+            seen = pd.Index(values.loc["data"].dropna().unique()).sort_values()
+            labels = seen.append(pd.Index(values.dropna().unique()).difference(seen))
         start = values.loc["data"].min() if kind == "time" else None
         return cls(str(values.name), kind, log, labels, start)
 
@@ -51,8 +54,12 @@ class Column(NamedTuple):
 
 
 class Encoding:
-    def __init__(self, inputs: list[Column], group: Column | None) -> None:
+    def __init__(
+        self, inputs: list[Column], group: Column | None, data: Table | None = None
+    ) -> None:
+        """Further tables are read as the ``data`` were."""
         self.inputs, self.group = inputs, group
+        self._reading = (data.spellings, data.decimal) if data else (None, None)
         self._new_groups = 0
 
     @property
@@ -90,7 +97,7 @@ class Encoding:
 
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
         """``array``, for a user's table."""
-        table = Table(frame, "pool")
+        table = Table(frame, "pool").read_with(*self._reading)
         rows = pd.DataFrame({n: table.values(n, kind).array for n, kind in self.kinds.items()})
         if gaps := [name for name in rows if rows[name].isna().any()]:
             raise ValueError(f"{gaps[0]!r} has a missing value; fill it in, or drop the row")

@@ -2,7 +2,7 @@
 expects to be given."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -51,14 +51,15 @@ def own_column(parts: Sequence[Part], name: str, kind: Kind) -> pd.Series:
     if kind == "time" and dated:
         values = values.dt.tz_convert(cells.dt.tz)
     elif kind == "category":
-        values = _as_given(values, data.values(name, kind), cells)
+        values = _as_given(values, data.written(name), cells)
+    elif types.is_timedelta64_dtype(cells):
+        values = pd.to_timedelta(values, unit="min").dt.round("us")
     return _like(values, cells.dtype)
 
 
-def _as_given(labels: pd.Series, known: pd.Series, cells: pd.Series) -> pd.Series:
+def _as_given(labels: pd.Series, given: dict[str, Any], cells: pd.Series) -> pd.Series:
     """From the text of each label back to the cell that it was read from."""
-    given = dict(zip(known, cells, strict=True))
-    if set(known.dropna()) <= {"True", "False"}:
+    if set(given) <= {"True", "False"}:
         given = {"True": True, "False": False}
     elif types.is_numeric_dtype(getattr(cells.dtype, "categories", cells)):
         numbers = pd.to_numeric(labels, errors="coerce").dropna()

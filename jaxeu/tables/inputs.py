@@ -17,6 +17,7 @@ GROUP = (
     r"cluster|school|centre|center|clinic|hospital|lab|operator|family|litter|plate|wafer|group)"
     r"(?:[ _.]?(?:id|no\.?|nr\.?|number|code|name|#))?|(?:.*[ _.])?id"
 )
+REMARKS = r"(?:.*[ _.])?(?:comments?|notes?|remarks?|observations|bemerkung(?:en)?|remarques?)"
 MISSING_CODES = -99, -999, -9999, -99999, 999, 9999, 99999
 FAR = 5.0  # times the range of a column's other values
 
@@ -48,6 +49,9 @@ def choose_inputs(
         if not wanted and _labels_rows(name, kind, data, targets):
             notes.append(f"Set aside {name}: it only labels the rows. --inputs can keep it.")
             continue
+        if not wanted and kind == "category" and _holds_remarks(name, data, targets):
+            notes.append(f"Set aside {name}: it holds occasional notes. --inputs can keep it.")
+            continue
         absent = "group" not in taken.values() and targets and not targets.has(name)
         if absent and labels_groups(name, data):
             raise ValueError(
@@ -61,6 +65,47 @@ def choose_inputs(
                 "as arrays"
             )
     return kinds
+
+
+def _holds_remarks(name: str, data: Table, targets: Table | None) -> bool:
+    filled = data.text(name).notna()
+    if re.fullmatch(REMARKS, name_key(name)):
+        return not filled.all() or bool(targets and not targets.has(name))
+    return filled.mean() < 0.5 and not (targets and targets.has(name) and _full(targets, name))
+
+
+def _full(table: Table, name: str) -> bool:
+    return table.text(name).notna().mean() >= 0.5
+
+
+def filled_down(data: Table, name: str, planned: np.ndarray, notes: list[str]) -> Table:
+    """With the column filled in, if it is written once for each block of rows, as merged cells are
+    in a text file. Rows that were ``planned`` on a sheet have every cell, so say nothing of
+    that."""
+    text = data.text(name)[~planned]
+    starts = np.flatnonzero(text.notna())
+    sizes = np.diff(starts, append=len(text))
+    if (
+        len(starts) < 2
+        or starts[0]
+        or np.median(sizes) < 2
+        or re.fullmatch(REMARKS, name_key(name))
+    ):
+        return data
+    even, labels = (
+        (sizes[:-1] == sizes[0]).all() and sizes[-1] <= sizes[0],
+        kind_of(text) == "category",
+    )
+    if even and labels:
+        notes.append(f"{name} is written once for each {sizes[0]} rows, and is filled down.")
+        return data.with_column(name, data.text(name).ffill())
+    if (even and len(starts) > 2) or (labels and sizes.min() > 1):
+        raise ValueError(
+            f"{name!r} is written in {data.lines(np.flatnonzero(~planned)[starts])}, and is blank "
+            "in between. If a blank means the same as above, fill those cells in; if it means "
+            "missing, name the columns to use with --inputs"
+        )
+    return data
 
 
 def _whole_numbers(text: pd.Series) -> np.ndarray | None:
@@ -79,7 +124,7 @@ def _labels_rows(name: str, kind: Kind, data: Table, targets: Table | None) -> b
     as a cycle, and is one if the targets ask about particular values of it."""
     text = data.text(name)
     if kind == "category":
-        return text.nunique() > 0.9 * text.count()
+        return text.nunique() > 0.9 * text.count() and _full(data, name)
     if kind == "time" or (numbers := _whole_numbers(text)) is None:
         return False
     if re.fullmatch(IDENTIFIER, name_key(name)):

@@ -13,6 +13,7 @@ Likelihood = Literal["normal", "binary", "classes", "count"]
 
 MAX_CLASSES = 12
 LEAST_OF_CLASS = 3  # rows
+LEAST_MEASURED = 5  # rows that are not censored
 FEW_VALUES = 5  # whole numbers, which may only be labels
 # Each ceiling, with what a response that has it is often called.
 CEILINGS = {
@@ -44,17 +45,27 @@ def read(
     notes: list[str],
     classifies: bool | None = None,
     most_classes: int = MAX_CLASSES,
+    sides: np.ndarray | None = None,
 ) -> tuple[Response, np.ndarray]:
     """The response and its labels: after any log, and with a class as its position in ``classes``.
 
-    ``likelihood`` is the user's, if any, and ``classifies`` is said by their model. Whatever is
-    assumed goes into the ``notes``.
+    ``likelihood`` is the user's, if any, and ``classifies`` is said by their model. A value is only
+    a limit where ``sides`` is not 0. Whatever is assumed goes into the ``notes``.
     """
     name = str(values.name)
     if values.nunique() == 1:
         raise ValueError(f"the response {name!r} is constant; name one that varies")
     if log and (kind != "number" or likelihood not in (None, "normal")):
         raise ValueError(f"--log is for a normal response; leave {name!r} off it")
+    if censored := 0 if sides is None else int(np.count_nonzero(sides)):
+        _check_censored(
+            name, censored, len(values), classifies or likelihood not in (None, "normal")
+        )
+        notes.append(
+            f"{name} is censored in {censored:,} rows, which are fitted as lying past their "
+            "limits. Runs count for less where their results would be censored too."
+        )
+        classifies = False
     if classifies is None:
         classifies = kind == "category" or values.nunique() == 2
     if likelihood in ("binary", "classes") or (likelihood is None and not log and classifies):
@@ -76,7 +87,7 @@ def read(
             f"counts are whole numbers from 0 up, but {name!r} holds {odd:g}; correct it, give "
             "--na if it means missing, or leave out --likelihood"
         )
-    if likelihood == "count" or (whole and bounds[1] == np.inf and like_counts(y)):
+    if likelihood == "count" or (whole and not censored and bounds[1] == np.inf and like_counts(y)):
         notes.append(f"{name} is taken as a count, which may be overdispersed.")
         return Response(name, "count", bounds=(0, np.inf)), y
     if whole and values.nunique() <= FEW_VALUES:
@@ -89,6 +100,19 @@ def read(
             f"{name} is taken to stay {within}. To allow any value, pass --likelihood normal."
         )
     return Response(name, "normal", bounds=bounds), y
+
+
+def _check_censored(name: str, censored: int, rows: int, other_likelihood: bool) -> None:
+    if other_likelihood:
+        raise ValueError(
+            f"{name!r} has limits such as <0.5, which need a normal response; leave out "
+            "--likelihood, and give a regressor as any model"
+        )
+    if rows - censored < LEAST_MEASURED:
+        raise ValueError(
+            f"{name!r} is past a limit in all but {rows - censored} rows, and a fit needs "
+            f"{LEAST_MEASURED} measured values; predict instead whether it is past the limit"
+        )
 
 
 def logged(values: pd.Series) -> pd.Series:
@@ -129,8 +153,8 @@ def _classes(
         codes, found = pd.factorize(numbers, sort=True)
         classes = tuple(f"{each:.15g}" for each in found)
     else:
-        codes, found = pd.factorize(values.str.casefold(), sort=True)
-        classes = tuple(values.groupby(codes).min())
+        classes = tuple(sorted(values.unique(), key=lambda label: (label.casefold(), label)))
+        codes = pd.Index(classes).get_indexer(values)
     shown = quoted(classes, 6)
     if len(classes) > (most := 2 if likelihood == "binary" else most):
         raise ValueError(

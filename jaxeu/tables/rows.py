@@ -1,21 +1,83 @@
 """Which rows and columns of the tables count: without gaps, constants, wild cells or copies."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
-from jaxeu.tables.columns import Kind
+from jaxeu.tables import numbers
+from jaxeu.tables.columns import LARGEST, Kind, kind_of, tidy
 from jaxeu.tables.copies import copies
 from jaxeu.tables.inputs import wild_cells
 from jaxeu.tables.table import Table
 
 LEAST_ROWS = 10
+TOTAL = r"(?i)(?:(?:grand|sub) ?)?(?:totals?|sum|mean|average|avg|median|std? ?dev)\W*"
+LAST_ROWS = 5
 
 
-def check_count(rows: int) -> None:
+def check_count(rows: int, notes: Sequence[str] = ()) -> None:
+    """The ``notes`` say where the other rows went."""
     if rows < LEAST_ROWS:
         raise ValueError(
-            f"there are {rows} complete, different rows; a fit needs {LEAST_ROWS} or more"
+            f"there are {rows} complete, different rows; a fit needs {LEAST_ROWS} or more. "
+            + " ".join([*notes, "Fill those in, or choose other --inputs."] if notes else [])
         )
+
+
+def without_totals(data: Table, response: str, notes: list[str]) -> Table:
+    """Less any row at the foot that is labelled as a sum or an average of the others. One that may
+    be a measurement is refused."""
+    y = numbers.with_unit(data.text(response), data.decimal)[0].to_numpy(float)
+    y = np.where(abs(y) < LARGEST, y, np.nan)
+    foot, named = data.frame.iloc[-LAST_ROWS:].map(tidy), {}
+    for place, (name, cells) in enumerate(foot.items()):
+        for row in np.flatnonzero(cells.str.fullmatch(TOTAL)) + len(y) - len(foot):
+            if (data.frame.iloc[:, place] == data.frame.iloc[row, place]).sum() == 1:
+                named[row] = name
+    summary = np.isin(np.arange(len(y)), [*named])
+    others = pd.Series(y[~summary])
+    figures = others.agg(["sum", "mean", "median", "std"]).to_numpy()
+    doubtful = [
+        row
+        for row, name in named.items()
+        if kind_of(data.text(name)) == "category"
+        and not np.isclose(figures, y[row], rtol=2e-3).any()
+        and data.frame.iloc[row].map(tidy).ne("").all()
+    ]
+    if (others.fillna(0) != 0).sum() >= 8:
+        ends = others.index.isin([0, *range(len(others) - LAST_ROWS, len(others))])
+        large = others.abs() > 3 * others.abs().median()
+        sums = (abs(others.sum() - 2 * others) < 1e-3 * others.abs()) & ~others.duplicated(False)
+        doubtful += np.flatnonzero(~summary)[ends & large & sums].tolist()
+    if doubtful:
+        raise ValueError(
+            f"{data.lines(set(doubtful))} of the data looks like a total or a summary of the "
+            "others, not a measurement; delete it"
+        )
+    if named:
+        notes.append(f"Skipped {data.lines(named)} of the data: a summary of the others.")
+    return data.part(~summary)
+
+
+def check_units(tables: dict[str, Table], kinds: dict[str, Kind], notes: list[str]) -> None:
+    """Notes how the data's numbers are written. Other tables must use the same units, or none."""
+    data = tables["data"]
+    for name in (name for name, kind in kinds.items() if kind == "number"):
+        if unit := str(data.unit(name)):
+            notes.append(f"{name} is read as a number, in {unit}.")
+        if (limits := numbers.without_limits(data.text(name))[1].nonzero()[0]).size:
+            notes.append(f"{name} is past a limit in {data.lines(limits)}, and is taken at it.")
+        for table in (table for table in tables.values() if table.has(name)):
+            units = {unit, str(table.unit(name))}
+            bare = data if not unit else table
+            fractions = units == {"%", ""} and bare.values(name, "number").abs().max() <= 1
+            if len(units - {""}) > 1 or fractions:
+                shown = (each.text(name).dropna().iloc[0] for each in (data, table))
+                raise ValueError(
+                    f"{name!r} is written as {next(shown)!r:.30} in the data, but as "
+                    f"{next(shown)!r:.30} in the {table.role}; use one unit"
+                )
 
 
 def without_constants(
@@ -77,10 +139,12 @@ def screened(
 
 
 def without_copies(
-    rows: pd.DataFrame, response: str, data: Table, notes: list[str]
+    rows: pd.DataFrame, response: str, censored: np.ndarray, data: Table, notes: list[str]
 ) -> pd.DataFrame:
+    """Replicates that are ``censored`` agree as a matter of course."""
     codes = rows.apply(lambda column: pd.factorize(column)[0])
     copied = copies(codes.drop(columns=response).to_numpy(), codes[response].to_numpy())
+    copied &= ~censored
     if copied.any():  # any other column can tell two rows apart, unless it only numbers them
         cells = data.frame.iloc[rows.index].astype(str)
         numbering = [c.is_unique and c.str.isdigit().all() for _, c in cells.items()]
@@ -105,7 +169,7 @@ def without_wild_rows(tables: dict[str, Table], kinds: dict[str, Kind], logged: 
         own = pd.Series(each.pop("data").to_numpy(float)).dropna()
         far, _ = wild_cells(own, pd.concat([own[:0], *each.values()]).astype(float))
         kept[own.index[far]] = False
-    return data if kept.all() else data.part(kept)
+    return data.part(kept)
 
 
 def as_written(frame: pd.DataFrame, table: Table) -> pd.DataFrame:

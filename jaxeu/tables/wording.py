@@ -6,13 +6,17 @@ from typing import Any
 import pandas as pd
 
 
+def rounded(value: float, figures: int) -> float:
+    return float(f"{value:.{figures}g}")
+
+
 def amount(value: float, figures: int = 3) -> str:
     """With an exponent only at the extremes.
 
     >>> amount(12345.6), amount(0.012345)
     ('12,300', '0.0123')
     """
-    return f"{float(f'{value:.{figures}g}'):,.9g}"
+    return f"{rounded(value, figures):,.9g}"
 
 
 def cell(value: Any) -> str:

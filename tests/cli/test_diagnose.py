@@ -25,16 +25,24 @@ def test_the_readme_command_and_a_spreadsheet_saved_abroad(tmp_path, monkeypatch
     assert action.startswith("Action: Make the 10 chosen runs")
     plain = json.loads((tmp_path / "diagnosis.json").read_text())
     assert len(pd.read_csv(tmp_path / "per_target.csv")) == len(pd.read_csv(TARGETS))
-    assert pd.read_csv(tmp_path / "next.csv").shape == (10, len(plain["inputs"]) + 1)
+    sheet = pd.read_csv(tmp_path / "next.csv")
+    assert list(sheet) == [*pd.read_csv(DATA), "value_nats", "planned_by"]
+    assert (len(sheet), sheet.strength.count()) == (10, 0)
 
     name = r"<b>[red]$\x$"
-    saved = pd.read_csv(DATA).rename(columns={"strength": name})
+    saved = pd.read_csv(DATA).rename(columns={"strength": name}).iloc[::-1, ::-1]
+    saved.loc[0, "clay"] = saved.clay[0].upper()
     saved.to_csv(tmp_path / "a.csv", sep=";", decimal=",", index=False)
-    dialects = "--sep", ";", "--sep", ",", "--decimal", ",", "--decimal", "."
     flags = "--response", name, "--targets", TARGETS, "--out", tmp_path, "--json"
-    found = json.loads(jaxeu("diagnose", tmp_path / "a.csv", *flags, *dialects).stdout)
-    assert (found["response"], found["next"]) == (name, plain["next"])
-    assert pd.read_csv(tmp_path / "next.csv", sep=";", decimal=",").value_nats.dtype == float
+    found = json.loads(jaxeu("diagnose", tmp_path / "a.csv", *flags).stdout)
+    assert (found["response"], found["rounds"]) == (name, [])
+    for figure in "now", "after", "high":
+        assert found["forecast"][figure] == pytest.approx(plain["forecast"][figure], rel=1e-6)
+    assert found["baselines"] == pytest.approx(plain["baselines"], rel=1e-6)
+    abroad = pd.read_csv(tmp_path / "next.csv", sep=";", decimal=",")
+    assert list(abroad)[:5] == list(saved)
+    assert abroad[plain["inputs"]].equals(sheet[plain["inputs"]])
+    assert pd.read_csv(tmp_path / "round-1" / "next.csv").equals(sheet)
     page = (tmp_path / "report.html").read_text("utf-8")
     assert ("<b>" in page, page.count("data:image/png")) == (False, 2)
 

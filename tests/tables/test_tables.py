@@ -28,7 +28,7 @@ FRAME = pd.DataFrame(
 CSV = FRAME.to_csv(index=False, lineterminator="\n")
 
 
-def posed(data, targets=FRAME, inputs=None, log=(), category=(), na=(), decimal=".", **uses):
+def posed(data, targets=FRAME, inputs=None, log=(), category=(), na=(), decimal=None, **uses):
     tables = {"data": Table(data, "data", na, decimal), "targets": Table(targets, "targets")}
     return pose(tables, Uses(["y"], inputs, log, category, **uses))
 
@@ -46,8 +46,8 @@ def excess(problem):
 def from_file(folder, content, name="data.csv", **dialect):
     path = folder / name
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    data = files.read(path, Dialect(**dialect), 100)
-    return posed(data, FRAME.assign(load=1), decimal=dialect.get("decimal", "."))
+    data = files.read(path, Dialect(**dialect), 100, ["y"])
+    return posed(data, FRAME.assign(load=1), decimal=dialect.get("decimal"))
 
 
 def assert_same(found, expected):
@@ -57,11 +57,18 @@ def assert_same(found, expected):
     np.testing.assert_allclose(found.targets.points.values, expected.targets.points.values, 1e-13)
 
 
-def workbook(engine):
+def workbook(engine, hidden=False):
     with pd.ExcelWriter(content := io.BytesIO(), engine=engine) as book:
         pd.DataFrame({"read me": ["firings"]}).to_excel(book, sheet_name="about")
+        if hidden:
+            FRAME.assign(y=FRAME.y + 1).to_excel(book, sheet_name="old")
+            book.sheets["old"].sheet_state = "hidden"
         FRAME.assign(day=pd.to_datetime(FRAME.day)).to_excel(book, sheet_name="runs", index=False)
     return content.getvalue()
+
+
+def heat(write, **options):
+    return FRAME.assign(**{"heat °C": FRAME["heat °C"].map(write)}).to_csv(index=False, **options)
 
 
 QUOTED = FRAME.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)
@@ -86,7 +93,29 @@ SAVED = {
     "gzip": (gzip.compress(CSV.encode()), {"name": "data.csv.gz"}),
     "minus": (FRAME.assign(y=FRAME.y.astype(str).str.replace("-", "−")).to_csv(index=False), {}),
     "xlsx": (workbook("openpyxl"), {"name": "data.xlsx", "sheet": "runs"}),
-    "ods": (workbook("odf"), {"name": "data.ods", "sheet": "runs"}),
+    "ods": (workbook("odf"), {"name": "data.ods"}),
+    "hidden sheet": (workbook("openpyxl", hidden=True), {"name": "data.xlsx"}),
+    "european": (FRAME.to_csv(index=False, sep=";", decimal=","), {}),
+    "quoted decimal commas": (FRAME.to_csv(index=False, decimal=","), {}),
+    "thousands": (heat(lambda value: f"{value:,}"), {}),
+    "thousands spaced": (heat(lambda value: f"{value:,}".replace(",", "\u202f")), {}),
+    "european thousands": (
+        heat(lambda value: f"{value:_}".translate({95: ".", 46: ","}), sep=";", decimal=","),
+        {},
+    ),
+    "a unit": (heat("{} °C".format), {}),
+    "a currency": (heat("${:,}".format), {}),
+    "brackets": (FRAME.assign(y=[f"({-a})" if a < 0 else a for a in FRAME.y]).to_csv(), {}),
+    "sep line": ("sep=;\n" + FRAME.to_csv(index=False, sep=";"), {}),
+    "title": (f"Firings\n\n{CSV}", {}),
+    "padded title": (f"Firings,,,\nby,A. N. Other,2024,\n{CSV}", {}),
+    "skipped title": (f"Firings\n\n{CSV}", {"skip_rows": 2}),
+    "units row": (CSV.replace("y\n", "y\n[°C],,,[MPa]\n", 1), {}),
+    "footnotes": (f"# kiln 2\n{CSV}\nSource: the log\nChecked,,,\n", {}),
+    "totals": (f"{CSV}Total,,,{FRAME.y.sum()}\n", {}),
+    "spelling": (CSV.replace("red", "RED", 1).replace("red", " Red. ", 1), {}),
+    "notes": (FRAME.assign(said=[None, "redo", None, None] * 5).to_csv(index=False), {}),
+    "named notes": (FRAME.assign(Notes=["ok", "ok", "redo", None] * 5).to_csv(index=False), {}),
     **{
         form: (
             FRAME.assign(day=pd.to_datetime(FRAME.day).dt.strftime(form)).to_csv(index=False),
@@ -97,9 +126,6 @@ SAVED = {
     "parquet": (FRAME.assign(day=pd.to_datetime(FRAME.day)).to_parquet(), {"name": "a.parquet"}),
 }
 NEEDING_FLAGS = {
-    "decimal commas": (FRAME.to_csv(index=False, decimal=","), {"decimal": ","}, "--decimal"),
-    "title": (f"Firings\n\n{CSV}", {"skip_rows": 2}, "title.*--skip-rows 2"),
-    "padded title": (f"Firings,,,\n{CSV}", {"skip_rows": 1}, "title.*--skip-rows 1"),
     "cp1252": (CSV.encode("cp1252"), {"encoding": "cp1252"}, "--encoding"),
     "utf-16": (CSV.encode("utf-16"), {"encoding": "utf-16"}, "--encoding"),
 }
@@ -135,14 +161,21 @@ DITTOS = DITTOS.to_csv(index=False).replace("?", '"')
         (CSV + CSV.partition("\n")[2] * 10, "limit of 100 rows"),
         ("", "no header"),
         (CSV + "1,r\0d,2024-01-01,1\n", "NUL in line 22"),
-        (CSV + "1,Total,2024-01-01,1\n", "line 22.*total"),
+        (CSV + "1,Total,2024-01-01,7\n", "line 22.*total"),
         (FRAME.assign(y=[*range(1, 20), 190]).to_csv(index=False), "line 21.*total"),
         (DITTOS, "lines 4 to 14 inside one cell"),
         (DITTOS.replace('"', "red", 1), 'stray " in line 14'),
-        (FRAME.assign(load="USD " + FRAME.y.astype(str)).to_csv(index=False), "line 2: 'USD"),
-        (FRAME.assign(load=["500 mg", "1 g"] * 10).to_csv(index=False), "line 2: '500 mg'"),
+        (FRAME.assign(load=["500 mg", "1 g"] * 10).to_csv(index=False), "line 3: '1 g'.* in mg"),
+        (FRAME.assign(load=["5%", "20%"] * 10).to_csv(index=False), "'5%' in the data, but as '1'"),
+        (FRAME.assign(load=["59:30", "1:02:03"] * 10).to_csv(index=False), "line 3: '1:02:03'"),
+        (FRAME.assign(y=["n.d.", *FRAME.y[1:]]).to_csv(index=False), "line 2.*as in <0.5"),
+        (
+            FRAME.assign(clay=pd.Series({0: "a", 3: "b", 12: "a"})).to_csv(index=False),
+            "lines 2, 5, 14, and is blank in between",
+        ),
+        (FRAME.assign(load=pd.Series({4: 1.5, 9: 2})).to_csv(index=False), "18 in load"),
     ],
-    ids=range(15),
+    ids=range(19),
 )
 def test_what_is_in_doubt_is_refused(content, message, tmp_path):
     with pytest.raises(ValueError, match=message):
@@ -197,19 +230,88 @@ def test_limits(data, message):
         posed(data)
 
 
-def test_a_formula_is_written_as_text_and_read_back(tmp_path):
-    path = tmp_path / "next.csv"
-    files.write(pd.DataFrame({"=a": ["=1+1"], "b": [-2.5]}), path, ",", ".")
-    assert path.read_text().split() == ["'=a,b", "'=1+1,-2.5"]
-    assert Table(files.read(path, Dialect(), 9), "targets").text("=a").tolist() == ["=1+1"]
+@pytest.mark.parametrize(
+    ("cells", "message"), [(["980", "1.050"], "point or a thousands"), (["980", "1,050"], "1,500")]
+)
+def test_a_mark_with_two_readings_is_refused_unless_another_table_shows_it(cells, message):
+    data = pd.DataFrame({"heat": cells * 6, "y": range(12)})
+    with pytest.raises(ValueError, match=message):
+        posed(data, data)
+    mark = "," if "." in cells[1] else "."
+    for found in (
+        posed(data, data, decimal=mark),
+        posed(data.assign(y=[f"{each}{mark}5" for each in range(12)]), data),
+    ):
+        assert found.targets.shown.heat.tolist() == [980, 1050] * 6
 
 
-def test_categories_that_look_alike_are_pointed_out():
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda minutes: pd.Timedelta(minutes=minutes),
+        lambda minutes: f"{minutes // 60}:{minutes % 60:02}",
+        lambda minutes: f"{minutes // 60:02}:{minutes % 60:02}:00",
+        lambda minutes: f"{minutes // 60} h {minutes % 60} min",
+    ],
+    ids=range(4),
+)
+def test_a_duration_is_a_number_of_minutes(write):
+    minutes = FRAME.assign(cure=range(30, 2030, 100))
+    written = minutes.assign(cure=minutes.cure.map(write))
+    assert_same(posed(written, written), posed(minutes, minutes))
+
+
+def test_merged_cells_and_blocks_are_filled_down(tmp_path):
+    whole = FRAME.assign(clay=np.repeat(["a", "b", "c"], [4, 9, 7]))
+    with pd.ExcelWriter(content := io.BytesIO(), engine="openpyxl") as book:
+        whole.to_excel(book, sheet_name="runs", index=False, startrow=2, startcol=1)
+        for cells in "C4:C7", "C8:C16", "C17:C23":
+            book.sheets["runs"].merge_cells(cells)
+    assert_same(from_file(tmp_path, content.getvalue(), "a.xlsx"), posed(whole))
+    whole = FRAME.assign(clay=np.repeat(list("abcd"), 5))
+    assert_same(posed(whole.assign(clay=whole.clay[::5])), posed(whole))
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "rows"),
+    [
+        (["NA", "EU", "APAC", "EU"] * 5, {}, 20),
+        (["NA", "EU", "APAC", "EU"] * 5, {"na": ["NA"]}, 15),
+        (["N/A", "palladium", "nickel", "nickel"] * 5, {}, 20),
+        (["NA", *["male"] * 9, *["female"] * 10], {}, 19),
+        (["NA", *["male"] * 9, *["female"] * 10], {"category": ["clay"]}, 20),
+    ],
+)
+def test_na_is_a_level_where_it_looks_like_one(labels, options, rows):
+    data = FRAME.assign(clay=labels)
+    assert len(measured(data, data, **options).y) == rows
+
+
+def test_a_level_called_na_reaches_the_targets_and_a_range():
+    data = FRAME.assign(clay=["NA", "EU"] * 10)
+    assert posed(data, data[:1]).targets.shown.clay.tolist() == ["NA"]
+    found = pose({"data": Table(data, "data")}, Uses(["y"], ranges=["clay=NA"]))
+    assert set(found.targets.shown.clay) == {"NA"}
+
+
+@pytest.mark.parametrize("cell", ["=1+1", " =1+1", "@a", "-a", "+", "\r=1", "a\r=1+1", "a\n=1,2"])
+def test_text_is_written_as_text_and_read_back(cell, tmp_path):
+    content = files.encoded(pd.DataFrame({"=a": [cell], "b": [-2.5], "c": [1]}), Dialect(","))
+    header, row = csv.reader(io.StringIO(content.decode(), newline=""))
+    assert (header[0], row[0].removeprefix("'"), row[1]) == ("'=a", cell, "-2.5")
+    assert row[0][0] in "'a"
+    (tmp_path / "a.csv").write_bytes(content)
+    table = Table(files.read(tmp_path / "a.csv", Dialect(), 9), "targets")
+    assert table.text("=a").tolist() == [" ".join(cell.split())]
+
+
+def test_symbols_keep_their_case_and_are_pointed_out():
     assert not any("lookalikes" in note for note in posed(FRAME).notes)
-    notes = posed(FRAME.assign(clay=["red", "Red.", "blue", "blue"] * 5)).notes
-    (note,) = (note for note in notes if "lookalikes" in note)
-    assert "'Red.'" in note
-    assert "blue" not in note
+    data = FRAME.assign(clay=["Co", "CO", "ball", "ball"] * 5)
+    found = posed(data, data.assign(clay="BALL"))
+    assert found.encoding.inputs[1].labels.tolist() == ["CO", "Co", "ball"]
+    assert "clay has lookalikes, taken as different categories: 'CO', 'Co'." in found.notes
+    assert "Spellings of clay are merged: 'BALL' as 'ball'." in found.notes
 
 
 def test_a_named_index_is_a_column(tmp_path):
@@ -218,9 +320,10 @@ def test_a_named_index_is_a_column(tmp_path):
     assert_same(from_file(tmp_path, indexed.to_parquet(), "a.parquet"), posed(FRAME))
 
 
-def test_numbers_with_units_are_refused():
-    with pytest.raises(ValueError, match=r"'load'.*kg' is not a plain"):
-        posed(FRAME.assign(load=FRAME.y.astype(str) + " kg"))
+def test_tables_in_different_units_are_refused():
+    data, targets = (FRAME.assign(load=FRAME.y.astype(str) + unit) for unit in (" kg", " g"))
+    with pytest.raises(ValueError, match=r"'load'.*kg' in the data.* g' in the targets"):
+        posed(data, targets)
 
 
 def test_labels_keep_their_meaning():
@@ -335,7 +438,7 @@ def test_a_column_that_looks_like_groups_fails_a_check():
 
 
 @pytest.mark.parametrize(
-    "labels", [["1. Single", "2. Married"], ["1.2.0", "1.10.3"], ["1st", "2nd"]]
+    "labels", [["1. Single", "2. Married"], ["1.2.0", "1.10.3"], ["1st", "2nd"], ["<18", ">=18"]]
 )
 def test_numbered_labels_are_categories(labels):
     data = FRAME.assign(clay=labels * 10)
@@ -353,9 +456,8 @@ def test_one_column_is_not_split(tmp_path):
         ("a.parquet", pd.concat([FRAME] * 6).to_parquet(), "limit of 100 rows"),
         ("a.csv.gz", gzip.compress(CSV.encode())[:-30], "not a whole gzip"),
         ("a.xlsx", CSV, "as a workbook"),
-        ("a.xlsx", workbook("openpyxl"), "--sheet"),
     ],
-    ids=range(4),
+    ids=range(3),
 )
 def test_other_formats_name_their_faults(name, content, message, tmp_path):
     with pytest.raises(ValueError, match=message):

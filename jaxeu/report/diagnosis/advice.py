@@ -2,9 +2,12 @@
 
 from typing import Literal, NamedTuple
 
+from scipy.stats import binom
+
 from jaxeu.diagnosis.assumptions import FEW_ROWS, SHIFTED
-from jaxeu.diagnosis.result import Diagnosis
+from jaxeu.diagnosis.result import Diagnosis, Round
 from jaxeu.diagnosis.verdict import is_worthwhile
+from jaxeu.forecasting.predictions import COVERAGE
 from jaxeu.report.diagnosis.figures import rival
 from jaxeu.tables.wording import amount, some
 
@@ -181,6 +184,40 @@ def on_groups(found: Diagnosis) -> list[str]:
     ]
 
 
+def on_rounds(found: Diagnosis) -> list[str]:
+    """What each earlier round forecast, and what happened."""
+    later = [each.error for each in found.rounds[1:]] + [found.forecast.now]
+    lines = []
+    for each, error in zip(found.rounds, later[: len(found.rounds)], strict=True):
+        low, high = (amount(end, 2) for end in each.forecast_range)
+        moved = f"It then stood at {amount(error)}."
+        if not each.same_targets:
+            moved = "Its targets were not today's, so the errors do not compare."
+        lines += [
+            f"Round {each.number} forecast that its {some(each.runs, 'run')} would take the error "
+            f"from {amount(each.error)} to {amount(each.forecast)} ({low} to {high}). {moved}",
+            f"Of round {each.number}'s runs, {_what_came_of(each)}",
+        ]
+    return lines
+
+
+def _what_came_of(plan: Round) -> str:
+    measured = len(plan.results)
+    said = []
+    if measured:
+        said.append(f"{measured} gave a result, and {plan.inside} fell inside their 95% intervals")
+    if _surprising(plan):
+        said[0] += ", which is too few to be chance"
+    absent = plan.runs - measured - plan.failed - plan.under_way
+    others = {"failed": plan.failed, "still under way": plan.under_way, "not in the data": absent}
+    said += [f"{count} {what}" for what, count in others.items() if count]
+    return f"{'; '.join(said)}."
+
+
+def _surprising(plan: Round) -> bool:
+    return bool(binom.cdf(plan.inside, len(plan.results), COVERAGE) < 0.01)
+
+
 def confidence(found: Diagnosis) -> str:
     beyond = max(found.out_of_reach, found.off_support.targets if found.off_support else 0)
     need, open_ended = found.to_tolerance, False
@@ -189,6 +226,7 @@ def confidence(found: Diagnosis) -> str:
     close_call = found.borderline and not need and action(found).kind != "model"
     doubts = {
         "a check failed": bool(found.failed_checks),
+        "the last round's results were a surprise": any(map(_surprising, found.rounds[-1:])),
         "the tolerance may take far more data": open_ended,
         "many targets lie beyond the data, where no check can rule out a surprise": beyond
         > 0.2 * len(found.per_target),

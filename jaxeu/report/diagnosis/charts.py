@@ -44,17 +44,16 @@ def effort(diagnosis: Diagnosis) -> Figure:
         axes.axhline(better.error, color="#009e73", linewidth=1, label=label)
     if diagnosis.tolerance:
         axes.axhline(diagnosis.tolerance, color="#009e73", linewidth=1, label="Tolerance")
-    unit_name = f" ({_short(plan.cost_name)})" if plan.cost_name else ""
+    unit_name = f" ({short(plan.cost_name)})" if plan.cost_name else ""
     axes.set(xlim=(0, end), xlabel=f"cost{unit_name}" if plan.priced else "further measurements")
-    name = "probability" if is_classified(diagnosis) else _short(diagnosis.response)
-    error = "log loss" if is_classified(diagnosis) else f"error in {name}"
-    axes.set_ylabel(f"± {name}, at 9 targets in 10" if need else error)
+    name = "probability" if is_classified(diagnosis) else short(diagnosis.response)
+    axes.set_ylabel(f"± {name}, at 9 targets in 10" if need else error_label(diagnosis))
     if 0 < LOG_SPAN * axes.dataLim.ymin < axes.dataLim.ymax:
         axes.set_yscale("log")
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
     else:
         axes.set_ylim(0)
-    _plain_ticks(axes)
+    plain_ticks(axes)
     add_legend(figure)
     return figure
 
@@ -66,11 +65,15 @@ def checks(diagnosis: Diagnosis) -> Figure:
     axes.set_xlabel("predicted from the other rows")
     axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.legend(frameon=False, fontsize=8, loc="upper left")
-    _plain_ticks(axes)
+    plain_ticks(axes)
     return figure
 
 
-def _plain_ticks(axes: Axes) -> None:
+def error_label(diagnosis: Diagnosis) -> str:
+    return "log loss" if is_classified(diagnosis) else f"error in {short(diagnosis.response)}"
+
+
+def plain_ticks(axes: Axes) -> None:
     for axis in axes.xaxis, axes.yaxis:
         axis.set_major_formatter(lambda value, _: amount(value, 9))
         axis.set_minor_locator(NullLocator())
@@ -82,7 +85,7 @@ def _predictions(axes: Axes, diagnosis: Diagnosis) -> None:
     axes.axline((measured.mean(),) * 2, slope=1, color="k", linewidth=0.7)
     axes.scatter(predicted[held], measured[held], 8, "#777777", label="within its 95% interval")
     axes.scatter(predicted[~held], measured[~held], 16, "#cc0000", marker="x", label="outside it")
-    axes.set_ylabel(_short(diagnosis.response))
+    axes.set_ylabel(short(diagnosis.response))
 
 
 def _calibration(axes: Axes, diagnosis: Diagnosis) -> None:
@@ -99,5 +102,5 @@ def _calibration(axes: Axes, diagnosis: Diagnosis) -> None:
     axes.set(ylabel="share that came true", xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
 
 
-def _short(name: str) -> str:
+def short(name: str) -> str:
     return name if len(name) <= 36 else name[:35] + "…"

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from jaxeu.diagnosis.result import Diagnosis
+from jaxeu.diagnosis.result import Diagnosis, records
+from jaxeu.report.diagnosis import folder
 from jaxeu.report.diagnosis.charts import checks, effort
+from jaxeu.report.diagnosis.rounds import rounds
 from jaxeu.report.diagnosis.summary import Summary
 from jaxeu.report.drawing import plain_text
 from jaxeu.report.html import embedded, render
@@ -16,35 +18,48 @@ from jaxeu.tables.wording import amount
 
 
 def save_diagnosis(
-    diagnosis: Diagnosis, out: str | PathLike[str], *, sep: str = ",", decimal: str = "."
-) -> None:
-    """Write a diagnosis as a page that can be forwarded, two tables and its JSON.
+    diagnosis: Diagnosis,
+    out: str | PathLike[str],
+    *,
+    sep: str = ",",
+    decimal: str = ".",
+    encoding: str = "utf-8",
+) -> Path | None:
+    """Write a diagnosis as a page that can be forwarded, a run sheet, a table and its JSON.
 
-    The files are report.html, next.csv (the chosen runs), per_target.csv and diagnosis.json. Any
-    that are there already are replaced.
+    The files are report.html, next.csv (the run sheet), per_target.csv and diagnosis.json; and
+    rounds.json, which ``diagnose(..., previous=out)`` reads. Files from an earlier round move to a
+    folder such as ``round-1``. They are replaced only if the rows are the same, and nobody has
+    changed the sheet.
 
     Args:
         diagnosis: what ``diagnose`` returned.
         out: the folder to write in. It is made if it is missing.
         sep: the tables' separator.
         decimal: their decimal mark.
+        encoding: their character encoding.
+
+    Returns:
+        The folder to which earlier files were moved, if any were.
 
     Example::
 
         save_diagnosis(diagnose(data, "strength"), "diagnosis")
     """
-    page, runs, targets, numbers = (Path(out, name) for name in files.RESULTS)
-    page.parent.mkdir(parents=True, exist_ok=True)
-    each = [*diagnosis.responses.values()] or [diagnosis]
-    numbers.write_text(json.dumps(diagnosis.to_dict(), indent=2) + "\n", encoding="utf-8")
-    files.write(diagnosis.next, runs, sep, decimal)
-    table = diagnosis.per_target
+    dialect = files.Dialect(sep, "," if decimal == "," else ".", encoding=encoding)
+    each, table = [*diagnosis.responses.values()] or [diagnosis], diagnosis.per_target
     if diagnosis.responses:
         name = "jaxeu_response" if "response" in table else "response"
         table = pd.concat({a.response: a.per_target for a in each}, names=[name]).reset_index(0)
-    files.write(table, targets, sep, decimal)
+    charts = (effort, checks, rounds) if diagnosis.rounds else (effort, checks)
     with plain_text():
-        images = [{draw.__name__: embedded(draw(a)) for draw in (effort, checks)} for a in each]
+        images = [{draw.__name__: embedded(draw(a)) for draw in charts} for a in each]
     title = f"What to measure next, for {' and '.join(a.response for a in each)}"
     html = render("diagnosis", title, summary=Summary.of(diagnosis), images=images, amount=amount)
-    page.write_text(html, encoding="utf-8")
+    contents = {
+        folder.SHEET: files.encoded(diagnosis.sheet, dialect),
+        folder.PER_TARGET: files.encoded(table, dialect),
+        folder.FIGURES: (json.dumps(diagnosis.to_dict(), indent=2) + "\n").encode(),
+        folder.REPORT: html.encode(),
+    }
+    return folder.store(Path(out), contents, records(diagnosis))

@@ -30,6 +30,7 @@ class Part(NamedTuple):
     action: Action
     confidence: str
     tables: list[Figures]
+    rounds: Section
     remarks: Section
     gaps: Section
     shares: dict[str, float]  # of the inputs that matter
@@ -54,6 +55,7 @@ class Part(NamedTuple):
             action=advice.action(found),
             confidence=advice.confidence(found),
             tables=[figures.errors(found), figures.intervals(found)],
+            rounds=Section("What earlier rounds forecast", advice.on_rounds(found)),
             remarks=Section("What it takes", advice.on_tolerance(found) + advice.on_groups(found)),
             gaps=Section("Where the gaps are", found.gaps),
             shares=shares,
@@ -66,6 +68,7 @@ class Part(NamedTuple):
 
 
 class Summary(NamedTuple):
+    failed_runs: str
     parts: list[Part]
     action: str  # for all the responses
     failures: Section
@@ -80,6 +83,7 @@ class Summary(NamedTuple):
         wanted = any(part.action.kind == "runs" for part in parts)
         runs = found.next.iloc[:, :-1]  # without their values
         return cls(
+            failed_runs=" ".join(found.failed_runs),
             parts=parts,
             action=parts[0].action.text if len(parts) == 1 else _joint_action(parts),
             failures=Section("Check this first", [f"Warning: {each}" for each in failed]),
@@ -103,10 +107,12 @@ class Summary(NamedTuple):
             named(part, text) for part in self.parts for text in (part.limit, part.verdict) if text
         ]
         opening.append(f"Action: {self.action}")
-        blocks = [opening + ([] if several else [self.parts[0].confidence]), block(*self.failures)]
+        opening += [] if several else [self.parts[0].confidence]
+        blocks = [[self.failed_runs] if self.failed_runs else [], opening, block(*self.failures)]
         for part in self.parts:
             if several:
                 blocks.append([named(part, part.action.text), part.confidence])
+            blocks.append(block(named(part, part.rounds.heading), part.rounds.lines))
             blocks += [block(named(part, each.caption), each.lines()) for each in part.tables]
             blocks += [
                 block(named(part, heading), lines) for heading, lines in (part.remarks, part.gaps)
