@@ -32,6 +32,8 @@ SHIFTED = (
 def failed_checks(problem: Problem, study: Study) -> list[str]:
     current, response = study.current, study.measurements.response
     fit, covered = current.fit, current.validation.outcomes.covered
+    if (sides := study.measurements.sides) is not None:  # a censored row's label is only a draw
+        covered = covered[sides[current.validation.rows] == 0]
     failures, positions = [*problem.failures], study.measurements.rows.shown.index
     if isinstance(fit, NormalFit) and fit.forced_even:
         failures.append(
@@ -103,7 +105,7 @@ def _clusters(current: CurrentFit) -> int:
     """How many tight clusters single linkage finds in the numeric inputs; 0 if it finds none.
 
     Replicates make a design instead, whether they are exact or were logged with jitter. A design
-    crosses its inputs' levels, so it has more clusters than any one input has levels.
+    crosses its inputs' levels, so it has at least twice as many clusters as any input has levels.
     """
     standardise = current.support.standardise
     x = standardise(current.fit.x).x[:, ~np.array(standardise.layout.categorical)]
@@ -117,7 +119,7 @@ def _clusters(current: CurrentFit) -> int:
     if any(each is None for each in levels):
         return count
     most = max(len(each) for each in levels if each is not None)
-    return 0 if x.shape[1] == 1 or _count_clusters(x) != most else count
+    return count if x.shape[1] > 1 and 0 < _count_clusters(x) < 2 * most else 0
 
 
 def _count_clusters(x: np.ndarray) -> int:

@@ -68,6 +68,8 @@ def prepare(tables: dict[str, Table], uses: Uses, journal: Journal | None) -> Pr
         raise ValueError("no input varies in the data; add a column that the response depends on")
     cleaning.check_units(tables, inputs, notes)
 
+    for name, kind in inputs.items():  # before the rows are parted
+        data.values(name, kind)
     history = recall(journal, data, inputs, responses, sheets)
     empty = np.all([each.cells.isna() for each in results.values()], axis=0)
     under_way = empty & _awaited(history, results)

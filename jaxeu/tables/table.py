@@ -67,12 +67,14 @@ class Table:
     def part(self, kept: np.ndarray) -> Self:
         if kept.all():
             return self
+        # What has been read stays, as the whole column may have settled its reading.
         texts = {name: text[kept] for name, text in self._texts.items()}
-        return self._changed(frame=self.frame[kept], _texts=texts)
+        values = {key: each[kept] for key, each in self._values.items()}
+        return self._changed(frame=self.frame[kept], _texts=texts, _values=values)
 
     def as_role(self, role: str) -> Self:
         _check_rows(len(self.frame), role)
-        return self._changed(role=role)
+        return self._changed(role=role, _texts=dict(self._texts), _values=dict(self._values))
 
     def with_column(self, name: str, cells: pd.Series) -> Self:
         """In the place of any that has this name."""

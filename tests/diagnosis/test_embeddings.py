@@ -76,7 +76,7 @@ def test_known_classes_have_their_real_loss_with_any_model():
 )
 def test_numbers_that_stand_for_classes_are_recognised(labels, width, likelihood):
     tables = {"data": ArrayTable(X[:, :width], "data", as_labels(labels))}
-    assert pose(tables, Uses(["y"]), 0).measurements[0].response.likelihood == likelihood
+    assert pose(tables, Uses(["y"]), 0, None).measurements[0].response.likelihood == likelihood
 
 
 @pytest.mark.parametrize(
