@@ -51,7 +51,7 @@ CARD = {
     "cuda_compute_capability": "{ major: 9 }",
 }
 SEEDS = 1024
-OPEN_TURNS = 5  # counted for a loop of unknown length; Figure 1's quadrature takes that many
+OPEN_TURNS = 5  # counted for a loop of unknown length
 HEADINGS = (
     "Experiment",
     "Lanes",
@@ -68,7 +68,8 @@ LAUNCHING = {"fusion", "custom-call", "copy", "sort"}
 RUNS = {name: (name, {}) for name in (*NAMES, *OTHERS)}
 RUNS["curiosity, ensemble"] = "curiosity", {"model": "ensemble", "reward": "epistemic"}
 MOST = {
-    ("strict_increase", "bytes"): 45_000,
+    ("strict_increase", "bytes"): 35_000,
+    ("strict_increase", "open loops"): 0,
     ("collapse", "open loops"): 0,
 }
 LEAST = {("collapse", "room"): 1000, ("curiosity", "room"): 1000}

@@ -91,23 +91,24 @@ class Success:
         )
         nodes = tree.fit(x, failed).tree_
 
-        def leaves(node: int, members: np.ndarray, said: list[str]) -> Iterator[tuple[str, Any]]:
+        def condition(feature: Feature, above: bool, members: np.ndarray) -> str:
+            """By the leaf's own runs, since nothing is known between them and the next."""
+            if feature.label is not None:
+                return f"{feature.name} {'' if above else 'other than '}{feature.label}"
+            values = runs[feature.name][members]
+            edge = f"least {cell(values.min())}" if above else f"most {cell(values.max())}"
+            return f"{feature.name} at {edge}"
+
+        def leaves(node: int, members: np.ndarray, path: list[tuple]) -> Iterator[tuple[str, Any]]:
             if nodes.children_left[node] < 0 or failed[members].mean() > 0.85:
-                if said and failed[members].mean() > 0.5:
-                    yield " and ".join(said), members
+                if path and failed[members].mean() > 0.5:
+                    said = [condition(feature, above, members) for feature, above in path]
+                    yield " and ".join(dict.fromkeys(said)), members
                 return
             feature = self._features[nodes.feature[node]]
             left = x[:, nodes.feature[node]].astype(np.float32) <= nodes.threshold[node]
-            values = runs[feature.name]
-            below, above = f"other than {feature.label}", str(feature.label)
-            if feature.label is None:
-                below = f"under {cell(values[members & ~left].min())}"
-                above = f"over {cell(values[members & left].max())}"
-            for child, side, words in (
-                (nodes.children_left[node], left, below),
-                (nodes.children_right[node], ~left, above),
-            ):
-                yield from leaves(child, members & side, [*said, f"{feature.name} {words}"])
+            yield from leaves(nodes.children_left[node], members & left, [*path, (feature, False)])
+            yield from leaves(nodes.children_right[node], members & ~left, [*path, (feature, True)])
 
         return dict(leaves(0, np.ones(len(runs), bool), []))
 

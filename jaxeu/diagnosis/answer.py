@@ -74,8 +74,8 @@ def _diagnosis(
     targets = (
         problem.targets.shown if problem.targets else own.rows.shown.iloc[current.validation.rows]
     )
-    if (chances := problem.targets and problem.targets.chances) is not None:
-        table["chance_of_result"] = chances
+    if (chances := (problem.targets or own.rows).chances) is not None:
+        table["chance_of_result"] = chances if problem.targets else chances[current.validation.rows]
     per_target = _beside(targets, table).sort_index()
     labels = problem.tables.get("targets", data).frame.index[per_target.index]
     failures, rivals = assumptions.failed_checks(problem, found), compare(found, model)

@@ -73,6 +73,8 @@ def on_failed_runs(problem: Problem, runs: Runs) -> list[str]:
         return []
     chance = chances[runs.picks[: runs.planned]].mean()
     plan = "Such runs are taken to have failed, and the plan keeps away from them."
+    if failing := round((1 - chance) * runs.planned):
+        plan += f" Some chosen runs lie near them, so expect about {failing:,} to fail."
     if chance < 0.5:
         plan = (
             "Such runs are taken to have failed. Every candidate is like them, so expect only "

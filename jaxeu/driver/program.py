@@ -16,6 +16,7 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
+from jaxeu.core.base import threefry
 from jaxeu.core.base.numerics import full_precision
 from jaxeu.driver.sums import Sum
 from jaxeu.experiments.base import Experiment
@@ -168,7 +169,7 @@ def _chunk(program: Program, layout: Layout, shared: Arrays, pieces: Pieces) -> 
     def lane(shared: Arrays, own: Arrays, seed_key: Array, replicate: Array) -> dict[str, Array]:
         # Built afresh, so that nothing derived from one grid point's values outlives it.
         experiment = program.kind.model_construct(None, **program.static | shared | own)
-        results = check_results(experiment.simulate(jax.random.fold_in(seed_key, replicate)))
+        results = check_results(experiment.simulate(threefry.fold_in(seed_key, replicate)))
         return {name: check_real(name, jnp.asarray(value)) for name, value in results.items()}
 
     lanes = partial(jax.jit(jax.vmap(lane, (None, 0, 0, 0))), shared)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from jaxeu.core.base.buckets import bucket, resized
 from jaxeu.core.base.cholesky import whiten
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.base.pytree import replaced
 from jaxeu.fitting.hyperparameters import ENDLESS
@@ -60,7 +61,7 @@ def _towards(x: np.ndarray, excess: np.ndarray) -> np.ndarray:
     return (x * np.where(x > 0, above, below)).sum(1) + x @ (above + below)
 
 
-@jax.jit
+@jit
 def _predicted(
     kernel: TableKernel, inputs: Inputs, noise: Array, y: Array, known: Array
 ) -> tuple[Float[Array, " n"], Float[Array, " n"]]:

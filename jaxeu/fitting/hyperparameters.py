@@ -16,6 +16,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxeu.core.base.cholesky import whiten
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.base.numerics import einsum
 from jaxeu.fitting.inputs import Inputs
 
@@ -56,7 +57,7 @@ def _gram(family: Family, logs: Array, x: Inputs) -> Array:
     return jax.lax.map(partial(_row, family, logs, x), jnp.arange(len(x)))
 
 
-@jax.jit
+@jit
 def log_evidence(family: Family, logs: Array, x: Inputs, y: Array) -> Array:
     """log p(y | x, hyperparameters), less a constant."""
     factor, white = whiten(_gram(family, logs, x), y[:, None])
@@ -70,7 +71,7 @@ class Solved(NamedTuple):
     precision: Float[Any, " n"]  # of each label given the others: the diagonal of K⁻¹
 
 
-@jax.jit
+@jit
 def solve(family: Family, logs: Array, x: Inputs, y: Array) -> Solved:
     _, root = whiten(_gram(family, logs, x), jnp.eye(len(x), dtype=x.dtype))
     inverse = einsum("ki,kj->ij", root, root)

@@ -13,6 +13,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array
 from scipy.linalg import helmert
 
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.base.pytree import Pytree, replaced, unchecked
 from jaxeu.core.beliefs.glm.fitting import fit_rows
 from jaxeu.core.beliefs.glm.kernel_basis import KernelBasis, most_inducing
@@ -116,6 +117,6 @@ def fit_latent(
     return glm_of(prior(logs))
 
 
-@jax.jit
+@jit
 def _outputs(basis: Any, x: Array, weights: Array) -> Array:
     return basis.design(x).mean(weights)

@@ -16,6 +16,7 @@ from jaxtyping import Array, Float
 from scipy.special import ndtri
 
 from jaxeu.core.base.buckets import in_blocks
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.base.numerics import root
 from jaxeu.core.base.pytree import Pytree, replaced
 from jaxeu.core.beliefs.gp.extended import Extended
@@ -156,7 +157,7 @@ def _located(support: Support, noise: Noise, x: Array) -> Inputs:
     return jax.tree.map(lambda field: field.astype(x.dtype), inputs)
 
 
-@jax.jit
+@jit
 def _amplitudes(support: Support, x: Array) -> Array:
     return _amplitude(_located(support, Noise(), x))
 

@@ -14,6 +14,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
 from jaxeu.core.base.buckets import bucket, in_blocks, resized
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.base.pytree import replaced
 from jaxeu.fitting.hyperparameters import ENDLESS, Hyperprior, LaplaceFit, Posterior, solve
@@ -88,7 +89,7 @@ class Smoother(NamedTuple):
     alpha: Float[Any, " n"]
     centre: Any
 
-    @jax.jit
+    @jit
     def __call__(self, points: Inputs) -> Float[Array, " q"]:
         def one(point: Inputs) -> Array:
             return einsum("n,n->", jax.vmap(self.kernel, (0, None))(self.inputs, point), self.alpha)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxeu.core.base.buckets import bucket, in_blocks, resized
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.base.numerics import einsum, root
 from jaxeu.core.base.pytree import Pytree
 from jaxeu.fitting.inputs import Inputs, Standardiser
@@ -73,7 +74,7 @@ class Support(Pytree):
         """Beyond the support, in standard deviations; at least 1 for a new category."""
         return in_blocks(self.beyond, self.standardise(x))
 
-    @jax.jit
+    @jit
     def beyond(self, inputs: Inputs) -> Float[Array, " q"]:
         """``distance``, for standardised inputs. It can be traced."""
         categorical = np.array(self.standardise.layout.categorical)
@@ -87,7 +88,7 @@ class Support(Pytree):
         distance = jnp.maximum(jnp.maximum(apart, outside), jnp.maximum(novel, broken))
         return jnp.where(distance > 1e-9, distance, 0)
 
-    @jax.jit
+    @jit
     def _nearest(self, inputs: Inputs, different: Array, other_group: Array) -> Nearest:
         def one(point: Inputs) -> Nearest:
             each = zip(self.standardise.layout.categorical, self.columns, point.x, strict=True)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxeu.tables.columns import Kind, name_key
-from jaxeu.tables.wording import quoted
+from jaxeu.tables.wording import quoted, some
 
 Likelihood = Literal["normal", "binary", "classes", "count"]
 
@@ -62,8 +62,9 @@ def read(
             name, censored, len(values), classifies or likelihood not in (None, "normal")
         )
         notes.append(
-            f"{name} is censored in {censored:,} rows, which are fitted as lying past their "
-            "limits. Runs count for less where their results would be censored too."
+            f"{name} is censored in {some(censored, 'row')}. Such a value is fitted as lying past "
+            "its limit, and the chart draws it at its expected value. Runs count for less where "
+            "their results would be censored too."
         )
         classifies = False
     if classifies is None:

@@ -33,8 +33,9 @@ def failing(code, where="a > 0.75"):
 def test_a_failed_run_is_no_measurement_however_it_is_written(code):
     found, good = posed(failing(code), ranges={"a": (0, 1, 0.05)}), table().query("a <= 0.75")
     assert sorted(found.measurements[0].y) == pytest.approx(sorted(good.y))
+    first = table().query("a > 0.75").a.min()
     assert found.failed_runs == (
-        f"All {60 - len(good)} runs with a over {good.a.max()} have no result.",
+        f"All {60 - len(good)} runs with a at least {first} have no result.",
     )
     assert 0.7 <= found.candidates.shown.a.max() <= 0.75
     coded = not isinstance(code, str) and np.isfinite(code)
@@ -63,7 +64,7 @@ def test_real_values_that_recur_are_no_codes(y):
 def test_a_plan_keeps_away_from_failures_unless_only_they_are_offered():
     data, targets = failing(np.nan), table(40, 1)
     found = eu.diagnose(data, "y", targets)
-    assert repr(found).startswith("All 17 runs with a over 0.73 have no result.")
+    assert repr(found).startswith("All 17 runs with a at least 0.7")
     assert found.next.a.max() < 0.76
     chances = found.per_target.chance_of_result
     assert chances[targets.a > 0.8].max() < 0.1 < 0.9 < chances[targets.a < 0.7].min()

@@ -24,14 +24,21 @@ def sobol_normals(d: int, least: int, sets: int = 1) -> Float[np.ndarray, "sets 
     return np.concatenate([z, -z], 1)
 
 
-def sinh_rule(centre: Any, scale: Any, low: Any, high: Any, count: int) -> tuple[Array, Array]:
-    """Nodes from ``low`` to ``high``, and the logs of their weights under a unit normal law.
+def sinh_nodes(centre: Any, scale: Any, low: Any, high: Any, count: int) -> tuple[Array, Array]:
+    """Nodes from ``low`` to ``high``, and the widths that they stand for.
 
     It is the trapezoid rule in t, at ``centre + scale · sinh t``, so it resolves a sharp feature at
     the centre and still reaches far from it.
     """
     centre, scale, low, high = jax.lax.stop_gradient((centre, scale, low, high))
-    ends = jnp.arcsinh((low - centre) / scale), jnp.arcsinh((high - centre) / scale)
-    t, step = jnp.linspace(*ends, count, retstep=True)
-    nodes = centre + scale * jnp.sinh(t)
-    return nodes, jnp.log(step * scale * jnp.cosh(t) / math.sqrt(2 * math.pi)) - nodes * nodes / 2
+    first, last = jnp.arcsinh((jnp.stack(jnp.broadcast_arrays(low, high)) - centre) / scale)
+    step = (last - first) / (count - 1)
+    t = first + step * jnp.arange(count, dtype=step.dtype)
+    rising, falling = scale / 2 * jnp.exp(t), scale / 2 * jnp.exp(-t)  # XLA's sinh is far slower
+    return centre + (rising - falling), step * (rising + falling)
+
+
+def sinh_rule(centre: Any, scale: Any, low: Any, high: Any, count: int) -> tuple[Array, Array]:
+    """``sinh_nodes``, and the logs of their weights under a unit normal distribution."""
+    nodes, widths = sinh_nodes(centre, scale, low, high, count)
+    return nodes, jnp.log(widths / math.sqrt(2 * math.pi)) - nodes * nodes / 2

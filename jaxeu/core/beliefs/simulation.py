@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxeu.core.base import block_size, checks, loops, precision
 from jaxeu.core.base.batching import in_slices
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.base.control import control
 from jaxeu.core.base.numerics import with_score_gradient
 from jaxeu.core.base.pytree import replaced
@@ -160,11 +161,7 @@ def weighted_values(
     """The table of pairs is made a block of candidates at a time, each with its own favourites."""
 
     def block(candidates: Any, costs: Any) -> WeightedValues:
-        worth = jnp.asarray(belief.value(candidates, targets).value)
-        total = (worth * importance.astype(worth.dtype)).sum(1)
-        return WeightedValues(
-            total, worth.max(0), None if costs is None else _favoured(worth, costs)
-        )
+        return _weighted(jnp.asarray(belief.value(candidates, targets).value), importance, costs)
 
     blocks = -(-len(candidates) // max(1, MAX_PAIRS // len(targets)))
     if blocks == 1:
@@ -180,9 +177,14 @@ def weighted_values(
     return WeightedValues(total, jnp.max(found.best, 0), favoured)
 
 
-@jax.jit
-def _favoured(worth: Float[Array, "candidates targets"], costs: Array) -> Array:
-    return jnp.zeros(len(worth), bool).at[(worth / costs[:, None]).argmax(0)].set(True)
+@jit
+def _weighted(
+    worth: Float[Array, "candidates targets"], importance: Array, costs: Array | None
+) -> WeightedValues:
+    favoured = None
+    if costs is not None:
+        favoured = jnp.zeros(len(worth), bool).at[(worth / costs[:, None]).argmax(0)].set(True)
+    return WeightedValues((worth * importance.astype(worth.dtype)).sum(1), worth.max(0), favoured)
 
 
 def sample_labels(key: PRNGKeyArray, belief: Belief, x: Any) -> Array:
@@ -222,7 +224,7 @@ def _observe(belief: Any, x: Any, level: Any, traceable: bool) -> tuple[Any, Any
 
 
 @precision.in_labels_precision
-@jax.jit
+@jit
 def _label(members: Any, weights: Any, outcomes: Any, level: Array) -> tuple[Array, Array]:
     law = Mixture(jax.tree.map(lambda a: a[None], members) if weights is None else members, weights)
     y = jax.lax.stop_gradient(law.quantile(level))

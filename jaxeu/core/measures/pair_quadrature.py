@@ -1,8 +1,9 @@
 """How far observing Z lowers I(component; Y), in a mixture of bivariate normals over (Z, Y).
 
-Given Z = z, Y is again a Gaussian mixture, whose information ``quadrature`` gives. Panels march
-along z as they do there. Besides the members, they must resolve each place where two members'
-conditional means cross: the information dips sharply there, so it counts as one more narrow member.
+Given Z = z, Y is again a Gaussian mixture. For most pairs, a first pass takes even nodes along both
+z and y. For the rest, and for gradients, panels march along z as they do in ``quadrature``. Besides
+the members, they must resolve each place where two members' conditional means cross: the
+information dips sharply there, so it counts as one more narrow member.
 """
 
 import math
@@ -18,17 +19,19 @@ from jaxtyping import Array, Float
 from jaxeu.core.base import loops, sharding
 from jaxeu.core.base.native.calls import call
 from jaxeu.core.base.numerics import fold
-from jaxeu.core.measures.quadrature import (
-    LEGENDRE,
+from jaxeu.core.measures.even_nodes import (
+    COARSE,
     ORDER,
+    TAIL,
+    EvenNodes,
     Members,
-    Panel,
-    information,
-    march,
-    over_mixtures,
+    even_nodes,
+    information_on,
 )
+from jaxeu.core.measures.quadrature import LEGENDRE, Panel, information, march, over_mixtures
 
-REACH = 6.0  # in stds
+REACH = COARSE.reach
+QUICK_NODES = 2**14  # the most in an even grid that costs less than panels
 PANEL_WIDTH = 1.7
 PANELS_EACH = math.ceil(2 * REACH / PANEL_WIDTH) + 3  # the most that one member can need
 PAGE = 4  # panels that are tabulated together
@@ -73,7 +76,7 @@ def sum_over_pages(
     a page of them at a time."""
 
     def turn(panel: Panel, _: None) -> tuple[Panel, Array]:
-        return march(panel, [(mean, std)], PANEL_WIDTH, REACH), _nodes(panel, mean, std)[1]
+        return march(panel, mean, std, PANEL_WIDTH, REACH), _nodes(panel, mean, std)[1]
 
     def add_page(state: tuple[Array, Panel, Array]) -> tuple[Array, Panel, Array]:
         done, panel, total = state
@@ -110,20 +113,74 @@ def _features(pairs: Pairs, correlated: bool) -> tuple[Array, Array]:
     )
 
 
+def _posterior(pairs: Pairs, masses: Array) -> tuple[Array, Array]:
+    """From the members' masses at each node along z: the mixture's, and their weights there."""
+    weights = pairs.weights[:, None]
+    mass = fold(jnp.add, weights * masses)
+    empty = mass < jnp.finfo(mass.dtype).tiny ** 0.5
+    return mass, jnp.where(empty, weights, weights * masses / jnp.where(empty, 1, mass))
+
+
 def _panel_sum(panel: Panel, before: Array, pairs: Pairs) -> tuple[Array, Array]:
     """The panel's share of ∫ p(z) (before − I(component; Y | z)) dz: summed, and by mixture."""
     u, masses = _nodes(panel, pairs.mean, pairs.std)
-    _, _, target_mean, loading, conditional_std, weights = (field[:, None] for field in pairs)
-    masses = weights * masses
-    mass = fold(jnp.add, masses)
-    empty = mass < jnp.finfo(mass.dtype).tiny ** 0.5
-    posterior = jnp.where(empty, weights, masses / jnp.where(empty, 1, mass))
+    mass, posterior = _posterior(pairs, masses)
     # Far past its reach a member has no weight, and is held near, where it costs no more nodes.
-    given = target_mean + loading * jnp.clip(u, -2 * REACH, 2 * REACH), conditional_std, posterior
+    moved = pairs.loading[:, None] * jnp.clip(u, -2 * REACH, 2 * REACH)
+    given = pairs.target_mean[:, None] + moved, pairs.conditional_std[:, None], posterior
     flat = (a.reshape(len(u), -1) for a in jnp.broadcast_arrays(*given))
-    after = information(None, *flat).reshape(mass.shape)
-    each = (mass * (before - after)).sum(0)
+    each = (mass * (before - information(None, *flat).reshape(mass.shape))).sum(0)
     return each.sum(), each
+
+
+def _grid(pairs: Pairs) -> tuple[Pairs, EvenNodes, EvenNodes]:
+    """The pairs with Y's mean trend in Z taken out, which changes no information given Z; and the
+    nodes along z and along y. A pair that needs too many gets none."""
+    slopes, weights = pairs.loading / pairs.std, pairs.weights
+    trend, centre = fold(jnp.add, weights * slopes), fold(jnp.add, weights * pairs.mean)
+    level = pairs.target_mean - trend * (pairs.mean - centre)
+    pairs = pairs._replace(target_mean=level, loading=pairs.loading - trend * pairs.std)
+    parting = fold(jnp.maximum, slopes) - fold(jnp.minimum, slopes)
+    spread = TAIL * parting / fold(jnp.minimum, pairs.conditional_std)
+    z = even_nodes(pairs.mean, pairs.std, weights, COARSE, spread)
+    y = even_nodes(level, pairs.conditional_std, weights, COARSE, drift=pairs.loading)
+    easy = z.count * y.count <= QUICK_NODES
+    return pairs, *(each._replace(count=jnp.where(easy, each.count, 0)) for each in (z, y))
+
+
+def _cost(_: Members, *fields: Members) -> Array:
+    _, z, y = _grid(Pairs(*fields))
+    return jnp.where(z.count > 0, z.count * y.count, jnp.inf)
+
+
+def _on_even_nodes(given: Pairs) -> Float[Array, " mixtures"]:
+    """The fall; or NaN, for a pair that needs too many nodes. The rule is coarse, so it finds the
+    information before Z again, and where Z says nothing its error cancels."""
+    pairs, z, y = _grid(given)
+    target = given.target_mean, jnp.hypot(given.loading, given.conditional_std), given.weights
+    alone = even_nodes(*target, COARSE).within(QUICK_NODES // ORDER)
+    easy = (z.count > 0) & (alone.count > 0)
+    before = information_on(alone._replace(count=easy * alone.count), *target)
+    height = (z.step / pairs.std / math.sqrt(2 * math.pi))[:, None]
+
+    def add_turn(turn: Array, total: Array) -> Array:
+        offsets = (z.origin - pairs.mean)[:, None] + z.offsets(turn * ORDER)
+        u = jnp.clip(offsets / pairs.std[:, None], -40, 40)
+        mass, posterior = _posterior(pairs, height * jnp.exp(-u * u / 2))
+        going = turn * ORDER < z.count
+        nodes = EvenNodes(*(field[None] for field in y._replace(count=going * y.count)))
+        mean = pairs.target_mean[:, None] + pairs.loading[:, None] * u
+        after = information_on(nodes, mean, pairs.conditional_std[:, None], posterior)
+        return total + jnp.where(going, fold(jnp.add, mass * (before - after)), 0)
+
+    return loops.fori_loop(0, z.turns(), add_turn, jnp.where(easy, 0 * before, jnp.nan))
+
+
+def _in_two_passes(correlated: bool, before: Array, mean: Members, *others: Members) -> Array:
+    quick = _on_even_nodes(Pairs(mean, *others))
+    # The march takes no turn for a pair that holds a NaN.
+    left = jnp.where(jnp.isnan(quick), mean, jnp.nan)
+    return jnp.where(jnp.isnan(quick), _integrate(correlated, False, before, left, *others), quick)
 
 
 def _integrate(correlated: bool, with_gradients: bool, before: Array, *fields: Members) -> Array:
@@ -134,7 +191,7 @@ def _integrate(correlated: bool, with_gradients: bool, before: Array, *fields: M
 
     def after(panel: Panel) -> Panel:
         going = fold(jnp.logical_or, (panel.anchor - pairs.mean) + panel.right < REACH * pairs.std)
-        following = march(panel, [(centres, widths)], PANEL_WIDTH, REACH)
+        following = march(panel, centres, widths, PANEL_WIDTH, REACH)
         return following._replace(width=jnp.where(going & valid, following.width, 0))
 
     def add_panel(state: tuple[Array, Panel, Array]) -> tuple[Array, Panel, Array]:
@@ -160,12 +217,14 @@ def _integrate(correlated: bool, with_gradients: bool, before: Array, *fields: M
 def _mapped(correlated: bool, with_gradients: bool, before: Array, pairs: Pairs) -> Array:
     before = jnp.broadcast_to(before, pairs.mean.shape)
     dips = correlated * len(before) ** 2 // (2 * ORDER)  # a member has ORDER nodes, and a dip none
-    integrate = partial(_integrate, correlated, with_gradients)
-    return over_mixtures(integrate, dips, None if with_gradients else _natively)(before, *pairs)
+    if with_gradients:
+        return over_mixtures(partial(_integrate, correlated, True), dips)(before, *pairs)
+    integrate = partial(_in_two_passes, correlated)
+    return over_mixtures(integrate, dips, _natively, _cost)(before, *pairs)
 
 
 def _natively(before: Members, *fields: Members) -> Float[Array, "1 mixtures"]:
-    """The kernel's inner rule is coarser, so it finds ``before`` again by that rule."""
+    """The kernel's inner rule is always the coarse one, so it finds ``before`` again."""
     return call("fall", [(1, before.shape[1])], jnp.stack(fields))[0]
 
 

@@ -30,13 +30,13 @@ from jaxeu.core.measures.decomposition import (
     split_normal,
 )
 from jaxeu.core.measures.dirichlet import Dirichlet
+from jaxeu.core.measures.even_nodes import ORDER
 from jaxeu.core.measures.information import table_information
 from jaxeu.core.measures.laws import BuiltIn, Categorical, Law, Table
 from jaxeu.core.measures.mixture import Mixture
 from jaxeu.core.measures.multivariate import MultivariateNormal
 from jaxeu.core.measures.multivariate_sums import as_classes
 from jaxeu.core.measures.pair_quadrature import PAGE, Pairs, fall, sum_over_pages
-from jaxeu.core.measures.quadrature import ORDER
 
 # Held at once, for each byte of cache.
 TABLES = 1 / 2  # entries of joint tables

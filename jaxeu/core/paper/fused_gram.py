@@ -45,7 +45,8 @@ def _natively(kernels: KernelStack, noises: Array, x: Array, columns: Array) -> 
         return whiten_natively(jax.vmap(_gram)(kernels, noises, x), columns)[1]
     scaled = x / kernel.lengthscale.reshape(len(x), 1, -1).astype(x.dtype)
     variances = jnp.stack([kernel.variance.reshape(-1), noises], -1)
-    return call("whiten_inputs", [columns.shape], scaled, variances, columns, any_batch=True)[0]
+    rows = columns.mT  # as the caller makes them and reads them, so that XLA moves nothing
+    return call("whiten_inputs", [rows.shape], scaled, variances, rows, any_batch=True)[0].mT
 
 
 def _inputs_by_tiles(kernels: KernelStack, noises: Array, x: Array, columns: Array) -> Any:

@@ -17,6 +17,7 @@ from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers, per_query
 from jaxeu.core.base.cholesky import check_conditioning, crowding, whiten
 from jaxeu.core.base.numerics import einsum
+from jaxeu.core.base.threefry import unrolled
 from jaxeu.core.beliefs.gp.exact import check_rows
 from jaxeu.core.beliefs.gp.kernel_stack import KernelStack
 from jaxeu.core.beliefs.gp.kernels import Covariance, Ramp, Scaled, SquaredExponential
@@ -99,7 +100,7 @@ class GPProblem(GPMixture):
     def _draw(self, key: PRNGKeyArray, size: int, dtype: Any) -> tuple[Array, Array, Array, Array]:
         """Inputs, their Gram matrices ``[#components, size, size]``, white noise, and the most
         that a draw could magnify rounding errors: its inputs may all fall on one spot."""
-        for_inputs, for_labels = jax.random.split(key)
+        for_inputs, for_labels = jax.random.split(unrolled(key))
         radius = jnp.asarray(self.radius, dtype)
         x = radius * jax.random.uniform(for_inputs, (size, 1), dtype, -1, 1)
         x = jax.lax.optimization_barrier(x)  # or XLA remakes x for every entry of the Gram matrix

@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.base.pytree import replaced
 from jaxeu.core.beliefs.protocol import History, Lookahead
 from jaxeu.core.planning.mechanisms import Draws, draw_inputs
@@ -56,7 +57,7 @@ def measure_correction(
     return _regressed(past, history.rows)
 
 
-@partial(jax.jit, static_argnums=(5, 6))
+@partial(jit, static_argnums=(5, 6))
 def hindcast(
     key: PRNGKeyArray,
     history: History,
@@ -89,7 +90,7 @@ def hindcast(
     return Hindcast(before[:-1], forecast[:-1], before[-1], growth.astype(before.dtype))
 
 
-@jax.jit
+@jit
 def _regressed(past: Hindcast, rows: Array) -> Correction:
     """A fold whose refit failed is left out. If under two are left, nothing is corrected."""
     usable = jnp.isfinite((past.before + past.forecast + past.after).sum(1))

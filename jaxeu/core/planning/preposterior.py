@@ -4,6 +4,8 @@ This is a preposterior mean, taken by Monte Carlo over futures that are drawn fr
 ``expected_epistemic`` gives it for stated inputs, and ``trichotomy`` for its draws and probes.
 """
 
+from typing import Any, NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +15,7 @@ from jaxeu.core.base import checks
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.checks import Numbers, per_query
 from jaxeu.core.base.cholesky import check_conditioning
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.base.control import control
 from jaxeu.core.base.numerics import with_score_gradient
 from jaxeu.core.base.precision import in_beliefs_precision
@@ -22,6 +25,11 @@ from jaxeu.core.beliefs.simulation import lookahead
 from jaxeu.core.planning.mechanisms import Draws, draw_inputs
 
 ROLLOUT_ENTRIES = 2**20  # held at once, over the replicates of a batch
+
+
+class Estimate(NamedTuple):
+    mean: Float[Array, "sizes targets"]
+    error: Float[Array, "sizes targets"]  # the standard error
 
 
 @in_beliefs_precision
@@ -88,15 +96,12 @@ def mean_over_futures(
     probes: Array,
     sizes: Array | np.ndarray,
     count: int,
-) -> Float[Array, "2 sizes targets"]:
+) -> Estimate:
     """The mean term and its standard error over ``count`` rollouts, after labels at the first
     ``sizes`` of the draws and then the probes."""
     simulate = _compiled_monte_carlo if ahead.traceable else _monte_carlo
-    given = key, ahead, targets, same, probes, jnp.asarray(sizes), count
-    moments = check_conditioning(*simulate(*given))
-    if ahead.never_rises:  # so a rise is an error of the approximation
-        moments = moments.at[0].set(jax.lax.cummin(moments[0]))
-    return moments
+    given = key, ahead, targets, same, probes, sizes, count
+    return check_conditioning(*simulate(*given))
 
 
 def _monte_carlo(
@@ -105,9 +110,9 @@ def _monte_carlo(
     targets: Array,
     same: Draws | None,
     probes: Array,
-    sizes: Array,
+    sizes: Any,
     count: int,
-) -> tuple[Float[Array, "2 sizes targets"], Array]:
+) -> tuple[Estimate, Array]:
     """``_mean_rollout``, for as many targets at a time as the belief likes. They share futures."""
     rows = len(probes) + (same.budget if same else 0)
 
@@ -127,9 +132,13 @@ def _monte_carlo(
         return moments.T, jnp.full(len(targets), amplified)
 
     if (most := ahead.at_once(rows, len(targets))) >= len(targets):
-        return whole(targets)
-    moments, amplified = in_slices(block, targets, most)
-    return moments.T, amplified.max()
+        (mean, error), amplified = whole(targets)
+    else:
+        moments, amplified = in_slices(block, targets, most)
+        (mean, error), amplified = moments.T, amplified.max()
+    if ahead.never_rises:  # so a rise is an error of the approximation
+        mean = jax.lax.cummin(mean)
+    return Estimate(mean, error), amplified
 
 
 def _mean_rollout(
@@ -177,4 +186,4 @@ def _mean_rollout(
     return jnp.stack([mean, jnp.sqrt(variance / total)]), amplified.max()
 
 
-_compiled_monte_carlo = jax.jit(_monte_carlo, static_argnums=6)
+_compiled_monte_carlo = jit(_monte_carlo, static_argnums=6)

@@ -16,6 +16,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxeu.core.base import checks
 from jaxeu.core.base.buckets import on_host
 from jaxeu.core.base.checks import Numbers
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.base.control import control
 from jaxeu.core.base.precision import in_beliefs_precision
 from jaxeu.core.base.printing import labelled_fields
@@ -176,14 +177,20 @@ def first_values(
     )
 
 
+def inputs_at(choice: Choice, indices: Any) -> Any:
+    xp: Any = np if on_host(choice, indices) else jnp  # NumPy compiles nothing
+    return xp.asarray(choice.candidates)[xp.asarray(indices)]
+
+
 def _revalued(
     key: PRNGKeyArray, ahead: Lookahead, choice: Choice, batch: Batch, count: int
 ) -> Batch:
     """With the values that the belief gives its picks, if those differ from what they went by."""
     waiting = choice.rules.pending
     xp: Any = np if on_host(choice, batch) else jnp
-    inputs = xp.asarray(choice.candidates)
-    x = xp.concatenate([inputs[len(inputs) - waiting :], inputs[xp.asarray(batch.indices)]])
+    offered = len(choice.candidates)
+    awaited = np.arange(offered - waiting, offered)
+    x = inputs_at(choice, xp.concatenate([awaited, xp.asarray(batch.indices)]))
     values = ahead.batch_values(key, x, choice.targets, choice.importance, count)
     if values is None:
         return batch
@@ -265,4 +272,4 @@ def _greedy(
     return Batch(kept[batch.indices].astype(batch.indices.dtype), values), spent
 
 
-_compiled_greedy = jax.jit(_greedy, static_argnums=(5, 6))
+_compiled_greedy = jit(_greedy, static_argnums=(5, 6))

@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers, per_query
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.base.precision import in_beliefs_precision
 from jaxeu.core.base.printing import labelled_fields
 from jaxeu.core.base.progress import steps
@@ -25,8 +26,8 @@ from jaxeu.core.measures.decomposition import Uncertainty
 from jaxeu.core.planning.description import describe
 from jaxeu.core.planning.hindcast import Correction, corrected, measure_correction
 from jaxeu.core.planning.mechanisms import Draws, Probes
-from jaxeu.core.planning.preposterior import mean_over_futures
-from jaxeu.core.planning.selection import FUTURES, checked_choice, first_values, greedy
+from jaxeu.core.planning.preposterior import Estimate, mean_over_futures
+from jaxeu.core.planning.selection import FUTURES, checked_choice, first_values, greedy, inputs_at
 from jaxeu.core.planning.shuffle import artefact, check_artefact
 
 ROUNDING = 1e-3  # of a probe's value, which is a small difference of sums in float32
@@ -154,10 +155,7 @@ def trichotomy(
         raise ValueError("give same=Draws(pool, budget) and different=Probes(candidates, budget)")
     if replicates is not None:
         replicates = checks.count(replicates, "replicates", least=2)
-    keys, ahead = (
-        jax.random.split(checks.key(key), 3),
-        lookahead(belief, different.candidates, targets),
-    )
+    keys, ahead = _three(checks.key(key)), lookahead(belief, different.candidates, targets)
     if same.weights is not None:
         like = ahead.inputs(targets, "targets", beside=different.candidates)
         same = replaced(same, pool=ahead.inputs(same.pool, "pool", like=like))
@@ -168,7 +166,7 @@ def trichotomy(
     values = first_values(belief, ahead, choice, same.budget, different.budget, FUTURES)
     advance(1, values)
     chosen = greedy(keys[0], ahead, same, choice, values, different.budget, FUTURES)[0].indices
-    probes = jnp.asarray(choice.candidates)[chosen]
+    probes = inputs_at(choice, chosen)
     advance(1, probes)
 
     ahead = ahead if replicates else ahead.pooled(rows)
@@ -198,6 +196,11 @@ def trichotomy(
     return jax.tree.map(lambda a: a if a.dtype.kind == "i" else per_query(a, targets), split)
 
 
+@jit
+def _three(key: PRNGKeyArray) -> list[PRNGKeyArray]:
+    return list(jax.random.split(key, 3))
+
+
 def reducible_parts(now: Any, after_draws: Any, after_probes: Any, after_both: Any) -> Reducible:
     """From the expected epistemic terms. Data that would raise a term are credited with nothing."""
     xp: Any = np if isinstance(now, np.ndarray) else jnp
@@ -206,7 +209,7 @@ def reducible_parts(now: Any, after_draws: Any, after_probes: Any, after_both: A
     return Reducible(now - left, left - remaining, remaining)
 
 
-@partial(jax.jit, static_argnums=6)
+@partial(jit, static_argnums=6)
 def _split(
     now: Uncertainty,
     best_value: PerTarget,
@@ -237,7 +240,7 @@ def _split(
     )
 
 
-@jax.jit
+@jit
 def _corrected(correction: Correction, same: Curve, both: Curve) -> tuple[Curve, Curve]:
     """The probes then remove the same share of what the draws leave as they did before."""
     terms, errors = corrected(correction, same.budgets, same.epistemic)
@@ -269,16 +272,27 @@ def _curves(
     budgets = draw_budgets(same.budget if same else 0), tuple(range(len(probes) + 1))
     pool, weights = (same.pool, same.weights) if same else (None, None)
     exact = ahead.expected_terms(targets, pool, weights, budgets[0], probes)
-    sampled: Any = exact
+    sampled = None
     if any(each is None for each in exact):
-        sizes = jnp.array([*budgets[0], *(budgets[0][-1] + k for k in budgets[1])])
-        moments = mean_over_futures(key, ahead, targets, same, probes, sizes, count)
-        sampled = jnp.split(moments, [len(budgets[0])], 1)
-    first, second = (
-        Curve(jnp.array(points), *(estimate if known is None else (known, jnp.zeros_like(known))))
-        for points, known, estimate in zip(budgets, exact, sampled, strict=True)
+        sizes = np.array([*budgets[0], *(budgets[0][-1] + k for k in budgets[1])])
+        sampled = mean_over_futures(key, ahead, targets, same, probes, sizes, count)
+    return _joined(budgets, exact, sampled)
+
+
+@partial(jit, static_argnums=0)
+def _joined(
+    budgets: tuple[tuple[int, ...], ...], exact: tuple[Any, Any], sampled: Estimate | None
+) -> tuple[Curve, Curve]:
+    def curve(points: tuple[int, ...], known: Array | None, part: slice) -> Curve:
+        if known is not None:
+            return Curve(jnp.array(points), known, jnp.zeros_like(known))
+        assert sampled is not None
+        return Curve(jnp.array(points), sampled.mean[part], sampled.error[part])
+
+    draws = len(budgets[0])
+    return curve(budgets[0], exact[0], slice(draws)), curve(
+        budgets[1], exact[1], slice(draws, None)
     )
-    return first, second
 
 
 def _draws_to_reach(level: PerTarget, curve: Curve) -> PerTarget:

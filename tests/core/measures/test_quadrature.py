@@ -8,6 +8,7 @@ from scipy.stats import norm
 
 import jaxeu as eu
 from jaxeu.core.base import block_size
+from jaxeu.core.measures.even_nodes import information_of_two
 from jaxeu.core.measures.quadrature import BLOCK
 
 pytestmark = pytest.mark.usefixtures("x64", "either_path")
@@ -168,18 +169,16 @@ def test_nested_vmap_with_shared_arguments():
     assert_allclose(jax.jit(nested)(mean, std[:2], weights[0]), exact, rtol=0, atol=1e-8)
 
 
-@pytest.mark.slow
-def test_a_gpus_loop_matches_numpy_and_the_cpus_gradient(monkeypatch):
-    arrays = mixtures(5, 3, 1e3, 20, cases=40)
-    program = jax.vmap(jax.value_and_grad(one, (0, 1)))
-    usual = jax.jit(program)(*arrays)[1]
-    monkeypatch.setattr(
-        jax.lax, "platform_dependent", lambda *, cuda, default: chosen.append(1) or cuda()
-    )
-    chosen = []
-    jax.clear_caches()
-    values, gradients = jax.jit(program)(*arrays)
-    jax.clear_caches()
-    assert chosen
-    assert_allclose(values, expected(*arrays), 0, 1e-9)
-    assert_allclose(gradients, usual, 1e-8, 1e-10)
+@pytest.mark.parametrize(("ratio", "apart"), [(1.3, 1), (2, 12), (1e5, 1e3)])
+def test_an_accelerators_rule_for_two_members_matches_numpy(ratio, apart):
+    arrays = mixtures(5, 2, ratio, apart, cases=40)
+    rule = jax.jit(information_of_two)
+    assert_allclose(rule(*(a.T for a in arrays)), expected(*arrays), 0, 3e-10)
+    narrow = [np.float32(a) for a in arrays]
+    assert_allclose(rule(*(a.T for a in narrow)), expected(*map(np.float64, narrow)), 0, 4e-7)
+
+
+@pytest.mark.parametrize(("dtype", "gap"), [(np.float64, 3e-7), (np.float32, 1e-3)])
+def test_that_rule_resolves_small_disagreements_and_keeps_nan(dtype, gap):
+    mean, ones = dtype([[0, 0, 0], [gap, np.nan, np.inf]]), np.ones((2, 3), dtype)
+    assert_allclose(information_of_two(mean, ones, ones / 2), [gap**2 / 8, np.nan, np.nan], 3e-3)

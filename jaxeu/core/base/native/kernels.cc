@@ -27,13 +27,21 @@ struct Lanes {
   Lanes(size_t first, size_t batch) {
     for (int lane = 0; lane < LANES; lane++) entry[lane] = std::min(first + lane, batch - 1);
   }
-  Doubles read(const Array& array, size_t stride, size_t offset) const {
+  template <class T> Doubles gather(const T* first, size_t stride) const {
     Doubles x;
-    for (int lane = 0; lane < LANES; lane++) x[lane] = array[entry[lane] * stride + offset];
+    for (int lane = 0; lane < LANES; lane++) x[lane] = first[entry[lane] * stride];
     return x;
   }
+  template <class T> void scatter(T* first, size_t stride, Doubles x) const {
+    for (int lane = 0; lane < LANES; lane++) first[entry[lane] * stride] = x[lane];
+  }
+  Doubles read(const Array& array, size_t stride, size_t offset) const {
+    if (array.wide) return gather((double*)array.data + offset, stride);
+    return gather((float*)array.data + offset, stride);
+  }
   void write(const Array& array, size_t stride, size_t offset, Doubles x) const {
-    for (int lane = 0; lane < LANES; lane++) array.set(entry[lane] * stride + offset, x[lane]);
+    if (array.wide) return scatter((double*)array.data + offset, stride, x);
+    scatter((float*)array.data + offset, stride, x);
   }
 };
 
@@ -89,21 +97,23 @@ ffi::Error fall(ffi::ThreadPool pool, Input fields, Output result) {
   });
 }
 
-// Solves `columns` [*batch, n, k] by the matrices that `fill` writes, and shows `keep` the factors.
+// Solves `columns` by the matrices that `fill` writes, and shows `keep` the factors. The columns are
+// [*batch, n, k], or if `transposed` [*batch, k, n].
 template <class Fill, class Keep>
-ffi::Error solve(ffi::ThreadPool& pool, Input columns, Array solved, Fill fill, Keep keep) {
-  size_t batch = 1, n = from_end(columns, 2), k = from_end(columns, 1);
+ffi::Error solve(ffi::ThreadPool& pool, Input columns, bool transposed, Array solved, Fill fill, Keep keep) {
+  size_t batch = 1, n = from_end(columns, 2 - transposed), k = from_end(columns, 1 + transposed);
+  size_t down = transposed ? 1 : k, across = transposed ? n : 1;
   for (size_t axis = 3; axis <= columns.dimensions().size(); axis++) batch *= from_end(columns, axis);
   return share_out(pool, vectors(batch), n * n * (2 + (n / 3. + k) / 8), [&] {
     return [&, given = Array(columns), factor = Factor(n, k)](size_t vector) mutable {
       Lanes lanes(vector * LANES, batch);
       fill(lanes, factor);
       for (size_t i = 0; i < n; i++)
-        for (size_t c = 0; c < k; c++) factor.column(c)[i] = lanes.read(given, n * k, i * k + c);
+        for (size_t c = 0; c < k; c++) factor.column(c)[i] = lanes.read(given, n * k, i * down + c * across);
       factor.solve(n);
       keep(lanes, factor);
       for (size_t i = 0; i < n; i++)
-        for (size_t c = 0; c < k; c++) lanes.write(solved, n * k, i * k + c, factor.column(c)[i]);
+        for (size_t c = 0; c < k; c++) lanes.write(solved, n * k, i * down + c * across, factor.column(c)[i]);
     };
   });
 }
@@ -120,11 +130,11 @@ ffi::Error whiten(ffi::ThreadPool pool, Input grams, Input columns, Output facto
       for (size_t j = 0; j < n; j++)
         lanes.write(factors, n * n, i * n + j, j <= i ? factor.row(i)[j] : Doubles{});
   };
-  return solve(pool, columns, *solved, fill, keep);
+  return solve(pool, columns, false, *solved, fill, keep);
 }
 
 // L⁻¹ columns for a squared exponential kernel. Inputs [batch, n, d] are in lengthscales, and
-// `variances` [batch, 2] are the kernel's and the noise's.
+// `variances` [batch, 2] are the kernel's and the noise's. The columns are transposed, [batch, k, n].
 ffi::Error whiten_inputs(ffi::ThreadPool pool, Input x, Input variances, Input columns, Output solved) {
   size_t n = from_end(x, 2), d = from_end(x, 1);
   auto fill = [&](const Lanes& lanes, Factor& factor) {
@@ -142,7 +152,7 @@ ffi::Error whiten_inputs(ffi::ThreadPool pool, Input x, Input variances, Input c
       row[i] = variance + noise + 0 * axis[i];
     }
   };
-  return solve(pool, columns, *solved, fill, [](auto&, auto&) {});
+  return solve(pool, columns, true, *solved, fill, [](auto&, auto&) {});
 }
 
 // [members, candidates, a], [members, targets, b] and [members] → [candidates, targets]

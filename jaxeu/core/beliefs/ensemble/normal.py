@@ -15,8 +15,8 @@ from jaxeu.core.base.numerics import log_or
 from jaxeu.core.beliefs.ensemble.columns import columns
 from jaxeu.core.beliefs.finite.table import listed_inputs
 from jaxeu.core.measures.decomposition import Uncertainty, split_normal
+from jaxeu.core.measures.even_nodes import ORDER
 from jaxeu.core.measures.laws import Normal
-from jaxeu.core.measures.quadrature import ORDER
 
 
 class NormalMembers(NamedTuple):

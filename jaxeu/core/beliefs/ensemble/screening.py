@@ -17,9 +17,9 @@ from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.numerics import divergence, einsum, weighted_sum
 from jaxeu.core.beliefs.ensemble.normal import after_labels, levels
 from jaxeu.core.beliefs.finite.futures import Futures
+from jaxeu.core.measures.even_nodes import ORDER
 from jaxeu.core.measures.laws import Normal
 from jaxeu.core.measures.pair_quadrature import PAGE, sum_over_pages
-from jaxeu.core.measures.quadrature import ORDER
 from jaxeu.core.measures.value import TABLES
 
 BLOCK = 256  # samples that are held at once

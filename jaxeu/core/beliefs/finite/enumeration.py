@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxeu.core.base import checks
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.base.numerics import einsum, log_or
 from jaxeu.core.beliefs.finite.table import Hypotheses
 from jaxeu.core.measures.decomposition import split_categorical
@@ -120,7 +121,7 @@ def _counts(total: int, kinds: int) -> np.ndarray:
     return np.array(columns).T
 
 
-@partial(jax.jit, static_argnums=4)
+@partial(jit, static_argnums=4)
 def _expected(
     table: Hypotheses, targets: Array, outcomes: Outcomes, earlier: Array, stages: int
 ) -> Float[Array, "stages targets"]:

@@ -9,15 +9,18 @@ After a strong label the posterior is skewed, and that Gaussian has too large a 
 it, by the term there and the value of the step's label.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxeu.core.base import block_size, loops
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.numerics import einsum
+from jaxeu.core.base.threefry import unrolled
 from jaxeu.core.beliefs.glm.design import Design
 from jaxeu.core.beliefs.glm.gaussians import Gaussian, sites_of
 from jaxeu.core.beliefs.glm.likelihoods.protocol import Likelihood, Site
@@ -25,7 +28,10 @@ from jaxeu.core.beliefs.glm.likelihoods.proxy import Proxy, proxy_value
 from jaxeu.core.beliefs.glm.posterior import BLOCK
 from jaxeu.core.beliefs.glm.precision import marginals
 
-DELAY = 64  # outputs whose updates reach the covariance together, in one matrix product
+LEAST_DELAY, DELAY = (
+    8,
+    64,
+)  # outputs whose updates reach the covariance together, in one matrix product
 TINY = float(jnp.finfo(jnp.float32).tiny)
 
 
@@ -55,6 +61,14 @@ class Step(NamedTuple):
     after: Moments
 
 
+class Label(NamedTuple):
+    """What one label does, in terms of the whitened outputs at its own input."""
+
+    site: Site
+    shift: Float[Array, " k"]  # of their mean
+    lost: Float[Array, "k k"]  # of their covariance
+
+
 def filtered(
     key: PRNGKeyArray,
     likelihood: Likelihood,
@@ -64,54 +78,85 @@ def filtered(
     sizes: Array,
 ) -> tuple[Gaussian, Step, Array]:
     """After a label at each row in turn: the Gaussian, the step that reached each of the
-    rising ``sizes``, and the labels' log probability. There must be a row."""
+    rising ``sizes``, and the labels' log probability. There must be a row.
+
+    The rows are taken in chunks. Labels are drawn in the small space of a chunk's own outputs, and
+    a few matrix products then carry them to the weights and the targets.
+    """
     (n, k), dtype = rows.offset.shape, gaussian.mean.dtype
-    moments = Moments.of(gaussian, targets)
-    site = Site.of(jnp.zeros(k, dtype), jnp.eye(k, dtype=dtype))
-    idle = Step(site, jnp.zeros_like(moments.covariance), moments, moments)
-    saved = jax.tree.map(lambda a: jnp.broadcast_to(a, (len(sizes), *a.shape)), idle)
-    length = max(1, min(DELAY, len(gaussian.mean) // 4) // k)
+    length = max(1, min(n, int(np.clip(len(gaussian.mean) // 4, LEAST_DELAY, DELAY)) // k))
+    ranks = jnp.arange(length * -(-n // length))
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(unrolled(key), ranks)
 
-    def chunk(state: Any, ranks: Array) -> tuple[Any, None]:
-        (mean, covariance), *rest = state
+    def chunk(state: Any, each: tuple[Array, PRNGKeyArray]) -> tuple[Any, Array]:
+        ((mean, covariance), before, last), (ranks, keys) = state, each
         own = rows.take(jnp.minimum(ranks, n - 1))
+        crossed = own.times(covariance).reshape(length * k, -1)
+        local = Gaussian(own.mean(mean).ravel(), own.times(crossed.T).reshape(length * k, -1))
+        labels, mixing, log_chances = _in_turn(keys, likelihood, local, ranks < n)
+        loadings = einsum("rkj,jw->rkw", mixing, crossed)
+        losses = einsum("rij,rjw->riw", labels.lost, loadings)
+        after = Gaussian(
+            mean + einsum("rk,rkw->w", labels.shift, loadings),
+            covariance - einsum("rkv,rkw->vw", loadings, losses),
+        )
+        moved = jnp.moveaxis(targets.times(loadings.transpose(2, 0, 1)), 2, 0)
+        earlier = (ranks < sizes[:, None] - 1).astype(dtype)
+        before = jax.tree.map(
+            lambda total, change: total + einsum("sr,r...->s...", earlier, change),
+            before,
+            _changes(labels, moved),
+        )
+        place = sizes - 1 - ranks[0]
+        here = (place >= 0) & (place < length)
+        last = jax.tree.map(
+            lambda old, new: jnp.where(here, new[place.clip(0, length - 1)].T, old.T).T,
+            last,
+            (labels, moved),
+        )
+        return (after, before, last), log_chances
 
-        def step(state: Any, row: tuple[Any, ...]) -> tuple[Any, None]:
-            mean, loadings, losses, before, saved, log_chance = state
-            place, rank, here, loading = row
-            here = jax.tree.map(lambda leaf: leaf[None], here)
-            loading -= einsum("jk,jw->kw", here.beside(loadings[None])[0], losses)
-            site = Site.of(here.mean(mean)[0], here.beside(loading[None])[0])
-            update = likelihood.update(jax.random.fold_in(key, rank), site)
-            loading = einsum("jk,kw->jw", site.inverse, loading) * (rank < n)
-            lost = jnp.eye(k, dtype=dtype) - update.covariance
-            moved = targets.times(loading.T)
-            after = Moments(
-                before.mean + einsum("tkj,j->tk", moved, update.mean),
-                before.covariance - einsum("tki,ij,tlj->tkl", moved, lost, moved),
-            )
-            taken = Step(site, moved, before, after)
-            slot = jnp.searchsorted(sizes, rank + 1, method="compare_all")
-            put = jax.lax.dynamic_update_slice_in_dim
-            return (
-                mean + einsum("j,jw->w", update.mean, loading),
-                put(loadings, loading, place * k, 0),
-                put(losses, einsum("ij,jw->iw", lost, loading), place * k, 0),
-                after,
-                jax.tree.map(lambda a, new: a.at[slot].set(new, mode="drop"), saved, taken),
-                log_chance + update.log_chance * (rank < n),
-            ), None
+    now, identity = Moments.of(gaussian, targets), jnp.eye(k, dtype=dtype)
+    idle = Label(Site(0 * identity[0], identity, identity), 0 * identity[0], 0 * identity)
+    start = jax.tree.map(
+        lambda a: jnp.broadcast_to(a, (len(sizes), *a.shape)),
+        (now, (idle, jnp.zeros_like(now.covariance))),
+    )
+    chunks = ranks.reshape(-1, length), keys.reshape(-1, length)
+    (gaussian, before, (labels, moved)), log_chances = loops.scan(chunk, (gaussian, *start), chunks)
+    after = jax.tree.map(jnp.add, before, _changes(labels, moved))
+    return gaussian, Step(labels.site, moved, before, after), log_chances.sum()
 
-        blank = jnp.zeros((length * k, len(mean)), dtype)
-        each = jnp.arange(length), ranks, own, own.times(covariance)
-        (mean, loadings, losses, *rest), _ = loops.scan(step, (mean, blank, blank, *rest), each)
-        return (Gaussian(mean, covariance - einsum("jv,jw->vw", loadings, losses)), *rest), None
 
-    ranks = jnp.arange(length * -(-n // length)).reshape(-1, length)
-    start = gaussian, moments, saved, jnp.zeros((), dtype)
-    (gaussian, _, saved, log_chance), _ = loops.scan(chunk, start, ranks)
-    first = jnp.searchsorted(sizes, sizes, method="compare_all")  # a size may be listed twice
-    return gaussian, jax.tree.map(lambda a: a[first], saved), log_chance
+def _in_turn(
+    keys: PRNGKeyArray, likelihood: Likelihood, local: Gaussian, counts: Array
+) -> tuple[Label, Float[Array, "rows k outputs"], Float[Array, " rows"]]:
+    """A label at each row of ``local``, by Gaussian elimination. With each come its whitened
+    outputs, as a combination of the outputs before any of these labels, and its log probability."""
+    k, size, dtype = likelihood.outputs, len(local.mean), local.mean.dtype
+
+    def step(state: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[Any, Any]:
+        (mean, table), (key, place, counted) = state, row
+        part = partial(jax.lax.dynamic_slice_in_dim, start_index=place * k, slice_size=k)
+        site = Site.of(part(mean), part(part(table), axis=1))
+        update = likelihood.update(key, site)
+        lost = jnp.eye(k, dtype=dtype) - update.covariance
+        whitened = einsum("jk,kw->jw", site.inverse, part(table)) * counted
+        loading, mixing = whitened[:, :size], whitened[:, size:]
+        mean += einsum("j,jv->v", update.mean, loading)
+        table -= einsum("jv,jw->vw", loading, einsum("ij,jw->iw", lost, whitened))
+        return (mean, table), (Label(site, update.mean, lost), mixing, update.log_chance * counted)
+
+    table = jnp.hstack([local.covariance, jnp.eye(size, dtype=dtype)])
+    return loops.scan(step, (local.mean, table), (keys, jnp.arange(len(keys)), counts))[1]
+
+
+def _changes(labels: Label, moved: Float[Array, "labels targets k k"]) -> Moments:
+    """What each label adds to the targets' moments."""
+    return Moments(
+        einsum("rtkj,rj->rtk", moved, labels.shift),
+        -einsum("rtki,rij,rtlj->rtkl", moved, labels.lost, moved),
+    )
 
 
 def terms_and_values(likelihood: Likelihood, steps: Step) -> tuple[BySize, BySize]:

@@ -11,6 +11,7 @@ from jaxtyping import Array
 from jaxeu.core.base import block_size, checks
 from jaxeu.core.base.buckets import bucket, resized
 from jaxeu.core.base.checks import Numbers
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.beliefs.glm.design import Basis, widest
 from jaxeu.core.beliefs.glm.gaussians import Gaussian
 from jaxeu.core.beliefs.glm.likelihoods.protocol import Likelihood
@@ -51,7 +52,7 @@ def padded_rows(x: Any, y: Any, counts: Any, size: int | None = None) -> tuple[A
     return resized(x, size), resized(y, size), resized(counts, size, zeros=True)
 
 
-@jax.jit
+@jit
 def encoded(basis: Basis, x: Array, y: Array, counts: Array) -> tuple[Basis, Rows]:
     basis = basis.adapted(x, counts)
     return basis, Rows(basis.design(x), y.astype(widest()), counts.astype(widest()))

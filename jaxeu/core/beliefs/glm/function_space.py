@@ -7,12 +7,12 @@ that fit's curvatures update a ``Downdated`` covariance over the real weights.
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxeu.core.base import block_size
 from jaxeu.core.base.cholesky import whiten
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.base.pytree import replaced
 from jaxeu.core.beliefs.glm.design import DENSE_WEIGHTS, Design, Features, Jacobian
@@ -60,7 +60,7 @@ def conditioned(prior: Posterior, x: Any, y: Any, counts: Any) -> Posterior:
     return replaced(prior, gaussian=check_rounding(after, amplified))
 
 
-@jax.jit
+@jit
 def _conditioned(prior: Posterior, rows: Rows) -> tuple[Fit, Downdated, Array]:
     before, design = prior.gaussian, rows.design
     assert isinstance(before, Downdated)

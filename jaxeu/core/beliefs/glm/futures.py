@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxeu.core.base import block_size
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.buckets import pool_bucket
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.base.numerics import einsum, with_score_gradient
 from jaxeu.core.base.pytree import replaced, unchecked
 from jaxeu.core.beliefs.glm import filtering
@@ -146,7 +147,7 @@ class GLMLookahead(Lookahead):
     def prices(self, belief: Any) -> Any:
         return Prices(belief, self)
 
-    @jax.jit
+    @jit
     def by_proxies(self, candidates: Array, targets: Array) -> Float[Array, "candidates targets"]:
         def to_targets(targets: Array) -> Float[Array, "targets candidates"]:
             def block(candidates: Array) -> Array:
@@ -189,7 +190,7 @@ class GLMLookahead(Lookahead):
         count = min(count, affordable) if self.labels_matter and len(x) > 1 else 1
         return self._batch_values(key, x, targets, importance, count)
 
-    @partial(jax.jit, static_argnums=5)
+    @partial(jit, static_argnums=5)
     def _batch_values(
         self, key: PRNGKeyArray, x: Array, targets: Array, importance: Array, count: int
     ) -> Float[Array, " labels"]:

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 
 from jaxeu.core.base import block_size
 from jaxeu.core.base.batching import in_slices
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.base.pytree import Pytree
 from jaxeu.core.beliefs.glm.design import Basis, Design, Places, widest
@@ -68,7 +69,7 @@ class Posterior(Pytree):
         most = entries // (self.basis.outputs * len(weights.mean) + x[0].size)
         return in_slices(block, x, max(LEAST_BLOCK, most))
 
-    @partial(jax.jit, static_argnums=1)
+    @partial(jit, static_argnums=1)
     def each(self, method: str, x: Array) -> tuple[Any, Strain]:
         """That method of the likelihood, at every input."""
         return self._each(getattr(self.likelihood, method), x)
@@ -86,7 +87,7 @@ class Posterior(Pytree):
         places = Places(jnp.zeros_like(mean), jnp.arange(len(x)))
         return Gaussian(mean.ravel(), covariance.reshape(mean.size, -1)), places
 
-    @partial(jax.jit, static_argnums=3)
+    @partial(jit, static_argnums=3)
     def sample(self, key: Array, x: Array, count: int) -> Float[Array, "count n k"]:
         """Joint draws of the outputs at these inputs."""
         joint = Site.of(*self.at(x)[0])
@@ -99,7 +100,7 @@ class Posterior(Pytree):
         identity = jnp.eye(self.basis.outputs, dtype=covariance.dtype)
         return covariance + self.basis.residual(a, b)[:, None, :, None] * identity[:, None]
 
-    @jax.jit
+    @jit
     def value(self, candidates: Array, targets: Array) -> tuple[Value, Strain]:
         likelihood, k, entries = self.likelihood, self.basis.outputs, block_size.entries(BLOCK)
         loadings = k * self.basis.weights(targets)  # for each input

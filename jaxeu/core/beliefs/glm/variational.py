@@ -17,6 +17,7 @@ from jaxtyping import Array, Float
 
 from jaxeu.core.base import block_size, loops
 from jaxeu.core.base.batching import in_slices
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.beliefs.glm.design import Design, Features
 from jaxeu.core.beliefs.glm.likelihoods.protocol import Likelihood, Site
@@ -97,7 +98,7 @@ class State(NamedTuple):
     rounds: Array
 
 
-@partial(jax.jit, static_argnames="trained")
+@partial(jit, static_argnames="trained")
 def fit(
     rows: Rows, likelihood: Likelihood, prior: Prior, start: Array, trained: Trained | None = None
 ) -> Fit:

@@ -180,8 +180,10 @@ class NewLabels(NamedTuple):
     @classmethod
     def of(cls, posterior: Posterior, keys: PRNGKeyArray, x: Array, count: int) -> "NewLabels":
         """``keys`` are two: for the components, and for the labels."""
-        truth = systematic_resample(keys[0], posterior.weights.astype(x.dtype), count)
-        white = jax.random.normal(keys[1], (count, len(x)), x.dtype)
+        truth, white = jnp.zeros(1, int), jnp.zeros((1, len(x)), x.dtype)
+        if count > 1 or posterior.components > 1:
+            truth = systematic_resample(keys[0], posterior.weights.astype(x.dtype), count)
+            white = jax.random.normal(keys[1], (count, len(x)), x.dtype)
         seen = posterior.sites(x)
         grams, identity = _label_covariance(posterior, seen), jnp.eye(len(x), dtype=x.dtype)
         factors, inverse = jax.vmap(whiten, (0, None))(grams, identity)
@@ -266,6 +268,8 @@ class Futures(NamedTuple):
         covariance -= einsum(
             "mi,miq->mq", self.loadings[..., candidate], self.loadings[..., others]
         )
+        if len(self.truth) == 1 == posterior.components:  # its label's size changes no variance
+            return covariance / std, jnp.zeros_like(std), jnp.zeros_like(std)
         # Evenly spaced quantiles, in a random order, leave less noise than random draws.
         futures = jnp.arange(len(self.truth))
         white = ndtri((jax.random.permutation(key, futures) + 0.5).astype(std.dtype) / len(futures))

@@ -15,6 +15,7 @@ from jaxtyping import Array, Float
 from jaxeu.core.base import block_size, checks, loops
 from jaxeu.core.base.batching import in_slices
 from jaxeu.core.base.cholesky import eigh, whiten
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.base.numerics import einsum, fold, root
 from jaxeu.core.base.pytree import Pytree, replaced, unchecked
 from jaxeu.core.beliefs.gp.exact import Exact
@@ -91,7 +92,7 @@ class Posterior(Pytree):
         given = points(value, name, None, width)
         return self.prior.check_rounding(given, checks.finite(given, name, dtype), name)
 
-    @jax.jit
+    @jit
     def after(self, x: Array, y: Array, counts: Array, noise: Any) -> tuple["Posterior", Array]:
         """With further rows. ``noise`` is their variance, or None for each component's own."""
         places = self.prior.locate(x)
@@ -160,7 +161,7 @@ class Posterior(Pytree):
         results = in_slices(lambda some: jax.tree.map(jnp.transpose, function(some)), queries, most)
         return jax.tree.map(jnp.transpose, results)
 
-    @jax.jit
+    @jit
     def predict(self, queries: Array) -> tuple[Normal, Array]:
         def block(queries: Array) -> tuple[Normal, Array]:
             sites = self.sites(queries)
@@ -169,7 +170,7 @@ class Posterior(Pytree):
 
         return self.in_blocks(block, queries, 1)
 
-    @partial(jax.jit, static_argnums=3)
+    @partial(jit, static_argnums=3)
     def curve(self, queries: Array, unseen: Array | None, quadrature: Grid | None) -> Any:
         """The uncertainty without the last ``unseen`` rows, and each query's amplification."""
         sizes = jnp.array([self.rank]) if unseen is None else self.rank - unseen
@@ -181,7 +182,7 @@ class Posterior(Pytree):
 
         return self.in_blocks(block, queries, len(sizes))
 
-    @jax.jit
+    @jit
     def unexplained(self, queries: Array) -> Float[Array, "components queries"]:
         def block(queries: Array) -> Array:
             assert self.solver is not None
@@ -189,7 +190,7 @@ class Posterior(Pytree):
 
         return self.in_blocks(block, queries, 1)
 
-    @jax.jit
+    @jit
     def value(self, candidates: Array, targets: Array) -> tuple[Value, Array]:
         at_targets, weights = self.sites(targets), self.weights.astype(targets.dtype)
         noise = self.prior.noise_at(at_targets.x)
@@ -227,7 +228,7 @@ class Posterior(Pytree):
         inverse = solver.inverse * keep[:, None]
         return replaced(self, solver=solver._replace(inverse=inverse, whitened=whitened))
 
-    @jax.jit
+    @jit
     def sample_labels(self, key: Array, x: Array) -> Float[Array, " n"]:
         """One draw of them all, from one component."""
         for_component, for_labels = jax.random.split(key)
@@ -240,7 +241,7 @@ class Posterior(Pytree):
         white = jax.random.normal(for_labels, (len(x),), x.dtype)
         return sites.mean[which] + einsum("ij,j->i", whiten(gram, gram[:, :0])[0], white)
 
-    @partial(jax.jit, static_argnums=3)
+    @partial(jit, static_argnums=3)
     def sample_functions(self, key: Array, queries: Array, count: int) -> tuple[Array, Array]:
         """A noise-free covariance is singular, so its root comes from its eigenvectors."""
         for_components, for_values = jax.random.split(key)

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxeu.core.base import checks, precision
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.base.numerics import full_precision, log_or
 from jaxeu.core.beliefs.gp.kernel_stack import KernelStack
 
@@ -86,7 +87,7 @@ class Prior(NamedTuple):
         return checks.require(cast, share < (STRETCH * MOST_ROUNDING) ** 2, message, shown=0)
 
 
-@jax.jit
+@jit
 def _decorrelation(prior: Prior, a: Array, b: Array) -> Array:
     """The greatest variance of f(a) − f(b), as a share of a label's."""
     a, b = prior.locate(a).x, prior.locate(b).x

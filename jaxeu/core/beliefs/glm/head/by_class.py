@@ -15,6 +15,7 @@ from scipy.linalg import helmert
 
 from jaxeu.core.base import block_size, checks, loops
 from jaxeu.core.base.batching import in_slices
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.base.normal_points import sobol_normals
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.beliefs.glm.gaussians import ByClass
@@ -53,7 +54,7 @@ class State(NamedTuple):
     rounds: Array
 
 
-@jax.jit
+@jit
 def fit_by_class(rows: Rows, prior: Prior) -> ByClassFit:
     (n, p), classes = rows.design.matrix.shape, rows.design.offset.shape[1] + 1
     axes = principal_axes(rows.design, prior)

@@ -15,6 +15,7 @@ from scipy.linalg import helmert
 
 from jaxeu.core.base import block_size, loops
 from jaxeu.core.base.batching import in_slices
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.base.numerics import divergence, einsum
 from jaxeu.core.base.pytree import Pytree, replaced
 from jaxeu.core.beliefs.glm import filtering
@@ -92,7 +93,7 @@ class ByClassLookahead(GLMLookahead):
         mean = einsum("nk,kc->nc", design.mean(gaussian.mean), helmert(self.classes))
         return Logits(mean.astype(covariance.dtype), covariance + basis.residual(x, x))
 
-    @jax.jit
+    @jit
     def by_proxies(self, candidates: Array, targets: Array) -> Float[Array, "candidates targets"]:
         def to_targets(targets: Array) -> Float[Array, "targets candidates"]:
             def block(candidates: Array) -> Array:

@@ -6,6 +6,7 @@ from jaxtyping import Array, Float
 from scipy.linalg import helmert
 
 from jaxeu.core.base.batching import in_slices
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.beliefs.glm.design import Design, widest
 from jaxeu.core.beliefs.glm.posterior import LEAST_BLOCK, Posterior
@@ -13,7 +14,7 @@ from jaxeu.core.beliefs.glm.posterior import LEAST_BLOCK, Posterior
 PerClass = Float[Array, "features *classes"]
 
 
-@jax.jit
+@jit
 def weight_moments(posterior: Posterior) -> tuple[PerClass, PerClass]:
     """Their means and standard deviations. A weight is the change in the outputs for a unit step
     in its feature."""
@@ -27,7 +28,7 @@ def weight_moments(posterior: Posterior) -> tuple[PerClass, PerClass]:
     return in_slices(block, jnp.arange(width), LEAST_BLOCK)
 
 
-@jax.jit
+@jit
 def intercept(posterior: Posterior) -> Float[Array, " *classes"]:
     """Its mean: that of the outputs where every feature is zero."""
     origin = jnp.zeros((1, posterior.basis.width or 0), widest())

@@ -7,10 +7,10 @@ columns differ in scale, the evidence also says whether to standardise them.
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.base.numerics import einsum
 from jaxeu.core.beliefs.glm.design import widest
 from jaxeu.core.beliefs.glm.head.bases import Centred
@@ -33,7 +33,7 @@ class DefaultPrior(NamedTuple):
     typical_standardised: Float[Array, ""]
 
 
-@jax.jit
+@jit
 def default_prior(likelihood: Likelihood, x: Array, y: Array, counts: Array) -> DefaultPrior:
     outputs = likelihood.outputs
     x, y, counts = (each.astype(widest()) for each in (x, y, counts))
@@ -47,7 +47,11 @@ def default_prior(likelihood: Likelihood, x: Array, y: Array, counts: Array) -> 
 
     (level,), (spread,) = _moments(y[:, None], counts)
     # ``size`` is a guess at the variance of the outputs over the rows.
-    offset, unit, size = jnp.zeros_like(level), jnp.ones_like(level), jnp.asarray(WEAK_STD**2)
+    offset, unit, size = (
+        jnp.zeros_like(level),
+        jnp.ones_like(level),
+        jnp.asarray(WEAK_STD**2, x.dtype),
+    )
     if likelihood.name == "normal":
         unit = spread if likelihood.noise is None else jnp.maximum(spread, likelihood.noise)
         unit = jnp.where(unit > 0, unit, 1).astype(x.dtype)
@@ -67,7 +71,7 @@ def default_prior(likelihood: Likelihood, x: Array, y: Array, counts: Array) -> 
         spread > 0,
         jnp.full(outputs, WEAK_STD**2 * unit),
         size / jnp.where(squared_length > 0, squared_length, 1),
-        size / jnp.maximum(varies.sum(), 1),
+        size / jnp.maximum(varies.sum(dtype=x.dtype), 1),
     )
 
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxeu.core.base import block_size, checks
+from jaxeu.core.base.compilation import jit
 from jaxeu.core.base.pytree import replaced
 from jaxeu.core.beliefs.glm.design import DENSE_WEIGHTS, Basis, widest
 from jaxeu.core.beliefs.glm.fitting import (
@@ -102,13 +103,13 @@ def refitted_head(prior: Posterior, x: Array, y: Array, counts: Array) -> Poster
     return _posterior(basis, likelihood, law.variance, gaussian, large)
 
 
-@jax.jit
+@jit
 def _in_row_space(basis: Basis, rows: Rows) -> tuple[Basis, Rows]:
     span = RowSpace(basis, rows.design.matrix)
     return span, rows._replace(design=span.projected(rows.design))
 
 
-@jax.jit
+@jit
 def _likelier(
     simple: tuple[Basis, Fit], other: tuple[Basis, Fit], margin: Array | float
 ) -> tuple[Basis, Fit]:
@@ -127,6 +128,6 @@ def _posterior(
     return Posterior(basis, likelihood, variance, gaussian)
 
 
-@jax.jit
+@jit
 def _expanded(span: RowSpace, gaussian: Gaussian) -> Gaussian:
     return span.expanded(gaussian)

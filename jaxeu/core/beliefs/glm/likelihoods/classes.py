@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from scipy.linalg import helmert
 
 from jaxeu.core.base import checks, sharding
-from jaxeu.core.base.normal_points import sinh_rule, sobol_normals
+from jaxeu.core.base.normal_points import sinh_nodes, sobol_normals
 from jaxeu.core.base.numerics import divergence, einsum, log_or
 from jaxeu.core.beliefs.glm.likelihoods.protocol import Likelihood, Site, Update
 from jaxeu.core.measures.bernoulli import Bernoulli
@@ -23,7 +23,7 @@ from jaxeu.core.measures.decomposition import Uncertainty
 from jaxeu.core.measures.laws import categorical
 from jaxeu.core.measures.mixture import Mixture
 
-NODES, REACH = 64, 7.0  # of the rule for one output; in stds
+NODES, ROUGH_NODES, REACH = 64, 32, 7.0  # of the rule for one output; in stds
 POINTS, ROUGH_POINTS, FIT_POINTS = 2048, 256, 128
 PAIR_POINTS = 1024
 
@@ -69,12 +69,14 @@ class ClassLikelihood(Likelihood):
         if self.outputs > 1:
             u = jnp.asarray(sobol_normals(self.outputs, points)[0].T, jnp.float32)
             weights = jnp.full(u.shape[1], 1 / u.shape[1], u.dtype)
-        else:
-            mean, std = site.mean[0], site.root[0, 0]
-            kink = jnp.clip(-mean / std, -REACH, REACH)
-            nodes, logs = sinh_rule(kink, jnp.minimum(2 / std, 2 * REACH), -REACH, REACH, NODES)
-            u, weights = nodes[None], jax.nn.softmax(logs)
-        return u, weights, self._probs(site.mean, site.root, u)
+            return u, weights, self._probs(site.mean, site.root, u)
+        mean, std = site.mean[0], site.root[0, 0]
+        kink, scale = jnp.clip(-mean / std, -REACH, REACH), jnp.minimum(2 / std, 2 * REACH)
+        count = ROUGH_NODES if points == ROUGH_POINTS else NODES
+        nodes, widths = sinh_nodes(kink, scale, -REACH, REACH, count)
+        weights = widths * jnp.exp(-nodes * nodes / 2)
+        signs = (self._to_logits - self._to_logits[:, ::-1]).T.astype(mean.dtype)
+        return nodes[None], weights / weights.sum(), jax.nn.sigmoid(signs * (mean + std * nodes))
 
     def expected_log_likelihood(self, site: Site, y: Array) -> Array:
         u, weights, _ = self._table(site, FIT_POINTS)

@@ -1,0 +1,39 @@
+"""``jit`` for the large programs that a user's first call waits for.
+
+On a CPU, most of their compilation is machine code for hundreds of small kernels. A lower level of
+optimisation, and on jax 0.10 XLA's older code generator, make that code three times sooner, and it
+runs as fast. Inside a caller's transformation, the caller's options apply.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import jax
+
+from jaxeu.core.base import checks
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+QUICK: dict[str, Any] = {"xla_backend_optimization_level": 1}
+if jax.__version_info__ < (0, 11):
+    QUICK["xla_cpu_use_fusion_emitters"] = False
+
+
+def jit(function: Function, **options: Any) -> Function:
+    """It takes the options of ``jax.jit``."""
+    usual = jax.jit(function, **options)
+    quick = jax.jit(function, compiler_options=QUICK, **options)
+
+    @wraps(function)
+    def compiled(*arguments: Any, **named: Any) -> Any:
+        optimising = not jax.config.values["jax_disable_most_optimizations"]
+        if optimising and jax.default_backend() == "cpu" and _at_top_level(arguments, named):
+            return quick(*arguments, **named)
+        return usual(*arguments, **named)
+
+    return cast(Function, compiled)
+
+
+def _at_top_level(*trees: Any) -> bool:
+    return not checks.is_tracing() and not any(map(checks.is_traced, jax.tree.leaves(trees)))
