@@ -33,7 +33,7 @@ h100:
 	.venv-h100/bin/python benchmarks/h100.py $(ARGS)
 
 benchmarks: $(VENV)/has-jaxeu
-	for each in device startup memory sweeps value loops batch diagnose curiosity; do \
+	for each in device startup first_calls memory sweeps value loops batch diagnose curiosity; do \
 	  $(BIN)/python benchmarks/$$each.py || exit; done
 
 $(VENV)/has-jaxeu: pyproject.toml $(wildcard jaxeu/core/base/native/*.h jaxeu/core/base/native/*.cc)

@@ -86,7 +86,7 @@ def tiny(seeds):
     ratios = [seconds(ours) / seconds(best) for _ in range(9)]
     print(
         f"One uniform draw, {seeds} seeds × {TINY_REPLICATES:,} replicates, over the bare loop: "
-        f"{statistics.median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f}); target 1.5×"
+        f"{statistics.median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})"
     )
 
 

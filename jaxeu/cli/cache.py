@@ -31,12 +31,6 @@ def keep_compilations() -> None:
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
 
-def compile_quickly() -> None:
-    """For work so light that unoptimised programs, which compile in half the time, will do."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
-
-
 def _kind_of_cpu() -> str:
     """Programs are built for one CPU's instructions. A cluster's like nodes share theirs."""
     try:

@@ -118,15 +118,16 @@ def diagnose(
         uses = uses._replace(refitted=True, classifies=model.classifies)
     problem = pose(tables, uses, budgets.seed, read_journal(out))
 
-    from jaxeu.cli.cache import compile_quickly, keep_compilations
+    from jaxeu.cli.cache import keep_compilations
     from jaxeu.cli.progress import show_progress
+    from jaxeu.core.base.compilation import compile_unoptimised
     from jaxeu.diagnosis.answer import answer
     from jaxeu.refitting.running import QueuedError
     from jaxeu.report.diagnosis.save import save_diagnosis
 
     keep_compilations()
     if is_small(problem) and not model:  # which may be a JAX model that needs the optimiser
-        compile_quickly()
+        compile_unoptimised()
     try:
         with printing_to_stderr(), show_progress() if errors.is_terminal else nullcontext():
             found = answer(problem, budgets, model, store, cluster)

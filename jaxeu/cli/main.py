@@ -1,5 +1,6 @@
 """The command line. Each command imports its work when it runs, so ``--help`` is instant."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
@@ -52,6 +53,8 @@ def main() -> None:
 
     Run "jaxeu COMMAND --help" for a command's options.
     """
+    # Imports and tracing make millions of objects, and Python looks for garbage after every 700.
+    gc.set_threshold(100_000)
 
 
 @app.command()

@@ -10,6 +10,7 @@ import os
 import time
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import jax
 
@@ -30,6 +31,7 @@ PROBE_LANES = 256  # an accelerator's first compilation, which measures a lane
 
 # For each program that has run out of memory, the width that it may not pass again.
 _ceilings: dict[Hashable, int] = {}
+_bytes: WeakKeyDictionary[jax.stages.Compiled, int] = WeakKeyDictionary()
 
 
 class Work(NamedTuple):
@@ -40,8 +42,10 @@ class Work(NamedTuple):
 
 
 def bytes_needed(compiled: jax.stages.Compiled) -> int:
-    sizes = compiled.memory_analysis()
-    return max(1, sizes.temp_size_in_bytes + sizes.output_size_in_bytes) if sizes else 1
+    if compiled not in _bytes:  # the analysis takes longer than a small run
+        sizes = compiled.memory_analysis()
+        _bytes[compiled] = sizes.temp_size_in_bytes + sizes.output_size_in_bytes if sizes else 1
+    return max(1, _bytes[compiled])
 
 
 def out_of_memory(error: Exception) -> bool:

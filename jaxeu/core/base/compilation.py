@@ -5,6 +5,7 @@ optimisation, and on jax 0.10 XLA's older code generator, make that code three t
 runs as fast. Inside a caller's transformation, the caller's options apply.
 """
 
+import os
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
@@ -15,9 +16,8 @@ from jaxeu.core.base import checks
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-QUICK: dict[str, Any] = {"xla_backend_optimization_level": 1}
-if jax.__version_info__ < (0, 11):
-    QUICK["xla_cpu_use_fusion_emitters"] = False
+OLDER_GENERATOR = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+QUICK = {"xla_backend_optimization_level": 1, **OLDER_GENERATOR}
 
 
 def jit(function: Function, **options: Any) -> Function:
@@ -33,6 +33,15 @@ def jit(function: Function, **options: Any) -> Function:
         return usual(*arguments, **named)
 
     return cast(Function, compiled)
+
+
+def compile_unoptimised() -> None:
+    """For a whole process whose work is so light that compilation is most of it. It must come
+    before JAX's first calculation."""
+    flags = [f"--{name}={str(value).lower()}" for name, value in OLDER_GENERATOR.items()]
+    os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")])
+    jax.config.update("jax_disable_most_optimizations", True)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
 
 
 def _at_top_level(*trees: Any) -> bool:

@@ -170,7 +170,8 @@ def terms_and_values(likelihood: Likelihood, steps: Step) -> tuple[BySize, BySiz
         white = einsum("tlk,tkj->tlj", sites.inverse, step.moved)
         moved = einsum("tbl,tlj->tbj", theirs.explained, white)
         correlation = einsum("caj,tbj->catb", ours.explained, moved)
-        return terms(likelihood, sites, rough=True), proxy_value(ours, theirs, correlation)[0]
+        before = terms(likelihood, both, rough=True)[1:]  # on the proxies' own nodes
+        return before, proxy_value(ours, theirs, correlation)[0]
 
     return jax.lax.map(measured, steps)
 

@@ -140,7 +140,11 @@ class ClassLikelihood(Likelihood):
         mixed = jnp.maximum(einsum("cs,s->c", probs, weights), jnp.finfo(probs.dtype).tiny)[:, None]
         centred, apart = probs - mixed, mixed * mixed.T
         moved = einsum("cs,ks->ck", centred * weights, u) / jnp.sqrt(mixed)
-        shared = divergence(apart + einsum("as,bs->ab", centred * weights, centred), apart).sum()
+        if self.outputs == 1:  # XLA is slow at many products of 2 × 2
+            together = (centred[0] ** 2 * weights).sum() * (2 * jnp.eye(2, dtype=apart.dtype) - 1)
+        else:
+            together = einsum("as,bs->ab", centred * weights, centred)
+        shared = divergence(apart + together, apart).sum()
         return moved.astype(site.mean.dtype), shared.astype(site.mean.dtype)
 
     def prepared(self, site: Site) -> Site:
