@@ -34,7 +34,7 @@ class Rule(NamedTuple):
 
 
 FINE = Rule(7.0, 0.7, 0.9, 1e-24)  # right to about 1e-10
-COARSE = Rule(6.0, 0.9, 1.5, 1e-13)  # right to about 1e-7
+COARSE = Rule(6.0, 0.9, 1.8, 1e-13)  # right to about 1e-7
 
 
 class EvenNodes(NamedTuple):
