@@ -21,13 +21,14 @@ MAX_ENTRIES = 2**24  # of pairs (observation, action), and of different transiti
 
 
 class Transitions(NamedTuple):
-    """A batch of steps taken in a world with discrete observations and actions.
+    """A batch of steps taken in a world.
 
-    The fields are arrays that broadcast to one shape, which is the batch's shape.
+    The fields are arrays that broadcast to one shape, which is the batch's shape. A vector has one
+    more axis, at the end.
 
     Args:
-        observation: the observation before each step, as an integer from 0.
-        action: the action taken, as an integer from 0.
+        observation: the observation before each step: an integer from 0, or a vector.
+        action: the action taken, likewise.
         next_observation: the observation after the step.
         done: whether the step ended an episode. Its next observation may then come from a reset, so
             the models do not learn from it, and its reward is 0.

@@ -1,6 +1,7 @@
-"""A policy with no task gathers the data for a world model.
+"""An agent with no task gathers the data for a world model.
 
-``explore`` alternates a round of PPO, on a reward from ``rewards``, with an update of the model.
+``explore`` checks its arguments, and runs the rounds of ``table_explorer`` or ``vector_explorer``.
+Each round takes some steps for a reward from ``rewards``, and then updates the model.
 """
 
 from collections.abc import Callable
@@ -9,25 +10,30 @@ from typing import Any, Literal, NamedTuple, get_args
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Int, PRNGKeyArray
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.printing import labelled_fields
-from jaxeu.curiosity import ppo, rewards
-from jaxeu.curiosity.count_model import CountModel, Transitions
-from jaxeu.curiosity.world_networks import Distillation
+from jaxeu.curiosity import planner, ppo
+from jaxeu.curiosity.count_model import CountModel
+from jaxeu.curiosity.dynamics_model import CAPACITY, DynamicsModel
+from jaxeu.curiosity.environment import Environment
+from jaxeu.curiosity.table_explorer import TableExplorer
+from jaxeu.curiosity.vector_explorer import VectorExplorer
 from jaxeu.learners.checkpoints import with_checkpoints
 
 Reward = Literal["surprisal", "entropy", "epistemic", "progress", "rnd", "random"]
+VectorReward = Literal[Reward, "disagreement", "held"]
+Agent = Literal["ppo", "planner"]
 
-ROUND = ppo.WORLDS * ppo.HORIZON
+ROUNDS = {"ppo": ppo.ROUND, "planner": planner.ROUND}  # the steps in one
+STEPS = {"ppo": 204_800, "planner": 1200}  # by default
 CHECKPOINTS = 20
-FORGETTING = 0.1  # of the rewards' running mean square, each round
 
 
 class Exploration(NamedTuple):
     model: Any
-    visits: Int[Array, "observations actions"]
+    visits: Any
     steps: Int[np.ndarray, " checkpoints"]
     history: Any  # what ``measure`` gave after each of ``steps``
 
@@ -35,118 +41,111 @@ class Exploration(NamedTuple):
         return labelled_fields(self)
 
 
-class Explorer(NamedTuple):
-    agent: ppo.Agent
-    model: Any
-    visits: Array
-    memory: Any  # the reward's own
-    square: Array
-
-    @classmethod
-    def of(cls, key: PRNGKeyArray, world: Any, model: Any, reward: Reward) -> "Explorer":
-        visits = jnp.zeros((world.num_observations, world.num_actions), jnp.int32)
-        memory: Any = jnp.zeros(visits.shape, jnp.float32) if reward == "progress" else None
-        memory = Distillation.of(key, world) if reward == "rnd" else memory
-        return cls(ppo.Agent.uniform(world), model, visits, memory, jnp.float32(0))
-
-    def learn(self, world: Any, reward: Reward, batch: Transitions) -> "Explorer":
-        visits, memory = self.visits.at[batch[:2]].add(1), self.memory
-        if reward == "random":
-            return self._replace(model=self.model.update(batch), visits=visits)
-        if reward == "rnd":
-            earned, memory = memory.learn(world, batch)
-        else:
-            earned = getattr(rewards, "epistemic" if reward == "progress" else reward)(
-                self.model, batch
-            )
-        # Once the old model has been read, XLA can update it in place.
-        earned, model = jax.lax.optimization_barrier((earned, self.model))
-        model = model.update(batch)
-        if reward == "progress":
-            falls = earned - rewards.epistemic(model, batch)
-            earned, memory = rewards.remembered(memory, falls, batch, rewards.RATE)
-        now = jnp.float32((earned**2).mean())
-        square = jnp.where(self.square == 0, now, self.square + FORGETTING * (now - self.square))
-        agent = ppo.improve(world, self.agent, batch, earned / jnp.sqrt(square + 1e-30))
-        return Explorer(agent, model, visits, memory, square)
-
-
-def checkpoints(steps: int) -> Int[np.ndarray, " checkpoints"]:
-    """The numbers of rounds after which ``explore`` calls ``measure``."""
-    rounds = -(-checks.count(steps, "steps", 1) // ROUND)
-    return np.unique(np.ceil(np.arange(1, CHECKPOINTS + 1) * rounds / CHECKPOINTS)).astype(int)
+def checkpoints(steps: int | None, agent: Agent = "ppo") -> Int[np.ndarray, " checkpoints"]:
+    """The numbers of steps after which ``explore`` calls ``measure``."""
+    steps, each = checks.count(STEPS[agent] if steps is None else steps, "steps", 1), ROUNDS[agent]
+    rounds = np.ceil(np.arange(1, CHECKPOINTS + 1) * -(-steps // each) / CHECKPOINTS)
+    marks = each * np.unique(rounds).astype(int)
+    return np.minimum(marks, steps) if agent == "planner" else marks
 
 
 def explore(
     key: PRNGKeyArray,
     world: Any,
-    reward: Reward = "progress",
+    reward: VectorReward = "progress",
     *,
-    steps: int = 204_800,
+    steps: int | None = None,
+    agent: Agent = "ppo",
+    params: Any = None,
     model: Any = None,
-    measure: Callable[[Any, Array], Any] | None = None,
+    measure: Callable[[Any, Any], Any] | None = None,
 ) -> Exploration:
-    """Train an exploring policy on a curiosity reward, while a world model learns from its steps.
+    """Explore an environment by curiosity alone, and learn a model of it from the steps taken.
 
-    Each round runs 16 copies of the world for 64 steps. It then updates the world model, and
-    updates the policy by proximal policy optimisation, or PPO (Schulman et al., 2017). The result
-    is a pure function of ``key``, so the call works under ``jit``, and under ``vmap`` over seeds.
+    The agent ``"ppo"`` is for a cheap simulator. It runs 16 copies of the world, and trains a policy
+    by proximal policy optimisation (Schulman et al., 2017). The agent ``"planner"`` is for a world in
+    which every step counts. It runs one copy, and plans each few steps through the model, by the
+    cross-entropy method. The result is a pure function of ``key``, so the call works under ``jit``,
+    and under ``vmap`` over seeds.
 
     Args:
         key: a JAX random key.
-        world: an object with ``num_observations``, ``num_actions``, and gymnax's ``reset(key)`` and
-            ``step(key, state, action)``, such as ``Rooms``. Each observation is one integer from 0.
+        world: a gymnax environment whose spaces are each a ``Box`` or ``Discrete``. Its own rewards
+            are ignored. In the place of spaces it may have ``num_observations`` and
+            ``num_actions``, as ``Rooms`` has, if each observation is one integer from 0.
         reward: ``"surprisal"``, ``"entropy"``, ``"epistemic"`` or ``"progress"``, for the function
-            of that name. There are also two baselines: ``"rnd"`` is random network distillation
-            (Burda et al., 2019), and ``"random"`` is a uniformly random policy.
-        steps: the total number of steps over all the copies, rounded up to a multiple of 1,024.
-        model: the initial world model, with ``update``, ``uncertainty`` and ``surprisal``. The
-            default is a ``CountModel``.
-        measure: a traceable function of the model and the visit counts. It is called at up to 20
+            of that name. The others are baselines: ``"rnd"`` is random network distillation
+            (Burda et al., 2019), and ``"random"`` takes uniformly random actions. With a
+            ``DynamicsModel`` there are also ``"disagreement"``, the variance among five networks,
+            and ``"held"``, which keeps each random action for eight steps.
+        steps: the total number of steps. For ``"ppo"`` it is rounded up to a multiple of 1,024, and
+            is 204,800 by default. For ``"planner"`` it is 1,200 by default.
+        agent: ``"ppo"`` or ``"planner"``.
+        params: the environment's parameters; by default its ``default_params``.
+        model: the initial world model. For ``"ppo"`` with integer observations and actions, it is
+            any object with ``update``, ``uncertainty`` and ``surprisal``, and by default a
+            ``CountModel``. Otherwise it is a ``DynamicsModel``, which sees an observation
+            flattened, or one-hot if it is an integer.
+        measure: a traceable function of the model and the visits so far. It is called at up to 20
             evenly spaced checkpoints, the last of which is the end.
 
     Returns:
-        A named tuple. ``model`` is the trained world model, and ``visits`` counts the steps from
-        each pair, ``[observations, actions]``. ``steps`` is the number of steps at each checkpoint.
-        ``history`` stacks the results of ``measure`` on a first axis, or is ``None`` without it.
+        A named tuple. ``model`` is the trained world model. With a ``DynamicsModel``, ``visits``
+        holds every step taken, as ``Transitions`` of batch shape ``[steps]``; otherwise it counts
+        the steps from each pair, ``[observations, actions]``. ``steps`` is the number of steps at
+        each checkpoint. ``history`` stacks the results of ``measure``, or is ``None`` without it.
 
     Raises:
-        ValueError: if ``reward`` is unknown, the world lacks one of those members, or its
-            observations are not single integers.
+        ValueError: if an option is unknown, the world is not of those kinds, its observations are
+            too large for the model, or one of them is not finite. Under ``jit``, that last gives a
+            model whose results are NaN.
 
     Example::
 
-        result = curiosity.explore(jax.random.key(0), curiosity.Rooms(), "progress")
-        (result.visits > 0).sum()  # how many pairs the agent tried
+        env, params = gymnax.make("Pendulum-v1")
+        result = curiosity.explore(key, env, "epistemic", agent="planner", params=params)
+        result.model.predict(observations, actions).mean  # the next observations
     """
-    if reward not in get_args(Reward):
-        raise ValueError(f"reward is {reward!r}; choose from {', '.join(get_args(Reward))}")
-    for name in ("num_observations", "num_actions", "reset", "step"):
-        if not hasattr(world, name):
-            raise ValueError(f"the world has no {name}; give it one, as curiosity.Rooms has")
-    marks = checkpoints(steps)
-    if model is None:
-        model = CountModel(
-            world.num_observations, world.num_actions, capacity=ROUND * int(marks[-1])
-        )
-    for_worlds, for_reward, for_rounds = jax.random.split(key, 3)
-    now = ppo.start(for_worlds, world)
-    if now[0].shape != (ppo.WORLDS,) or now[0].dtype.kind not in "iu":
+    if agent not in get_args(Agent):
+        raise ValueError(f'agent is {agent!r}; choose "ppo" or "planner"')
+    vectors = agent == "planner" or isinstance(model, DynamicsModel)
+    key, environment = checks.key(key), Environment(world, params, vectors)
+    if reward not in (known := get_args(Reward if environment.tabular else VectorReward)):
+        raise ValueError(f"reward is {reward!r}; for this world, choose from {', '.join(known)}")
+    marks = checkpoints(steps, agent)
+    total, sizes = int(marks[-1]), (environment.size, environment.actions.size)
+    explorer: TableExplorer | VectorExplorer
+    if environment.tabular:
+        model = CountModel(*sizes, capacity=total) if model is None else model
+        explorer = TableExplorer(key, environment, reward)
+    else:
+        for_model, key = jax.random.split(key)
+        model = DynamicsModel(for_model, *sizes, min(total, CAPACITY)) if model is None else model
+        _check_model(model, *sizes)
+        explorer = VectorExplorer(key, environment, reward, agent == "planner", total)
+
+    def record(state: Any) -> Any:
+        return measure and measure(state.model, state.visits)
+
+    rounds, start = -(-marks // explorer.round), explorer.start(model)
+    last, history = with_checkpoints(explorer.advance, start, rounds, record, costly=True)
+    if environment.tabular:
+        return Exploration(last.model, last.visits, marks, history)
+    visits = jax.tree.map(lambda field: field[:total], last.visits)
+    if not checks.is_traced(visits.done) and jnp.isnan(last.model.seen):
+        both = np.hstack([visits.observation, visits.next_observation])
+        first = np.argmax(~np.isfinite(both).all(1) & ~np.asarray(visits.done)) + 1
         raise ValueError(
-            f"an observation must be one integer, but is {now[0].dtype}{list(now[0].shape[1:])}; "
-            "number the possible ones from 0"
+            f"the world gave an observation that is not finite, at step {first:,}; "
+            "bound its state, or end an episode before it diverges"
         )
+    return Exploration(last.model, visits, marks, history)
 
-    def one_round(number: Array, state: tuple[Explorer, Any]) -> tuple[Explorer, Any]:
-        explorer, now = state
-        now, (batch, _) = ppo.gather(
-            jax.random.fold_in(for_rounds, number), world, explorer.agent, now
+
+def _check_model(model: Any, observation_size: int, action_size: int) -> None:
+    sizes = getattr(model, "observation_size", None), getattr(model, "action_size", None)
+    if not isinstance(model, DynamicsModel) or sizes != (observation_size, action_size):
+        raise ValueError(
+            f"for this world and agent, model must be a DynamicsModel(key, {observation_size}, "
+            f"{action_size}); or leave it out"
         )
-        return explorer.learn(world, reward, batch), now
-
-    def record(state: tuple[Explorer, Any]) -> Any:
-        return measure and measure(state[0].model, state[0].visits)
-
-    start = Explorer.of(for_reward, world, model, reward), now
-    (explorer, _), history = with_checkpoints(one_round, start, marks, record, costly=True)
-    return Exploration(explorer.model, explorer.visits, ROUND * marks, history)

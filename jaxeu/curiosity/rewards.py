@@ -6,12 +6,14 @@ A model is any object with the methods ``uncertainty(observation, action)`` and
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
 from jaxeu.curiosity.count_model import Transitions
+from jaxeu.curiosity.dynamics_model import DynamicsModel
 
 RATE = 0.3
 
@@ -81,25 +83,27 @@ def epistemic(model: Any, batch: Transitions) -> Array:
 
 
 def progress(
-    memory: Float[Array, "observations actions"],
-    before: Any,
-    after: Any,
-    batch: Transitions,
-    rate: Numbers = RATE,
-) -> tuple[Array, Float[Array, "observations actions"]]:
+    memory: Any, before: Any, after: Any, batch: Transitions, rate: Numbers = RATE
+) -> tuple[Array, Any]:
     """The learning-progress reward: how fast the epistemic uncertainty has been falling.
 
-    For each pair (observation, action), ``memory`` holds an exponential moving average of the
-    reduction in epistemic uncertainty per visit. A transition is rewarded with that average over
-    its pair's *earlier* visits, or 0 if it is negative. A first visit therefore earns nothing, and
-    the agent is not drawn to observations that never repeat.
+    A transition is rewarded for what *earlier* transitions taught the model about it, or 0 if that
+    is negative. A first visit therefore earns nothing, and the agent is not drawn to places where
+    one observation says nothing about the next.
+
+    With integer observations, ``memory`` holds a moving average, for each pair (observation,
+    action), of the reduction in epistemic uncertainty per visit. Vectors never repeat exactly. So
+    for a ``DynamicsModel``, ``memory`` is an earlier model, and the reward is the fall in epistemic
+    uncertainty from that model to ``before``, at each transition's own input.
 
     Args:
-        memory: the moving averages, ``[observations, actions]``. Start with zeros.
+        memory: the moving averages, ``[observations, actions]``, which start as zeros; or an
+            earlier ``DynamicsModel``, which starts as the first one.
         before: the world model before it learned from ``batch``.
         after: the world model after it did.
         batch: the ``Transitions`` to reward.
-        rate: the weight of each new visit in the moving average, from 0 to 1.
+        rate: from 0 to 1: the weight of each new visit in the moving average; or the share of the
+            transitions that the earlier model may lack before it is replaced.
 
     Returns:
         The rewards in nats, with the batch's shape and 0 where ``batch.done``; and the updated
@@ -111,8 +115,21 @@ def progress(
         rewards, memory = curiosity.progress(memory, model, after, batch)
         model = after
     """
-    falls = epistemic(before, batch) - epistemic(after, batch)
-    return remembered(memory, falls, batch, checks.between(rate, "rate", 0, 1))
+    rate = checks.between(rate, "rate", 0, 1)
+    if isinstance(before, DynamicsModel):
+        if not isinstance(memory, DynamicsModel):
+            raise ValueError("for a DynamicsModel, memory is an earlier model; start with the first")
+        return fall_since(memory, before, batch), earlier_model(memory, before, rate)
+    return remembered(memory, epistemic(before, batch) - epistemic(after, batch), batch, rate)
+
+
+def fall_since(earlier: DynamicsModel, model: DynamicsModel, batch: Transitions) -> Array:
+    return jnp.maximum(epistemic(earlier, batch) - epistemic(model, batch), 0)
+
+
+def earlier_model(earlier: DynamicsModel, before: DynamicsModel, rate: Any) -> DynamicsModel:
+    stale = earlier.seen < (1 - rate) * before.seen
+    return jax.tree.map(lambda new, old: jnp.where(stale, new, old), before, earlier)
 
 
 def remembered(memory: Array, falls: Array, batch: Transitions, rate: Any) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field
 
 from jaxeu.curiosity.count_model import CountModel, Transitions
-from jaxeu.curiosity.exploration import ROUND, Reward, checkpoints, explore
+from jaxeu.curiosity.exploration import Reward, checkpoints, explore
 from jaxeu.curiosity.rooms import REGISTERS, Judge, Layout, Rooms
 from jaxeu.curiosity.world_networks import EnsembleModel
 from jaxeu.experiments.base import Experiment
@@ -59,17 +59,14 @@ class Curiosity(Experiment):
     steps: Annotated[int, Field(ge=1, le=2**23)] = 204_800
 
     def coordinates(self) -> dict[str, Any]:
-        return {"step": ROUND * checkpoints(self.steps)}
+        return {"step": checkpoints(self.steps)}
 
     def footprint(self) -> int:
         return 24 * REGISTERS + 8 * self.steps
 
     def simulate(self, key: PRNGKeyArray) -> dict[str, Any]:
         for_agent, for_model, for_probes = jax.random.split(key, 3)
-        world, capacity = (
-            Rooms(self.channels, self.layout),
-            ROUND * int(checkpoints(self.steps)[-1]),
-        )
+        world, capacity = Rooms(self.channels, self.layout), int(checkpoints(self.steps)[-1])
         model: Any = CountModel(world.num_observations, world.num_actions, self.prior, capacity)
         if self.model == "ensemble":
             model = _Beside(EnsembleModel(for_model, world, capacity=capacity), model)

@@ -23,6 +23,7 @@ NAMES = (
 # Those that make no claims: each one's module and class.
 OTHERS = {
     "curiosity": "curiosity:Curiosity",
+    "rig": "rig:RigCuriosity",
     "misfit": "misfit:Misfit",
     "balls": "balls:Balls",
     "small_box": "balls:SmallBox",

@@ -1,0 +1,56 @@
+"""The transitions that a ``DynamicsModel`` keeps, and the scales that they set."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from jaxeu.core.base.numerics import weighted_sum
+
+UNMOVED = 1e-3  # the scale of a step that has never varied, as a share of its observation's
+
+
+class Scaling(NamedTuple):
+    centre: Float[Array, " size"]
+    scale: Float[Array, " size"]
+
+    @classmethod
+    def of(cls, values: Float[Array, "rows size"], kept: Array, otherwise: Array | int) -> "Scaling":
+        """The means and standard deviations. A constant column's scale is ``otherwise``."""
+        shares, origin = kept / jnp.maximum(kept.sum(dtype=values.dtype), 1), values[kept.argmax()]
+        centre = origin + weighted_sum(shares, values - origin)
+        std = jnp.sqrt(weighted_sum(shares, (values - centre) ** 2))
+        return cls(centre, jnp.where(std > 8 * jnp.finfo(std.dtype).eps * abs(centre), std, otherwise))
+
+    def standardised(self, values: Array) -> Array:
+        return (values - self.centre) / self.scale
+
+    def first(self, size: int) -> "Scaling":
+        return Scaling(self.centre[:size], self.scale[:size])
+
+
+class Replay(NamedTuple):
+    inputs: Float[Array, "rows inputs"]  # an observation, and then an action
+    steps: Float[Array, "rows size"]  # the next observation, less that one
+    kept: Bool[Array, " rows"]  # the other rows are zeros
+
+    def scalings(self) -> tuple[Scaling, Scaling]:
+        """Of the inputs, and of the steps."""
+        inputs = Scaling.of(self.inputs, self.kept, 1)
+        unmoved = jnp.where(self.kept.sum() > 1, UNMOVED * inputs.scale[: self.steps.shape[1]], 1)
+        return inputs, Scaling.of(self.steps, self.kept, unmoved)
+
+    def joined(self, other: "Replay") -> "Replay":
+        return jax.tree.map(lambda *parts: jnp.concatenate(parts), self, other)
+
+    def thinned(self, key: PRNGKeyArray, priorities: Float[Array, " rows"], size: int) -> "Replay":
+        """A weighted sample without replacement, by Gumbel's trick. The rows kept come first."""
+        logs = jnp.log(jnp.fmax(priorities, jnp.finfo(priorities.dtype).tiny))
+        scores = logs + jax.random.gumbel(key, logs.shape, logs.dtype)
+        rows = jax.lax.top_k(jnp.where(self.kept, scores, -jnp.inf), size)[1]
+        return jax.tree.map(lambda field: field[rows], self)
+
+    def sample(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> "Replay":
+        rows = jax.random.randint(key, shape, 0, self.kept.sum(), jnp.int32)
+        return jax.tree.map(lambda field: field[rows], self)
