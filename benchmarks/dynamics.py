@@ -64,8 +64,8 @@ def outcomes(name, agent, seeds, reward):
         errors = rig.step_errors(found.model.predict(here, actions).mean, here, truth)
         if name != "Rig":
             return errors.mean() ** 0.5, jnp.nan, jnp.nan
-        lever = found.visits.action[:, 1]
-        return errors[:3].mean() ** 0.5, (lever > rig.LEVER).mean(), (lever < -rig.LEVER).mean()
+        vent, rotor = rig.levers(found.visits.action)
+        return errors[:3].mean() ** 0.5, vent.mean(), rotor.mean()
 
     start = time.perf_counter()
     return np.array([one(seed) for seed in seeds]).T, time.perf_counter() - start

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 TIME_STEP, EPISODE = 0.05, 200  # seconds; steps
 GRAVITY, FRICTION = 15.0, 0.3  # per second squared; per second
 TOP_SPEED = 8.0  # radians a second: enough to pass over the top
-LEVER = 1 / 3  # beyond this the lever opens the vent; beyond its negative, it engages the rotor
+LEVER = 1 / 3  # beyond this, one lever opens the vent, and the other engages the rotor
 ROTOR_RATE = 1000.0
 
 
@@ -35,18 +35,18 @@ class Rig:
     """A pendulum on a test rig, for comparing curiosity rewards. It has gymnax's interface.
 
     The pendulum can be learned, but is hard to explore: it starts at rest, and its motor has a fifth
-    of the torque that would lift it, so it must be swung up. A lever has two other uses. Pushed past
-    1/3, it opens a vent whose gusts are pure noise. Pulled past −1/3, it engages a rotor that is
+    of the torque that would lift it, so it must be swung up. Two levers act when they are pushed past
+    1/3. One opens a vent, whose gusts are pure noise. The other engages a rotor that is
     deterministic, but turns too fast to be learned from so few steps.
 
     An observation is the angle's cosine and sine, the angular speed, and the rotor's reading. An
-    action is the motor's drive and the lever, each from −1 to 1. Episodes last 200 steps.
+    action is the motor's drive and the two levers, each from −1 to 1. Episodes last 200 steps.
     ``default_params`` is a named tuple of the motor's ``torque`` and the gusts' ``noise``.
 
     >>> world = Rig()
     >>> observation, state = world.reset(jax.random.key(0))
     >>> observation, state, reward, terminated, truncated, info = world.step(
-    ...     jax.random.key(1), state, jnp.array([1.0, 0.0])
+    ...     jax.random.key(1), state, jnp.array([1.0, 0.0, 0.0])
     ... )
     """
 
@@ -59,7 +59,7 @@ class Rig:
 
     def action_space(self, params: Params | None = None) -> Any:
         """The actions' ``low``, ``high`` and ``shape``."""
-        return SimpleNamespace(low=-1.0, high=1.0, shape=(2,))
+        return SimpleNamespace(low=-1.0, high=1.0, shape=(3,))
 
     def reset(self, key: PRNGKeyArray, params: Params | None = None) -> tuple[Array, State]:
         """Start an episode near rest, and return ``(observation, state)``."""
@@ -90,22 +90,27 @@ def observed(state: State) -> Float[Array, "*batch 4"]:
     return jnp.stack([jnp.cos(state.angle), jnp.sin(state.angle), state.speed, state.rotor], -1)
 
 
+def levers(action: Array) -> tuple[Array, Array]:
+    """Whether the vent is open, and whether the rotor is engaged."""
+    return action[..., 1] > LEVER, action[..., 2] > LEVER
+
+
 def stepped(state: State, action: Array, params: Params, gust: Array | float) -> State:
     """By the semi-implicit Euler method. A gust comes last, so without one this is the mean."""
-    drive, lever = jnp.float32(action[..., 0]), action[..., 1]
+    drive, (vent, rotor) = jnp.float32(action[..., 0]), levers(action)
     torque = jnp.float32(params.torque) * drive - GRAVITY * jnp.sin(state.angle)
     speed = state.speed + TIME_STEP * (torque - FRICTION * state.speed)
     return State(
         state.angle + TIME_STEP * speed,
-        speed + jnp.where(lever > LEVER, jnp.float32(params.noise) * gust, 0),
-        jnp.where(lever < -LEVER, jnp.sin(ROTOR_RATE * state.rotor + 1), state.rotor),
+        speed + jnp.where(vent, jnp.float32(params.noise) * gust, 0),
+        jnp.where(rotor, jnp.sin(ROTOR_RATE * state.rotor + 1), state.rotor),
         state.time + 1,
     )
 
 
-def everywhere(key: PRNGKeyArray, count: int) -> tuple[State, Float[Array, "count 2"]]:
+def everywhere(key: PRNGKeyArray, count: int) -> tuple[State, Float[Array, "count 3"]]:
     """States and actions that are uniform over the whole space."""
-    draws = jax.random.uniform(key, (count, 5), jnp.float32, -1, 1)
+    draws = jax.random.uniform(key, (count, 6), jnp.float32, -1, 1)
     angle, speed, rotor = draws[:, :3].T
     return State(math.pi * angle, TOP_SPEED * speed, rotor, jnp.int32(0)), draws[:, 3:]
 

@@ -58,10 +58,10 @@ class RigCuriosity(Experiment):
 
         options: dict[str, Any] = {"steps": self.steps, "agent": self.agent, "params": params}
         found = explore(for_agent, rig.Rig(), self.reward, measure=measure, **options)
-        lever = found.visits.action[:, 1]
+        vent, rotor = rig.levers(found.visits.action)
         return found.history | {
-            "vent_share": (lever > rig.LEVER).mean(),
-            "rotor_share": (lever < -rig.LEVER).mean(),
+            "vent_share": vent.mean(),
+            "rotor_share": rotor.mean(),
             "visits": _shares_by_cell(found.visits.observation),
         }
 
