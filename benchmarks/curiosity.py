@@ -9,50 +9,49 @@ from timing import Contest, Rival, hold, start_table
 
 import jaxeu as eu
 from jaxeu import curiosity
-from jaxeu.curiosity import exploration, ppo
+from jaxeu.curiosity import ppo
+from jaxeu.curiosity.environment import Environment
+from jaxeu.curiosity.table_explorer import TableExplorer
 from jaxeu.driver.program import key_for
 
 WORLD, STEPS, SEEDS = curiosity.Rooms(), 204_800, 10
 ROUNDS = 8  # for the loops, whose cost a step does not fall with more
 
-ACT = jax.jit(partial(ppo.act, WORLD))
-ACT_TOGETHER = jax.jit(jax.vmap(partial(ppo.act, WORLD), (None, 0, 0)))
-LEARN = jax.jit(lambda explorer, batch: explorer.learn(WORLD, "progress", batch), donate_argnums=0)
+KEY = jax.random.split(key_for(0, 0), 3)[0]  # seed 0's, for its agent
+EXPLORER = TableExplorer(KEY, Environment(WORLD), "progress")
+ACT = jax.jit(partial(ppo.act, EXPLORER.policy))
+ACT_TOGETHER = jax.jit(jax.vmap(partial(ppo.act, EXPLORER.policy), (None, 0, 0)))
+LEARN = jax.jit(EXPLORER.learn, donate_argnums=0)
 
 
 @jax.jit
 def draws(key, number):
     """As raw words, which Python indexes and passes far faster than keys."""
-    keys, noise = ppo.draws(jax.random.fold_in(key, number), WORLD)
+    keys, noise = ppo.draws(jax.random.fold_in(key, number), EXPLORER.policy)
     return jax.random.key_data(keys), noise
 
 
 def looped(together):
     """Seed 0's visits. All is compiled but the loop over steps, or over steps and worlds."""
-    for_worlds, key, for_rounds = jax.random.split(jax.random.split(key_for(0, 0), 3)[0], 3)
-    model = curiosity.CountModel(WORLD.num_observations, WORLD.num_actions)
-    explorer, now = (
-        exploration.Explorer.of(key, WORLD, model, "progress"),
-        ppo.start(for_worlds, WORLD),
-    )
+    state = EXPLORER.start(curiosity.CountModel(WORLD.num_observations, WORLD.num_actions))
     lanes = [slice(None)] if together else range(ppo.WORLDS)
-    nows = [jax.tree.map(lambda a, lane=lane: a[lane], jax.device_get(now)) for lane in lanes]
+    nows = [jax.tree.map(lambda a, lane=lane: a[lane], jax.device_get(state.now)) for lane in lanes]
     for number in range(ROUNDS):
-        (keys, noise), seen = jax.device_get(draws(for_rounds, number)), []
+        (keys, noise), seen = jax.device_get(draws(EXPLORER.for_rounds, number)), []
         for step in range(ppo.HORIZON):
             for i, lane in enumerate(lanes):
                 drawn = keys[step, lane], noise[step, lane]
                 act = ACT_TOGETHER if together else ACT
-                nows[i], (transition, _) = act(explorer.agent.weights, nows[i], drawn)
-                seen.append(transition)
-        columns = (np.reshape(each, (ppo.HORIZON, ppo.WORLDS)) for each in zip(*seen, strict=True))
-        explorer = LEARN(explorer, curiosity.Transitions(*columns))
-    return np.asarray(explorer.visits)
+                nows[i], taken = act(state.agent.weights, nows[i], drawn)
+                seen.append(taken)
+        steps = jax.tree.map(lambda *each: np.reshape(each, (ppo.HORIZON, ppo.WORLDS)), *seen)
+        state = LEARN(state, steps)
+    return np.asarray(state.visits)
 
 
 def speed():
     """The answer is the share of the first steps that seed 0 spends at the television."""
-    work = ROUNDS * exploration.ROUND
+    work = ROUNDS * ppo.ROUND
 
     def run(seeds, steps):
         return eu.run("curiosity", seeds, precision="float32", steps=steps).tv_share.values[0]

@@ -1,7 +1,8 @@
 """How well each agent and reward learn a physical system. It needs gymnax.
 
 The error is the root mean square error of the model's mean step, over states and actions that are
-uniform on the whole space, in units of the true step's standard deviation there.
+uniform on the whole space, in units of the true step's standard deviation there. The typical error
+is the median over those states, which a few at a wall or a speed limit cannot dominate.
 """
 
 import argparse
@@ -54,18 +55,17 @@ def world_and_probes(name):
 
 
 def outcomes(name, agent, seeds, reward):
-    """Each seed's error, and its shares of time at the rig's vent and rotor."""
+    """Each seed's error and typical error, and its shares of time at the rig's vent and rotor."""
     world, (here, actions, truth) = world_and_probes(name)
 
     @jit
     def one(seed):
         key = jax.random.key(seed)
         found = curiosity.explore(key, world, reward, agent=agent, steps=STEPS[agent])
-        errors = rig.step_errors(found.model.predict(here, actions).mean, here, truth)
-        if name != "Rig":
-            return errors.mean() ** 0.5, jnp.nan, jnp.nan
-        vent, rotor = rig.levers(found.visits.action)
-        return errors[:3].mean() ** 0.5, vent.mean(), rotor.mean()
+        missed = (found.model.predict(here, actions).mean - truth) / (truth - here).std(0)
+        squares = (missed[:, : 3 if name == "Rig" else None] ** 2).mean(1)
+        vent, rotor = rig.levers(found.visits.action) if name == "Rig" else jnp.zeros(2)
+        return squares.mean() ** 0.5, jnp.median(squares) ** 0.5, vent.mean(), rotor.mean()
 
     start = time.perf_counter()
     return np.array([one(seed) for seed in seeds]).T, time.perf_counter() - start
@@ -78,18 +78,20 @@ def main():
     parser.add_argument("--rewards", nargs="+", default=REWARDS, help="the first is the baseline")
     parser.add_argument("--seeds", nargs=2, type=int, default=(100, 110), help="first and end")
     options = parser.parse_args()
-    row("World", "Agent", "Reward", "Median error", "Range", "Ratio", "Vent", "Rotor", "s")
+    row("World", "Agent", "Reward", "Error", "Ratio", "Typical", "Ratio", "Vent", "Rotor", "s")
     for agent in options.agents:
         for name in options.worlds:
             run, baseline = partial(outcomes, name, agent, range(*options.seeds)), None
             with ThreadPoolExecutor(2) as pool:
                 each = zip(options.rewards, pool.map(run, options.rewards), strict=True)
-                for reward, ((errors, vent, rotor), seconds) in each:
-                    baseline = baseline or np.median(errors)
-                    ends = f"{errors.min():.3f} to {errors.max():.3f}"
-                    figures = np.median(errors) / baseline, vent.mean(), rotor.mean()
-                    shown = [f"{figure:.2f}" for figure in figures]
-                    row(name, agent, reward, f"{np.median(errors):.3f}", ends, *shown, f"{seconds:.0f}")
+                for reward, (figures, seconds) in each:
+                    errors = np.median(figures[:2], 1)
+                    baseline = errors if baseline is None else baseline
+                    cells = [
+                        f"{a:.3f} | {a / b:.2f}" for a, b in zip(errors, baseline, strict=True)
+                    ]
+                    shares = [f"{share:.2f}" for share in figures[2:].mean(1)]
+                    row(name, agent, reward, *cells, *shares, f"{seconds:.0f}")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from .auditing.audit import Audit as Audit
 from .auditing.audit import audit as audit
 from .auditing.own import AuditProblem as AuditProblem
 from .cli.progress import show_progress as show_progress
+from .comparing.compare import compare as compare
 from .core.beliefs.ensemble.model import Ensemble as Ensemble
 from .core.beliefs.finite.model import FiniteModel as FiniteModel
 from .core.beliefs.glm.model import GLM as GLM
@@ -54,6 +55,7 @@ from .learners.ensemble import MLP as MLP
 from .learners.ensemble import train_ensemble as train_ensemble
 from .learners.task import Estimate as Estimate
 from .learners.task import Task as Task
+from .report.comparison import save_comparison as save_comparison
 from .report.diagnosis.save import save_diagnosis as save_diagnosis
 from .report.leaderboard import save_audit as save_audit
 from .report.stack import plot_trichotomy as plot_trichotomy

@@ -10,6 +10,7 @@ from pathlib import Path
 import jax
 import pytest
 
+from jaxeu.cli.cache import folder_in
 from jaxeu.core.base.native import calls
 from jaxeu.driver.program import forget_compilations
 
@@ -28,7 +29,8 @@ if UNOPTIMISED and jax.__version_info__ < (0, 11):
     flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
     os.environ["XLA_FLAGS"] = f"{flags} {os.environ.get('XLA_FLAGS', '')}"
 for name, value in {
-    "jax_compilation_cache_dir": os.environ["JAXEU_TEST_CACHE"],
+    "jax_compilation_cache_dir": str(folder_in(Path(os.environ["JAXEU_TEST_CACHE"]))),
+    "jax_compilation_cache_max_size": -1,
     "jax_persistent_cache_min_compile_time_secs": 0.0,
     "jax_disable_most_optimizations": UNOPTIMISED,
     "jax_traceback_in_locations_limit": 0,

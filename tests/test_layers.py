@@ -10,7 +10,7 @@ import jaxeu
 
 # From the top down, each with the libraries that it is the first to use.
 LAYERS = {
-    "core": {"jax", "jaxtyping", "numpy", "scipy"},
+    "core": {"jax", "jaxlib", "jaxtyping", "numpy", "scipy"},
     "tables": {"clevercsv", "pandas", "pyarrow", "python_calamine"},
     "design": {"sklearn"},
     "fitting": set(),
@@ -19,6 +19,7 @@ LAYERS = {
     "curiosity": set(),
     "experiments": {"pydantic"},
     "driver": {"filelock", "joblib", "submitit", "xarray"},
+    "comparing": set(),
     "refitting": {"cloudpickle"},
     "diagnosis": set(),
     "auditing": set(),

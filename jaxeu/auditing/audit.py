@@ -13,6 +13,7 @@ import xarray as xr
 from jaxeu.auditing import suites
 from jaxeu.auditing.problem import PLACES, Problem
 from jaxeu.auditing.scores import scores
+from jaxeu.auditing.settings import check_settings
 from jaxeu.auditing.trial import PricedTrial, Trial, resolve
 from jaxeu.core.base import checks
 from jaxeu.core.base.progress import steps
@@ -24,6 +25,7 @@ from jaxeu.experiments.parameters import nearest
 from jaxeu.learners.estimators import ESTIMATORS
 
 MAX_SEEDS = 10_000
+ROUNDING = 1e-6  # nats
 # The default of ``vary``, for the built-in networks on the basic suite.
 VARIED: dict[str, Any] = {"init_scale": [0.5, 2.0], "steps": [250, 2000]}
 
@@ -105,6 +107,19 @@ class Audit:
         return with_error(getattr(self, name), self.standard_errors[name])
 
 
+def negative_estimates(found: Audit) -> str | None:
+    """In words, if there are any beyond rounding."""
+    estimates = found.results.estimate
+    if not (negative := estimates < -ROUNDING).any():
+        return None
+    problems = estimates.problem.values[negative.any(set(estimates.dims) - {"problem"})]
+    return (
+        f"{found.estimator} gave {int(negative.sum()):,} negative estimates of "
+        f"{int(estimates.count()):,}, down to {float(estimates.min()):.3g} nats, on "
+        f"{', '.join(problems)}. Epistemic uncertainty is never negative; they are scored as given"
+    )
+
+
 def with_error(mean: float | None, error: float | None) -> str:
     return "-" if mean is None else f"{mean:z.3f}" + ("" if error is None else f" ± {error:.3f}")
 
@@ -155,6 +170,8 @@ class Design(NamedTuple):
                 f"{name} cannot be called as estimator(key, task, **settings): {error}. "
                 + (nearest(unknown, known) if unknown and known else cure)
             ) from None
+        for change in changes:
+            check_settings(name, function, {**settings, **change})
         return cls(estimator, name, int(seeds), list(problems), dict(settings), changes)
 
     def scored(
@@ -219,7 +236,7 @@ def audit(
     estimator: Callable[..., Any] | str,
     seeds: int = 10,
     *,
-    suite: str = "basic",
+    suite: str = "labels",
     problems: Sequence[str | Problem] | None = None,
     settings: Mapping[str, Any] | None = None,
     vary: Mapping[str, Iterable[Any]] | None = None,
@@ -238,8 +255,8 @@ def audit(
             an ``Estimate``. It runs as plain Python, or under ``jit`` if the function has the
             attribute ``compiled = True``.
         seeds: how many data sets to draw for each problem.
-        suite: ``"basic"``, where the inputs almost determine the true value; ``"labels"``, where it
-            depends on the observed labels, and which is the one to rank methods on; or ``"all"``.
+        suite: ``"labels"``, where the true value depends on the observed labels; ``"basic"``, which
+            is quicker, but where the inputs almost determine it; or ``"all"``.
         problems: the problems to use instead of ``suite``: any mix of ``AuditProblem`` objects and
             names of built-in problems or suites.
         settings: keyword arguments for the estimator.
@@ -251,7 +268,7 @@ def audit(
         An ``Audit``, with the scores overall and for each problem.
 
     Raises:
-        ValueError: if a name is unknown, or the estimator does not accept one of the settings.
+        ValueError: if a name is unknown, or the estimator cannot take one of the settings.
 
     Example::
 
@@ -276,4 +293,6 @@ def audit(
     result = design.scored(parts, failed)  # type: ignore[arg-type]
     for problem, why in result.failures.items():
         warnings.warn(f"{design.name} failed on {problem}: {why}", RuntimeWarning, stacklevel=2)
+    if warning := negative_estimates(result):
+        warnings.warn(warning, RuntimeWarning, stacklevel=2)
     return result

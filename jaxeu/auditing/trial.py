@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from jaxeu.auditing import exact, suites
+from jaxeu.auditing import exact, own, suites
 from jaxeu.auditing.problem import Answer, PriorSampler, as_mixture, case_of
 from jaxeu.auditing.tuned import tuned
 from jaxeu.core.base import checks
@@ -134,6 +134,17 @@ class PricedTrial(Trial):
     }
 
     contents: dict[str, str] = Field(default_factory=dict)  # of users' problems, as digests
+
+    @model_validator(mode="after")
+    def _unchanged(self) -> Self:
+        """A Slurm job reads a problem's files when it starts, which may be long after."""
+        recorded = self.contents.get(self.problem) if isinstance(self.problem, str) else None
+        if recorded and recorded != own.contents(suites.find(self.problem)):
+            raise ValueError(
+                f"the data of {self.problem} have changed since the audit was submitted; "
+                "run the audit again"
+            )
+        return self
 
 
 def _read(answer: Any, predictive: Mixture) -> dict[str, Any]:

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from jaxeu.auditing import stored, suites
-from jaxeu.auditing.audit import Design
+from jaxeu.auditing.audit import Design, negative_estimates
 from jaxeu.auditing.trial import BUILT_IN, resolve
 from jaxeu.cli.console import errors, output, print_table, printing_to_stderr, progress_bars
 from jaxeu.cli.sweep import queue, read_shard
 from jaxeu.driver import slurm, sweep_file
 from jaxeu.driver.program import forget_compilations
+from jaxeu.driver.storage.manifest import Manifest
 from jaxeu.driver.storage.store import Store
 from jaxeu.driver.storage.survey import survey
 from jaxeu.driver.sweep import fill
@@ -53,12 +54,15 @@ def audit(
     with printing_to_stderr():
         chosen = suites.chosen(suite, named)
         designs = _designs([*dict.fromkeys(names or BUILT_IN)], seeds, chosen, fixed, varied)
-    if on_slurm and _queued(designs, out, cluster):
+    asked = None
+    if on_slurm:
+        asked = sweep_file.read_slurm(cluster) if cluster else sweep_file.Slurm()
+    if asked and _queued(designs, out, asked):
         output.print("When they are done, the same command gives the scores.")
         return True
     with printing_to_stderr(), progress_bars() as bars:
         for design in designs:
-            store, manifest = stored.prepare(design, out, [Path.cwd()])
+            store, manifest = _prepared(design, out, asked)
             state = survey(store, manifest, manifest.units()[index::count])
             total = sum(len(unit.seeds) for unit in state.missing)
             bar = bars.add_task(design.name, total=total, visible=total > 0)
@@ -83,18 +87,27 @@ def audit(
                 print_table(*board.table(brief=True))
         leaderboard.save_audit(audits, out)
         (errors if as_json else output).print(f"\nSee {out / 'report.html'}")
+    for warning in filter(None, map(negative_estimates, audits)):
+        errors.print(f"warning: {warning}")
     for failure in failures:
         errors.print(f"error: {failure}")
     return not failures
 
 
-def _queued(designs: list[Design], out: Path, cluster: Path | None) -> bool:
+def _prepared(design: Design, out: Path, asked: sweep_file.Slurm | None) -> tuple[Store, Manifest]:
+    with printing_to_stderr():
+        store, manifest, change = stored.prepare(design, out, [Path.cwd()], asked)
+    if change:
+        errors.print(f"{design.name} starts afresh, since {change}.")
+    return store, manifest
+
+
+def _queued(designs: list[Design], out: Path, asked: sweep_file.Slurm) -> bool:
     """Whether any work was missing. Each estimator has its own store, and so its own jobs."""
-    asked = sweep_file.read_slurm(cluster) if cluster else sweep_file.Slurm()
     slurm.check_available(Store(out))
     missing = False
     for design in designs:
-        store, wanted = stored.prepare(design, out, [Path.cwd()], here=False)
+        store, wanted = _prepared(design, out, asked)
         if survey(store, wanted, wanted.units()).missing:
             missing, whole = True, store.manifest()
             queue(store, whole, survey(store, whole, whole.units()), [Path.cwd()], asked)

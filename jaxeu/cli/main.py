@@ -85,9 +85,9 @@ def reproduce(
         typer.Option(
             metavar="NAME",
             help="Run only this experiment: exchange_rates, strict_increase, falsification, "
-            "collapse, inflation, trichotomy, acquisition or anchoring. Repeat the option to run "
-            "several.",
-            show_default="all of them",
+            "collapse, inflation, trichotomy, acquisition, anchoring or rig. Repeat the option to "
+            "run several.",
+            show_default="all but rig",
         ),
     ] = None,
     seeds: Annotated[
@@ -230,12 +230,98 @@ def plot(
     heat_map: Annotated[
         bool, typer.Option("--heat-map", help="Draw a heat map instead of a set of curves.")
     ] = False,
+    survivors: Annotated[
+        bool,
+        typer.Option(
+            "--survivors",
+            help="Where some seeds gave NaN or infinity, draw the mean of the others, which "
+            "flatters that point. By default it is marked as failed.",
+        ),
+    ] = False,
 ) -> None:
     """Plot a sweep's results: each output's mean over the seeds, ± 2 standard errors."""
     from jaxeu.cli.plot import plot
 
     with short_errors():
-        plot(folder, out, only, along, select or [], heat_map, curves)
+        plot(folder, out, only, along, select or [], heat_map, curves, survivors)
+
+
+class Statistic(StrEnum):
+    iqm = "iqm"
+    mean = "mean"
+    median = "median"
+
+
+class Form(StrEnum):
+    text = "text"
+    csv = "csv"
+    markdown = "markdown"
+    latex = "latex"
+
+
+@app.command()
+def compare(
+    folder: StoreFolder,
+    output: Annotated[str, typer.Argument(metavar="OUTPUT", help="The output to compare.")],
+    over: Annotated[
+        str, typer.Option(metavar="NAME", help="The grid parameter whose values are compared.")
+    ],
+    baseline: Annotated[
+        str | None,
+        typer.Option(metavar="VALUE", help="Show each value's difference from this one."),
+    ] = None,
+    statistic: Annotated[
+        Statistic, typer.Option(help="Of the seeds' results. iqm is the mean of their middle half.")
+    ] = Statistic.iqm,
+    select: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=VALUE",
+            help="Keep only this value of another parameter or dimension. Repeat the option to "
+            "fix several.",
+            show_default="rows for every value",
+        ),
+    ] = None,
+    pool: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Take all the values of this parameter together, as for a set of tasks. Repeat "
+            "the option to pool several.",
+        ),
+    ] = None,
+    higher_is_better: Annotated[
+        bool, typer.Option("--higher-is-better", help="The output is a score, and not a loss.")
+    ] = False,
+    form: Annotated[Form, typer.Option("--format", help="Of the printed table.")] = Form.text,
+    out: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE",
+            help="Also save a figure of the intervals, as .png or .pdf; or the table, as .txt, "
+            ".csv, .md or .tex. Repeat the option for several.",
+        ),
+    ] = None,
+) -> None:
+    """Compare the methods in a sweep: estimates with 95% intervals, paired differences and ranks.
+
+    A seed that gave NaN or infinity counts as failed, and as worse than any number.
+    """
+    from jaxeu.cli.compare import compare
+
+    with short_errors():
+        compare(
+            folder,
+            form.value,
+            out or [],
+            select or [],
+            output=output,
+            over=over,
+            baseline=baseline,
+            statistic=statistic.value,
+            pool=pool or [],
+            higher_is_better=higher_is_better,
+        )
 
 
 # The headings under which ``jaxeu diagnose --help`` lists its options.
@@ -587,11 +673,11 @@ def audit(
         str,
         typer.Option(
             metavar="NAME",
-            help="The set of test problems: basic, where the inputs almost determine the true "
-            "uncertainty; labels, where it depends on the observed labels (use this one to rank "
-            "methods); or all.",
+            help="The set of test problems: labels, where the true uncertainty depends on the "
+            "observed labels; basic, which is quicker, but where the inputs almost determine it; "
+            "or all.",
         ),
-    ] = "basic",
+    ] = "labels",
     problems: Annotated[
         list[str] | None,
         typer.Option(

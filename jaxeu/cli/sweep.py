@@ -10,7 +10,7 @@ from rich.filesize import decimal
 from jaxeu.cli.cache import keep_compilations
 from jaxeu.cli.console import output, progress_bars
 from jaxeu.cli.status import listing, report
-from jaxeu.driver import slurm, sweep_file
+from jaxeu.driver import freshness, slurm, sweep_file
 from jaxeu.driver.compute import environment, resolve_precision
 from jaxeu.driver.estimate import estimate
 from jaxeu.driver.slurm_job import require_gpu
@@ -36,9 +36,10 @@ def sweep(
     settings, store = sweep_file.read(file, seeds), Store(out)
     folders = [file.resolve().parent, Path.cwd()]
     wanted = plan(settings, folders, here=not on_slurm)
-    manifest = store.merged(wanted, force)
     if on_slurm and not dry_run:
         slurm.check_available(store)
+    wanted = _fresh(store, wanted, force, settings.slurm if on_slurm else None)
+    manifest = store.merged(wanted, force)
     state = survey(store, manifest, manifest.units()[index::count])
     listing(STRAYS, shortened(store.strays(manifest)))
     listing("Damaged, and to be computed again", state.damaged)
@@ -51,6 +52,20 @@ def sweep(
 
     queue(store, manifest, state, folders, settings.slurm)
     return True
+
+
+def _fresh(
+    store: Store, wanted: Manifest, force: bool, cluster: sweep_file.Slurm | None
+) -> Manifest:
+    verdict = freshness.judge(store, wanted, cluster)
+    if verdict.change and not force:
+        raise ValueError(
+            f"{store.folder} holds stale results, since {verdict.change}. Undo the change or "
+            "choose another --out; or pass --force to mix new rows with the old"
+        )
+    if verdict.change:  # as a sweep of its own, it gets its own evidence
+        return freshness.alone(verdict.anew(wanted), cluster)
+    return verdict.manifest
 
 
 def queue(
@@ -118,10 +133,16 @@ def _in_job(
     if not state.missing:
         return
     try:
-        store.merged(plan(as_sweep(manifest), folders, here=False))  # refuses code edited since
+        wanted = plan(as_sweep(manifest), folders, here=False)
         if asked.gpus:
             require_gpu(jobs_for(manifest, state.missing[:1])[0].experiment.compiled)
         resolve_precision(manifest.definition.precision)
+        verdict = freshness.judge(store, wanted, submitted=True)
+        if verdict.change:
+            raise ValueError(f"the job would mix results, since {verdict.change}")
+        store.merged(verdict.manifest)
+        manifest = manifest.model_copy(update={"evidence": verdict.manifest.evidence})
+        store.amend(lambda now: now.model_copy(update={"evidence": manifest.evidence}))
     except ValueError as error:
         store.record_failure(state.missing[0], error)  # so that jaxeu status shows it
         raise

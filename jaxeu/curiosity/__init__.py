@@ -1,8 +1,8 @@
 """Curiosity-driven exploration: an agent with no task gathers data for a model of its world.
 
 ``explore`` runs an agent in any gymnax environment. This package also has the intrinsic rewards,
-three world models (``DynamicsModel``, ``CountModel`` and ``EnsembleModel``), and two worlds (``Rig``
-and ``Rooms``).
+three world models (``DynamicsModel``, ``CountModel`` and ``EnsembleModel``), and two worlds
+(``Rig`` and ``Rooms``).
 """
 
 from jaxeu.curiosity.count_model import CountModel, Transitions

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxeu.core.base import block_size, checks
@@ -47,7 +48,8 @@ class DynamicsModel(Pytree):
     works under ``jit`` and ``vmap``. It computes in float32.
 
     Its methods take observations ``[*batch, observation_size]``. Actions are vectors
-    ``[*batch, action_size]``; or, if they are discrete, integers ``[*batch]`` below ``action_size``.
+    ``[*batch, action_size]``; or, if they are discrete, integers ``[*batch]`` below
+    ``action_size``.
 
     Args:
         key: a JAX random key, for the initial layer and the choice of transitions to keep.
@@ -147,7 +149,10 @@ class DynamicsModel(Pytree):
     def inputs(self, observation: Numbers, action: Numbers, done: Any = False) -> Array:
         """Internal: the checked observations and actions, side by side, and zeros where done."""
         here, move = self._vectors(observation, "observation", done), checks.array(action, "action")
-        size, one_each = self.action_size, move.shape in ((), here.shape[:-1], (*here.shape[:-1], 1))
+        size, one_each = (
+            self.action_size,
+            move.shape in ((), here.shape[:-1], (*here.shape[:-1], 1)),
+        )
         if size == 1 and move.shape[-1:] != (1,):
             move = move[..., None]
         elif size > 1 and one_each and move.dtype.kind in "iu":
@@ -159,10 +164,12 @@ class DynamicsModel(Pytree):
             batch = jnp.broadcast_shapes(here.shape[:-1], move.shape[:-1])
         except ValueError:
             raise ValueError(
-                f"the observations have shape {here.shape}, and the actions {jnp.shape(action)}; "
+                f"the observations have shape {here.shape}, and the actions {np.shape(action)}; "
                 "give one action for each observation"
             ) from None
-        return jnp.concatenate([jnp.broadcast_to(a, (*batch, a.shape[-1])) for a in (here, move)], -1)
+        return jnp.concatenate(
+            [jnp.broadcast_to(a, (*batch, a.shape[-1])) for a in (here, move)], -1
+        )
 
     def _vectors(self, value: Numbers, name: str, done: Any = False) -> Array:
         return _checked(checks.array(value, name), name, self.observation_size, done)

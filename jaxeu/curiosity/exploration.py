@@ -62,11 +62,11 @@ def explore(
 ) -> Exploration:
     """Explore an environment by curiosity alone, and learn a model of it from the steps taken.
 
-    The agent ``"ppo"`` is for a cheap simulator. It runs 16 copies of the world, and trains a policy
-    by proximal policy optimisation (Schulman et al., 2017). The agent ``"planner"`` is for a world in
-    which every step counts. It runs one copy, and plans each few steps through the model, by the
-    cross-entropy method. The result is a pure function of ``key``, so the call works under ``jit``,
-    and under ``vmap`` over seeds.
+    The agent ``"ppo"`` is for a cheap simulator. It runs 16 copies of the world, and trains a
+    policy by proximal policy optimisation (Schulman et al., 2017). The agent ``"planner"`` is for a
+    world in which every step counts. It runs one copy, and plans each few steps through the model,
+    by the cross-entropy method. The result is a pure function of ``key``, so the call works under
+    ``jit``, and under ``vmap`` over seeds.
 
     Args:
         key: a JAX random key.
@@ -114,7 +114,7 @@ def explore(
         raise ValueError(f"reward is {reward!r}; for this world, choose from {', '.join(known)}")
     marks = checkpoints(steps, agent)
     total, sizes = int(marks[-1]), (environment.size, environment.actions.size)
-    explorer: TableExplorer | VectorExplorer
+    explorer: Any  # the two kinds differ in their states
     if environment.tabular:
         model = CountModel(*sizes, capacity=total) if model is None else model
         explorer = TableExplorer(key, environment, reward)

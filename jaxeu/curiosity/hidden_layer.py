@@ -47,7 +47,7 @@ class HiddenLayer(NamedTuple):
         gains = jnp.exp(GAIN_RATE * self.log_gains) * (FREQUENCY / inputs**0.5)
         # One product serves all three kinds, so that nothing is joined afterwards.
         matrix = jnp.hstack([gains[:, None] * self.weights, self.linear / linear**0.5])
-        offsets = jnp.concatenate([self.phases, np.zeros(linear, np.float32), np.float32([0.5])])
+        offsets = jnp.concatenate([self.phases, np.array([0] * linear + [0.5], np.float32)])
         sums = einsum("...i,iu->...u", x, jnp.pad(matrix, ((0, 0), (0, 1)))) + offsets
         return jnp.where(np.arange(UNITS) < sinusoids, _sine(sums) * (2 / sinusoids) ** 0.5, sums)
 

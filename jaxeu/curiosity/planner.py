@@ -5,6 +5,7 @@ model's mean, takes the first steps of the one with the most reward, and plans a
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -53,7 +54,7 @@ def _returns(
 def best_plan(key: PRNGKeyArray, returns: Callable[[Array], Array], guess: Plan) -> Plan:
     """The best so far is always one of the samples."""
 
-    def iterate(state: tuple[Plan, Plan, Plan], noise: Array) -> tuple[tuple[Plan, ...], None]:
+    def iterate(state: tuple[Plan, Plan, Plan], noise: Array) -> tuple[Any, None]:
         best, mean, std = state
         plans = (mean + std * noise).at[0].set(best)
         elites = plans[jax.lax.top_k(returns(plans), ELITES)[1]]

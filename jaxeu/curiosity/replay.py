@@ -16,12 +16,16 @@ class Scaling(NamedTuple):
     scale: Float[Array, " size"]
 
     @classmethod
-    def of(cls, values: Float[Array, "rows size"], kept: Array, otherwise: Array | int) -> "Scaling":
+    def of(
+        cls, values: Float[Array, "rows size"], kept: Array, otherwise: Array | int
+    ) -> "Scaling":
         """The means and standard deviations. A constant column's scale is ``otherwise``."""
         shares, origin = kept / jnp.maximum(kept.sum(dtype=values.dtype), 1), values[kept.argmax()]
         centre = origin + weighted_sum(shares, values - origin)
         std = jnp.sqrt(weighted_sum(shares, (values - centre) ** 2))
-        return cls(centre, jnp.where(std > 8 * jnp.finfo(std.dtype).eps * abs(centre), std, otherwise))
+        return cls(
+            centre, jnp.where(std > 8 * jnp.finfo(std.dtype).eps * abs(centre), std, otherwise)
+        )
 
     def standardised(self, values: Array) -> Array:
         return (values - self.centre) / self.scale

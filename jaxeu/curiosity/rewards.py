@@ -118,7 +118,9 @@ def progress(
     rate = checks.between(rate, "rate", 0, 1)
     if isinstance(before, DynamicsModel):
         if not isinstance(memory, DynamicsModel):
-            raise ValueError("for a DynamicsModel, memory is an earlier model; start with the first")
+            raise ValueError(
+                "for a DynamicsModel, memory is an earlier model; start with the first"
+            )
         return fall_since(memory, before, batch), earlier_model(memory, before, rate)
     return remembered(memory, epistemic(before, batch) - epistemic(after, batch), batch, rate)
 

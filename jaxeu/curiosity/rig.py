@@ -34,9 +34,9 @@ class State(NamedTuple):
 class Rig:
     """A pendulum on a test rig, for comparing curiosity rewards. It has gymnax's interface.
 
-    The pendulum can be learned, but is hard to explore: it starts at rest, and its motor has a fifth
-    of the torque that would lift it, so it must be swung up. Two levers act when they are pushed past
-    1/3. One opens a vent, whose gusts are pure noise. The other engages a rotor that is
+    The pendulum can be learned, but is hard to explore: it starts at rest, and its motor has a
+    fifth of the torque that would lift it, so it must be swung up. Two levers act when they are
+    pushed past 1/3. One opens a vent, whose gusts are pure noise. The other engages a rotor that is
     deterministic, but turns too fast to be learned from so few steps.
 
     An observation is the angle's cosine and sine, the angular speed, and the rotor's reading. An
@@ -113,8 +113,3 @@ def everywhere(key: PRNGKeyArray, count: int) -> tuple[State, Float[Array, "coun
     draws = jax.random.uniform(key, (count, 6), jnp.float32, -1, 1)
     angle, speed, rotor = draws[:, :3].T
     return State(math.pi * angle, TOP_SPEED * speed, rotor, jnp.int32(0)), draws[:, 3:]
-
-
-def step_errors(predicted: Array, observations: Array, truth: Array) -> Float[Array, " size"]:
-    """Each coordinate's mean squared error, over the variance of its true step."""
-    return ((predicted - truth) ** 2).mean(0) / (truth - observations).var(0)

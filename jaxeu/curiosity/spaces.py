@@ -56,7 +56,8 @@ class Box(NamedTuple):
         bounds = (checks.array(each, "an action's bound") for each in (space.low, space.high))
         message = "an action's bound is {}; give the action space finite bounds"
         low, high = (checks.require(a, abs(a) < math.inf, message) for a in bounds)
-        return cls(*(jnp.broadcast_to(jnp.float32(a), shape).ravel() for a in (low, high)), shape)
+        low, high = (jnp.broadcast_to(jnp.float32(a), shape).ravel() for a in (low, high))
+        return cls(low, high, shape)
 
     @property
     def size(self) -> int:

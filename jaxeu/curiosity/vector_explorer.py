@@ -89,7 +89,9 @@ class VectorExplorer:
             return state.agent, *self._at_random(key, state.now)
         if self.plans:
             reward = jax.tree_util.Partial(self._earned, state)
-            return planner.gather(key, self.environment, state.model, reward, state.agent, state.now)
+            return planner.gather(
+                key, self.environment, state.model, reward, state.agent, state.now
+            )
         policy = self._policy(state.model)
         now, steps = ppo.gather(key, policy, state.agent, state.now)
         # An entropy has no natural zero. Centred rewards neither seek nor shun an episode's end.

@@ -9,6 +9,8 @@ import xarray as xr
 
 from jaxeu.driver.storage.rows import Dimensions, Rows
 
+FINISHED = "_finished"  # a coordinate of an unfinished sweep, by grid point and seed
+
 # Where some rows go: their place along each grid axis, and that of their first seed.
 Placed = tuple[tuple[int, ...], int, Rows]
 

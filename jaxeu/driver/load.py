@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from jaxeu.driver.dataset import assemble, attributes
+from jaxeu.driver.dataset import FINISHED, assemble, attributes
 from jaxeu.driver.storage.manifest import label
 from jaxeu.driver.storage.store import Store
 from jaxeu.driver.storage.survey import STRAYS, Survey, shortened
@@ -17,8 +17,9 @@ def load(folder: str | os.PathLike[str]) -> xr.Dataset:
     """Read the results that ``jaxeu sweep`` saved in a folder.
 
     The experiment's code is not needed, and folders written by earlier releases still open. If the
-    sweep is unfinished, the missing entries are NaN and a warning lists them. Warnings also report
-    results that are NaN or infinite, and results that were mixed by ``--force``.
+    sweep is unfinished, the missing entries are NaN and a warning lists them. The coordinate
+    ``_finished`` then tells them from seeds that failed. Warnings also report results that are NaN
+    or infinite, and results that were mixed by ``--force``.
 
     Args:
         folder: the folder that was given to the sweep as ``--out``.
@@ -69,6 +70,11 @@ def load(folder: str | os.PathLike[str]) -> xr.Dataset:
     }
     notes["description"] = manifest.description
     results = assemble(parts, manifest.outputs, axes, np.arange(manifest.seeds), notes)
+    if state.missing:
+        finished = np.zeros((*map(len, axes.values()), manifest.seeds), bool)
+        for place, first, rows in parts:
+            finished[place][first : first + len(rows.seeds)] = True
+        results.coords[FINISHED] = (*axes, "seed"), finished
     for axis in manifest.paired:
         for name in manifest.grid[axis][0]:
             results.coords[name] = axis, [label(row[name]) for row in manifest.grid[axis]]

@@ -17,11 +17,15 @@ from jaxeu.driver.storage.manifest import Manifest, Unit, digest
 from jaxeu.driver.storage.store import Store
 from jaxeu.driver.sweep_file import Slurm
 
-ALIVE = "PENDING,CONFIGURING,RUNNING,SUSPENDED,REQUEUED"
+ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY"}
+ENDED |= {"PREEMPTED", "REVOKED", "TIMEOUT"}
 WARNING_SECONDS = 30  # before the time limit, a job is told to requeue itself
-# These describe the machine or the allocation that submits, and would mislead the jobs.
-NOT_PASSED_ON = "SLURM_", "SLURMD_", "SRUN_CPUS_PER_TASK", "JAX_PLATFORM"
+SQUEUE_SECONDS = 60
+# These describe the machine or the allocation that submits, or would overrule the sweep file.
+NOT_PASSED_ON = "SLURM_", "SLURMD_", "SRUN_", "SBATCH_", "SQUEUE_", "JAX_PLATFORM"
 HOW_TO_REACH_SLURM = "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"
+# Options that a site often sets by a variable, which holds unless the file sets them too.
+SITE_DEFAULTS = "account", "constraint", "partition", "qos", "reservation", "wckey"
 
 
 def check_available(store: Store) -> None:
@@ -31,8 +35,11 @@ def check_available(store: Store) -> None:
         raise ValueError("--slurm needs submitit: pip install 'jaxeu[slurm]'") from None
     if not shutil.which("sbatch"):
         raise ValueError("sbatch is not on the PATH; use a Slurm login node, or --shard I/N")
-    if "%" in str(store.folder.resolve()):
-        raise ValueError("Slurm reads % in a path as a pattern; choose an --out without one")
+    for character in str(store.folder.resolve()):
+        if character in "%\\" or not character.isprintable():
+            raise ValueError(
+                f"Slurm cannot take {character!r} in a path; choose an --out with none in its path"
+            )
 
 
 def submit(
@@ -74,9 +81,11 @@ def submit(
         srun_args=[f"--cpus-per-task={cpus}"] if cpus else None,  # Slurm 22.05 doesn't pass it on
         additional_parameters={"requeue": True} | options,
     )
+    unset = [name for name in SITE_DEFAULTS if not options.get(name, getattr(settings, name, None))]
+    tasks = [Task(work, number, settings.shards, settings.requeues) for number in numbers]
     try:
-        with _clean_environment():
-            jobs = executor.submit_array([Task(work, n, settings.shards) for n in numbers])
+        with _clean_environment(keep=[f"SBATCH_{name.upper()}" for name in unset]):
+            jobs = executor.submit_array(tasks)
     except submitit.core.utils.FailedJobError as error:
         raise ValueError(f"Slurm refused the jobs; check [slurm]. {str(error).strip()}") from None
     queued = {job.job_id: tags[number] for job, number in zip(jobs, numbers, strict=True)}
@@ -86,8 +95,9 @@ def submit(
 
 
 @contextmanager
-def _clean_environment() -> Iterator[None]:
-    names = [n for n in os.environ if n.startswith(NOT_PASSED_ON) and n not in HOW_TO_REACH_SLURM]
+def _clean_environment(keep: Sequence[str] = ()) -> Iterator[None]:
+    kept = *HOW_TO_REACH_SLURM, *keep
+    names = [name for name in os.environ if name.startswith(NOT_PASSED_ON) and name not in kept]
     hidden = {name: os.environ.pop(name) for name in names}
     try:
         yield
@@ -96,16 +106,32 @@ def _clean_environment() -> Iterator[None]:
 
 
 def live_jobs(store: Store) -> dict[str, str]:
-    """The state of each of this store's jobs that is queued or running."""
+    """The state of each of this store's jobs that has not ended.
+
+    Slurm reuses ids, and a copied store lists the original's. So a job counts only if this user
+    owns it, and its script lies among this store's logs.
+    """
     ours = _records(store)
     if not ours or not shutil.which("squeue"):
         return {}
     # Without --all, the jobs of a hidden partition would seem to have ended.
-    command = ["squeue", "--all", "--noheader", "--array", f"--states={ALIVE}", "--format=%i %T"]
-    answer = subprocess.run(command, capture_output=True, text=True)
+    command = ["squeue", "--all", "--noheader", "--array", "--states=all", f"--user={os.getuid()}"]
+    try:
+        with _clean_environment():
+            answer = subprocess.run(
+                [*command, "--format=%i %T %o"], capture_output=True, timeout=SQUEUE_SECONDS
+            )
+    except subprocess.TimeoutExpired:
+        raise ValueError(f"squeue gave no answer in {SQUEUE_SECONDS} s; try again later") from None
     if answer.returncode:
-        raise ValueError(f"squeue failed; try again later. {answer.stderr.strip()}")
-    return {job: state for job, state in map(str.split, answer.stdout.splitlines()) if job in ours}
+        raise ValueError(f"squeue failed; try again later. {os.fsdecode(answer.stderr).strip()}")
+    logs, jobs = f"{store.logs.resolve()}/", {}
+    for line in os.fsdecode(answer.stdout).splitlines():
+        job, _, rest = line.partition(" ")
+        state, _, script = rest.partition(" ")
+        if job in ours and state not in ENDED and script.startswith(logs):
+            jobs[job] = state
+    return jobs
 
 
 def was_queued(store: Store) -> bool:

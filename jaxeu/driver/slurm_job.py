@@ -4,6 +4,7 @@ A queued job is a pickle that names ``Task``, ``sweep_file.Slurm`` and ``cli.swe
 or renaming one of them would break the jobs that wait in a queue while jaxeu is upgraded.
 """
 
+import math
 import os
 import re
 import shutil
@@ -11,7 +12,8 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,7 @@ from jaxeu.driver.storage.files import locked
 from jaxeu.driver.storage.store import reason
 
 START_SECONDS = 300  # a process that has not begun by then never will
+SCONTROL_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,15 @@ class Task:
     work: Callable[[int, int], None]
     number: int
     jobs: int
+    requeues: float = math.inf  # that are left
 
     def __call__(self) -> None:
         import submitit
 
         job, began = submitit.JobEnvironment(), time.monotonic()
         exit_on_failure_of_handler(signal.Signals[f"SIG{job.USR_SIG}"])
+        if job.global_rank == 0:
+            signal.signal(signal.SIGTERM, lambda *_: return_if_preempted(job.job_id))
         attempt = f"{job.job_id}.{os.environ.get('SLURM_RESTART_COUNT', 0)}"
         marks = [job.paths.folder / f".{attempt}.{rank}" for rank in range(job.num_tasks)]
         failure = None
@@ -58,10 +64,26 @@ class Task:
             raise failure
 
     def checkpoint(self) -> Any:
-        """Called on preemption and at the time limit. The store is all the state there is."""
+        """Called at the warning of the time limit. The store is all the state there is.
+
+        submitit counts a warning only if it comes near the ``time`` that it was told of, and an
+        option, or the partition, may have set a shorter one. So every warning is counted here.
+        """
         import submitit
 
-        return submitit.helpers.DelayedSubmission(self)
+        if self.requeues < 1:
+            raise RuntimeError("The job reached its time limit too many times.")
+        return submitit.helpers.DelayedSubmission(replace(self, requeues=self.requeues - 1))
+
+
+def return_if_preempted(job: str) -> None:
+    """At the signal to end. Under ``PreemptMode=CANCEL``, Slurm would not requeue the job itself. A
+    job that its user cancelled has no time of preemption, and stays cancelled."""
+    with suppress(subprocess.SubprocessError, OSError):
+        command = ["scontrol", "show", "job", job]
+        shown = subprocess.run(command, capture_output=True, timeout=SCONTROL_SECONDS).stdout
+        if re.search(rb"\sPreemptTime=\d", shown):
+            subprocess.run(["scontrol", "requeue", job], timeout=SCONTROL_SECONDS)
 
 
 def ends(mark: Path, start_by: float) -> bool:

@@ -18,6 +18,7 @@ from jaxeu.driver.compute import (
 )
 from jaxeu.driver.storage.manifest import (
     Definition,
+    Evidence,
     Manifest,
     Unit,
     check_size,
@@ -50,10 +51,11 @@ def plan(sweep: SweepFile, folders: Sequence[Path] = (), here: bool = True) -> M
     grid, settings, modules = _stored(kind, sweep)
 
     module, own, _ = sweep.experiment.partition(":")
+    files = source.read([module, kind.__module__] * bool(own) + modules, folders)
     definition = Definition(
         experiment=sweep.experiment,
         revision=kind.revision,
-        source=source.digests([module, kind.__module__] * bool(own) + modules, folders),
+        source=files.texts,
         precision=resolve_precision(sweep.precision) if here else sweep.precision or "float64",
         parameters=settings,
     )
@@ -66,6 +68,7 @@ def plan(sweep: SweepFile, folders: Sequence[Path] = (), here: bool = True) -> M
         block=sweep.block,
         paired=list(sweep.paired),
         plots=declared_plots(kind),
+        evidence=Evidence(code=files.code, libraries=files.libraries),
     )
 
 
@@ -187,8 +190,9 @@ def fill(
     finished = {unit.name for unit in before.done}
     after = Survey(list(before.done), spoiled=[s for s in before.spoiled if s[0].name in finished])
     units, precision = before.missing, manifest.definition.precision
+    versions = manifest.evidence.libraries | environment() if units else {}
     if units:
-        store.note_environment(environment())
+        store.note_environment(versions)
     jobs = jobs_for(manifest, units)
     if processes > 1:
         each = outcomes_in_processes(jobs, precision, advance, processes)
@@ -202,7 +206,7 @@ def fill(
                 if strict:
                     raise outcome
             else:
-                store.write(manifest, units[i], outcome, environment())
+                store.write(manifest, units[i], outcome, versions)
                 after.add(store, units[i], Found(outcome))
     store.remove_drafts({unit.name for unit in after.done})
     return after

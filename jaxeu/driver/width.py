@@ -49,9 +49,11 @@ def bytes_needed(compiled: jax.stages.Compiled) -> int:
 
 
 def out_of_memory(error: Exception) -> bool:
-    exhausted = isinstance(error, jax.errors.JaxRuntimeError) and any(
-        sign in str(error).lower() for sign in ("resource_exhausted", "out of memory")
-    )
+    """Once a compiled call has succeeded, JAX raises its later failures as a ``ValueError``."""
+    signs = "resource_exhausted", "out of memory"
+    exhausted = isinstance(error, ValueError) and str(error).startswith("RESOURCE_EXHAUSTED")
+    if isinstance(error, jax.errors.JaxRuntimeError):
+        exhausted = any(sign in str(error).lower() for sign in signs)
     return exhausted or isinstance(error, MemoryError)
 
 

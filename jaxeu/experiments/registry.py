@@ -20,7 +20,8 @@ NAMES = (
     "acquisition",
     "anchoring",
 )
-# Those that make no claims: each one's module and class.
+ON_REQUEST = ("rig",)  # it makes claims too, but they are not about the paper's problems
+# Those outside `paper`: each one's module and class.
 OTHERS = {
     "curiosity": "curiosity:Curiosity",
     "rig": "rig:RigCuriosity",
@@ -32,9 +33,9 @@ OTHERS = {
 
 def module(name: str) -> ModuleType:
     """The file of an experiment: it holds the class, the paper's ``RUNS`` and their ``claims``."""
-    if name not in NAMES:
-        raise ValueError(f"reproduce has no experiment {name!r}. {nearest(name, NAMES)}")
-    return import_module(f"jaxeu.experiments.paper.{name}")
+    if name not in (known := (*NAMES, *ON_REQUEST)):
+        raise ValueError(f"reproduce has no experiment {name!r}. {nearest(name, known)}")
+    return import_module(f"jaxeu.experiments.{'paper.' * (name in NAMES)}{name}")
 
 
 def find(name: str | type[Experiment]) -> type[Experiment]:

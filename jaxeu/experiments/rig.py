@@ -53,7 +53,8 @@ class RigCuriosity(Experiment):
         here, truth = rig.observed(states), rig.observed(rig.stepped(states, actions, params, 0.0))
 
         def measure(model: DynamicsModel, _: Transitions) -> dict[str, Array]:
-            errors = rig.step_errors(model.predict(here, actions).mean, here, truth)
+            missed = model.predict(here, actions).mean - truth
+            errors = (missed**2).mean(0) / (truth - here).var(0)
             return {"model_error": errors[:3].mean() ** 0.5, "rotor_error": errors[3] ** 0.5}
 
         options: dict[str, Any] = {"steps": self.steps, "agent": self.agent, "params": params}

@@ -14,6 +14,7 @@ import joblib
 import numpy as np
 
 from jaxeu.core.base.progress import steps
+from jaxeu.driver.behaviour import changed_output
 from jaxeu.driver.chunks import Advance, cores
 from jaxeu.driver.storage.files import write_whole
 from jaxeu.driver.storage.manifest import Manifest
@@ -159,16 +160,12 @@ class Refits:
         write_whole(self.file, cloudpickle.dumps(self.work))
 
     def clear_if_stale(self) -> None:
-        """A model may depend on files that no digest covers, so one stored refit is made again.
-        A model with luck of its own may differ from it by as much as from itself."""
+        """A model may depend on files that no digest covers, so one stored refit is made again."""
         if (rows := self.results([WITNESS]).get(WITNESS)) is None:
             return
-        stored, fresh = rows.outputs["prediction"][0], self.work.predict(WITNESS)
-        change = np.linalg.norm(fresh - stored)
-        if change > 1e-6 * np.linalg.norm(stored - stored.mean(0)):
-            luck = np.linalg.norm(fresh - self.work.predict(WITNESS))
-            if change > 3 * luck:
-                self.store.clear()
+        stored = {"prediction": rows.outputs["prediction"][0]}
+        if changed_output(stored, lambda: {"prediction": self.work.predict(WITNESS)}):
+            self.store.clear()
 
 
 @contextmanager

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jaxeu.auditing.audit import Audit, with_error
-from jaxeu.auditing.ranking import Ranking, rank
 from jaxeu.auditing.scores import errors
 from jaxeu.auditing.suites import SUITES, TITLES
+from jaxeu.comparing.estimates import Sample
+from jaxeu.comparing.ranking import Ranking, rank
 
 TRACKS = {False: "from the data alone", True: "told the prior"}
 BRIEF = "rank_correlation", "false_decay", "regret", "log_loss", "calibration"
@@ -82,7 +83,8 @@ def boards(audits: Sequence[Audit]) -> list[Board]:
         for told in TRACKS:
             if track := [each for each in taking_part if each.told_prior == told]:
                 whole = [each for each in track if each.problems.keys() >= set(problems)]
-                ranking = rank([errors(a.results.sel(problem=problems)).values for a in whole])
+                by_seed = (errors(each.results.sel(problem=problems)).values for each in whole)
+                ranking = rank([Sample(each, "mean") for each in by_seed])
                 others = [each for each in track if each not in whole]
                 found.append(Board(suite, told, problems, whole, others, ranking))
     return found

@@ -10,7 +10,7 @@ from typing import Any
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from jaxeu.auditing.audit import Audit
+from jaxeu.auditing.audit import Audit, negative_estimates
 from jaxeu.report.boards import boards, problem_table
 from jaxeu.report.drawing import add_legend, curve, panels, plain_text
 from jaxeu.report.html import embedded, render
@@ -54,6 +54,7 @@ def save_audit(audits: Audit | Sequence[Audit], out: str | PathLike[str]) -> Non
         "Estimates of the epistemic term, against the truth",
         audits=audits,
         boards=ranked,
+        negative=[*filter(None, map(negative_estimates, audits))],
         problems={
             name: (latent, problem_table(audits, name))
             for name, latent in _problems(audits).items()

@@ -164,6 +164,17 @@ def acquisition(runs: Results) -> Figure:
     return figure
 
 
+def rig(runs: Results) -> Figure:
+    figure, (left, right) = panels(2, "A planner explores the rig")
+    for place, (reward, run) in enumerate(runs.items()):
+        curve(left, run.step, run.model_error, label=reward, color=f"C{place}")
+        right.bar(reward, run.vent_share.mean(), color=f"C{place}")
+    left.set(xlabel="steps", ylabel="error of the mean step, over all states", ylim=(0, 1.5))
+    right.set(ylabel="share of the steps with the vent open")
+    add_legend(figure)
+    return figure
+
+
 class Plate(NamedTuple):
     file: str
     draw: Callable[[Results], Figure]
@@ -223,5 +234,11 @@ PLATES = {
         "Figure 4's problem, with noisy labels. Each member fits perturbed labels and is pulled to "
         "an anchor. If the anchors are independent draws from the prior, the members are draws "
         "from the posterior wherever they start. Anchoring to the initial weights fixes nothing.",
+    ),
+    "rig": Plate(
+        "rig.png",
+        rig,
+        "Random actions never swing the pendulum up. A planner that seeks entropy does, but keeps "
+        "the noisy vent open, and so learns less than one that seeks information.",
     ),
 }

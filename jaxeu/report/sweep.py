@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 
+from jaxeu.driver.dataset import FINISHED
 from jaxeu.report.drawing import panels
 
 MAX_CURVES = 10
@@ -25,7 +26,8 @@ LOG_SPAN = 30, 1e16
 
 def draw_comparison(results: xr.Dataset, truth: str, estimate: str) -> Figure:
     """One output against another: a point for each entry's mean over seeds."""
-    x, y = xr.broadcast(results[truth].mean("seed"), results[estimate].mean("seed"))
+    both = results[truth], results[estimate]
+    x, y = xr.broadcast(*(each.mean("seed").where(~_failed(each)) for each in both))
     if not ((x < 0) | (y < 0)).any():  # zeros, such as walls, would forbid logarithmic axes
         x, y = (each.where((x > 0) & (y > 0)) for each in (x, y))
     grid = [str(d) for d in results[truth].dims[: results[truth].dims.index("seed")]]
@@ -50,10 +52,12 @@ def draw(
     heat_map: bool,
     curves: str | None = None,
     floor_plan: tuple[str, ...] = (),
+    survivors: bool = False,
 ) -> Figure:
     """One dimension runs across, the next makes curves or rows, and the rest make panels.
 
-    An output that has the two dimensions of ``floor_plan``, down and across, is drawn as one.
+    An output that has the two dimensions of ``floor_plan``, down and across, is drawn as one. A
+    point at which some seeds failed is marked, and has a mean only if its ``survivors`` are wanted.
     """
     values = results[name].astype(float)
     values = values.where(np.isfinite(values))
@@ -77,12 +81,18 @@ def draw(
         )
     count = values.count("seed")
     mean = values.sum("seed") / count.where(count > 0)
+    failed = _failed(values) & (count > 0)  # where none is finite, a point may lack that label
+    mean = mean if survivors else mean.where(~failed)
     blank_zeros = spatial and mean.any() and not (mean < 0).any()  # walls, and unvisited cells
     mean = mean.where(mean != 0) if blank_zeros else mean
     error = 2 * (((values - mean) ** 2).sum("seed") / (count - 1).where(count > 1) / count) ** 0.5
 
     columns = min(len(places), 3 if len(places) != 4 else 2)
     title = _title(results, values, width=max(80, 58 * columns))
+    if failed.any():
+        title += "\n× marks where some seeds gave NaN or infinity" + (
+            "; the mean there leaves them out" if survivors else ", so that there is no mean"
+        )
     figure, each = panels(columns, title, math.ceil(len(places) / columns), small_title=True)
     if spatial:
         figure.set_figheight(1.3 + 1.7 * math.ceil(len(places) / columns))
@@ -95,7 +105,7 @@ def draw(
         heat_map or spatial or (down != curves and values.sizes[down] > MAX_CURVES)
     )
     norm = colors.LogNorm() if _logarithmic(mean) else colors.Normalize()
-    norm.autoscale(np.ma.masked_invalid(mean.values.ravel()))
+    norm.autoscale(np.ma.masked_invalid(mean.values.ravel() if mean.count() else [0.0, 1.0]))
     for axes, place in zip(each, places, strict=True):
         where = dict(zip(others, place, strict=True))
         axes.set_title(
@@ -103,9 +113,11 @@ def draw(
         )
         if as_map:
             mesh = _heat_map(axes, mean.isel(where).transpose(down, across), norm)
+            rows, cells = np.nonzero(failed.isel(where).transpose(down, across).values)
+            axes.scatter(cells, rows, marker="x", color="#cc0000")
             axes.yaxis.set_inverted(spatial)
         else:
-            _curves(axes, mean.isel(where), error.isel(where), across, down)
+            _curves(axes, mean.isel(where), error.isel(where), failed.isel(where), across, down)
             axes.set_ylabel(name + (", mean ± 2 s.e." if error.notnull().any() else ""))
             _scale(axes, "y", mean)
     if as_map:
@@ -128,6 +140,7 @@ def draw(
 
 def _title(results: xr.Dataset, values: xr.DataArray, width: int) -> str:
     fixed = json.loads(results.attrs["parameters"])
+    values = values.drop_vars(FINISHED, errors="ignore")
     fixed |= {name: labels.item() for name, labels in values.coords.items() if not labels.ndim}
     settings = [f"{name}={_text(value)}" for name, value in fixed.items() if value is not None]
     for name, labels in values.coords.items():  # the partners of a parameter that names its axis
@@ -141,28 +154,49 @@ def _title(results: xr.Dataset, values: xr.DataArray, width: int) -> str:
     fewest = int(counts.where(counts > 0, most).min())
     seeds = f"{most:,} seed" + "s" * (most > 1)
     if fewest < most:
-        seeds += f" (as few as {fewest:,} a point, without the missing and the NaN)"
+        seeds += f" (as few as {fewest:,} a point are finished and finite)"
     lines = "{experiment}. {description}".format(**results.attrs), ", ".join([seeds, *settings])
     return "\n".join(textwrap.fill(line, width, max_lines=3) for line in lines)
 
 
-def _curves(axes: Axes, mean: xr.DataArray, error: xr.DataArray, across: Any, down: Any) -> None:
+def _failed(values: xr.DataArray) -> xr.DataArray:
+    """Where a seed that has been run has no finite result."""
+    finished = values.coords.get(FINISHED, xr.DataArray(True))
+    return (~np.isfinite(values) & finished).any("seed")
+
+
+def _curves(
+    axes: Axes,
+    mean: xr.DataArray,
+    error: xr.DataArray,
+    failed: xr.DataArray,
+    across: Any,
+    down: Any,
+) -> None:
     numeric = across is not None and _numeric(mean[across])
     labels = mean[across].values if across else np.array([""])
     x = labels if numeric else np.arange(len(labels))
     lines = mean.sizes[down] if down else 1
     for i in range(lines):
-        y, spread = (np.atleast_1d(a.isel({down: i}) if down else a) for a in (mean, error))
+        y, spread, lost = (
+            np.atleast_1d(a.isel({down: i}) if down else a) for a in (mean, error, failed)
+        )
         ordered = down and (_numeric(mean[down]) or lines > MAX_CURVES)
         color = colormaps["viridis"](0.9 * i / max(1, lines - 1)) if ordered else f"C{i}"
         known, aside = (
-            ~np.isnan(y),
+            ~np.isnan(y) | lost,  # a failure breaks the line
             0 if numeric else min(0.05, 0.5 / lines) * (i - (lines - 1) / 2),
         )
         axes.errorbar(
             x[known] + aside, y[known], np.nan_to_num(spread[known]), color=color, marker="o",
             markersize=3, capsize=2, linestyle="-" if numeric else "",
         )  # fmt: skip
+        if lost.any():
+            top = np.full(lost.sum(), 1 - 0.03 * i)
+            axes.plot(
+                x[lost] + aside, top, "x", color=color, transform=axes.get_xaxis_transform(),
+                clip_on=False,
+            )  # fmt: skip
     axes.set_xlabel(across or "")
     if numeric:
         axes.locator_params("x", nbins=6, integer=labels.dtype.kind == "i")

@@ -113,7 +113,7 @@ def test_a_normal_laws_scores_have_closed_forms():
 
 @pytest.mark.slow
 def test_the_controls_reach_the_ceiling_and_fail():
-    best, flat = eu.audit("posterior", 3), eu.audit("constant", 3)
+    best, flat = (eu.audit(name, 3, suite="basic") for name in ("posterior", "constant"))
     assert list(best.problems) == [each.name for each in SUITES["basic"]]
     for name, scores in best.problems.items():
         assert scores["error"] < 0.02 < 0.2 < flat.problems[name]["error"]

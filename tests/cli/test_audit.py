@@ -6,6 +6,8 @@ import pytest
 from commands import TESTS, jaxeu, unit_files
 
 import jaxeu as eu
+from jaxeu.driver.storage.store import Store
+from jaxeu.driver.sweep import as_sweep, plan
 
 
 def audit(folder, *flags, names=("toys:shrinking",), problems="two_region"):
@@ -88,6 +90,9 @@ def test_your_own_problem_starts_afresh_when_its_pool_changes(tmp_path, monkeypa
         errors.append(json.loads(result.stdout)[0]["error"])
     assert errors == pytest.approx([0, 0.368064 / 2], abs=1e-4)
     assert "&lt;b&gt;$x" in (tmp_path / "out" / "report.html").read_text()
+    waiting = Store(min((tmp_path / "out/runs").iterdir(), key=lambda each: each.stat().st_mtime))
+    with pytest.raises(ValueError, match="changed since the audit was submitted"):
+        plan(as_sweep(waiting.manifest()))  # as its Slurm job would begin
 
 
 @pytest.mark.parametrize(
@@ -95,6 +100,10 @@ def test_your_own_problem_starts_afresh_when_its_pool_changes(tmp_path, monkeypa
     [
         (["--set", "power"], "give NAME=VALUE"),
         (["--set", "powr=1"], "powr"),
+        (["--set", "power=O.5"], "give a number"),
+        (["deep_ensemble", "--set", "members=0"], "members=0"),
+        (["deep_ensemble", "--vary", "steps=10,2.5"], "steps=2.5"),
+        (["linearised", "--set", "activation=tanh"], "'relu' or 'cosine'"),
         (["--shard", "2/2"], "give I/N"),
         (["--slurm", "--shard", "0/2"], "drop --shard"),
         (["--cluster", "cluster.toml"], "add --slurm"),
@@ -116,3 +125,23 @@ def test_varied_values_may_be_tuples_and_words(tmp_path, capfd):
     changes = [json.loads(each) for each in eu.load(store).change.values]
     assert changes == [{}, *({"loud": value} for value in ([1, 2], [], "yes", 0))]
     assert "native" not in capfd.readouterr().out
+
+
+def test_new_weights_start_afresh_and_a_new_comment_does_not(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code = "import numpy as np\ndef f(key, task):\n    return np.loadtxt('weights')\n"
+    errors = []
+    for nats, comment in (1, ""), (2, ""), (2, "# a comment"), (-1, ""):
+        (tmp_path / "weighed.py").write_text(code + comment)
+        (tmp_path / "weights").write_text(f"{nats} " * 12)
+        result = audit("out", "--json", "--seeds", 2, names=["weighed:f"])
+        errors.append((json.loads(result.stdout)[0]["error"], len([*tmp_path.glob("out/runs/*")])))
+    (first, _), (second, stores), (third, as_many), _ = errors
+    assert (second - first, third, stores, as_many) == (pytest.approx(1), second, 2, 2)
+    assert "72 negative estimates of 72, down to -1 nats, on two_region" in result.stderr
+
+
+def test_the_default_suite_reads_the_labels(tmp_path):
+    assert jaxeu("audit", "constant", "--out", tmp_path, "--shard", "99/100").exit_code == 0
+    (store,) = (tmp_path / "runs").iterdir()
+    assert "change_point" in json.loads((store / "manifest.json").read_text())["grid"]["problem"]

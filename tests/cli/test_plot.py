@@ -103,3 +103,15 @@ def test_an_unfinished_sweep_is_drawn_with_a_warning(tmp_path):
 )
 def test_bad_flags(store, flags, message):
     assert message in jaxeu("plot", store, *flags).stderr
+
+
+def test_a_point_with_a_failed_seed_has_no_mean(tmp_path):
+    sweep(tmp_path, grid="slope = [-0.5, 1, 2]")
+    with pytest.warns(RuntimeWarning, match="NaN"):
+        results = eu.load(tmp_path / "out")
+    for survivors in False, True:
+        figure = pictures.draw(results, "log", None, False, survivors=survivors)
+        means = figure.axes[0].containers[0][0].get_ydata()
+        assert np.isnan(np.array(means, float)).tolist() == [not survivors, False, False]
+        assert figure.axes[0].lines[-1].get_xdata().tolist() == [-0.5]
+        assert "× marks" in figure.get_suptitle()

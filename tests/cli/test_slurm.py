@@ -1,9 +1,12 @@
 """Against a real Slurm with two GPUs, which may be pretend ones."""
 
+import json
+import os
 import re
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import jax
 import pytest
@@ -12,18 +15,19 @@ from commands import TESTS, jaxeu, jaxeu_process, sweep, sweep_file, unit_files,
 from toys import Plain, draw
 
 import jaxeu as eu
-from jaxeu.driver import slurm_job
+from jaxeu.driver import slurm, slurm_job
+from jaxeu.driver.storage.store import Store
 
 needs_slurm = pytest.mark.skipif(not shutil.which("sbatch"), reason="there is no sbatch")
 
 
-def queue(folder, slurm, card="GPU 0: Pretend (UUID: 0)"):
+def queue(folder, asked, card="GPU 0: Pretend (UUID: 0)"):
     (folder / "nvidia-smi").write_text(f"#!/bin/sh\necho '{card}'\n")
     (folder / "nvidia-smi").chmod(0o755)
     exports = f"export PYTHONPATH={TESTS} PATH={folder}:$PATH"
     setup = f"setup = ['{exports}', 'echo set up', 'env > {folder}/environment']"
     top, parameters = "seeds = 40\nblock = 2", "pause = 0.3"
-    settings = {"top": top, "parameters": parameters, "slurm": f"{setup}\n{slurm}"}
+    settings = {"top": top, "parameters": parameters, "slurm": f"{setup}\n{asked}"}
     result = sweep(folder, "--slurm", experiment="toys:Plain", **settings)
     return result, re.findall(r"^  ([\d_]+)$", result.stdout, re.M)
 
@@ -39,17 +43,17 @@ def assert_whole(folder):
 
 @needs_slurm
 def test_a_cancelled_job_is_made_good_by_the_same_command(tmp_path):
-    slurm = "shards = 2\ngpus = 1\nmemory = '2G'\ntime = '00:10:00'\noptions = {comment = 'a b'}"
-    _, jobs = queue(tmp_path, slurm)
+    asked = "shards = 2\ngpus = 1\nmemory = '2G'\ntime = '00:10:00'\noptions = {comment = 'a b'}"
+    _, jobs = queue(tmp_path, asked)
     assert len(jobs) == 2
-    assert "already has a job" in queue(tmp_path, slurm)[0].stdout
+    assert "already has a job" in queue(tmp_path, asked)[0].stdout
     wait_for(lambda: unit_files(tmp_path / "out"))
     subprocess.run(["scancel", "--signal=KILL", jobs[1]], check=True)
     wait_for(lambda: idle(tmp_path))
     survivors = unit_files(tmp_path / "out")
     assert 10 <= len(survivors) < 20
 
-    assert len(queue(tmp_path, slurm)[1]) == 1
+    assert len(queue(tmp_path, asked)[1]) == 1
     assert_whole(tmp_path)
     assert survivors.items() <= unit_files(tmp_path / "out").items()
     assert "set up" in (tmp_path / "out/logs" / f"{jobs[0]}_0_log.out").read_text()
@@ -157,3 +161,92 @@ def test_without_slurm_nothing_is_written(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert "sbatch is not on the PATH" in queue(tmp_path, "")[0].stderr
     assert not (tmp_path / "out").exists()
+
+
+def shown(job):
+    return subprocess.run(["scontrol", "show", "job", job], capture_output=True, text=True).stdout
+
+
+def wait_for_work(folder, job):
+    log = folder / "out/logs" / f"{job}_0_log.out"
+    wait_for(lambda: log.exists() and "Computing" in log.read_text())
+    return log
+
+
+@needs_slurm
+def test_every_warning_counts_against_the_requeues(tmp_path):
+    _, (job,) = queue(tmp_path, "memory = '2G'\nrequeues = 0\noptions = {time = '9'}")
+    log = wait_for_work(tmp_path, job)
+    subprocess.run(["scancel", "--signal=USR2", job], check=True)
+    wait_for(lambda: idle(tmp_path))
+    assert "time limit too many times" in log.read_text()
+    assert "Restarts=0" in shown(job)
+
+
+@needs_slurm
+def test_inherited_variables_and_a_copied_store_mislead_nothing(tmp_path, monkeypatch):
+    asked = "time = 120\noptions = {hold = true}"
+    for name, value in {"SBATCH_TIMELIMIT": "5", "SQUEUE_PARTITION": "nowhere"}.items():
+        monkeypatch.setenv(name, value)
+    (first := tmp_path / "first").mkdir()
+    _, (job,) = queue(first, asked)
+    assert "TimeLimit=02:00:00" in shown(job)
+    assert not queue(first, asked)[1]
+    shutil.copytree(first, tmp_path / "copy", symlinks=True)
+    _, (other,) = queue(tmp_path / "copy", asked)
+    subprocess.run(["scancel", job, other], check=True)
+
+
+@needs_slurm
+@pytest.mark.skipif("WITH_SLURM_INSIDE" not in os.environ, reason="this Slurm is not for tests")
+def test_a_job_returns_after_preemption_by_cancelling(tmp_path):
+    settings = Path(os.environ["SLURM_CONF"])
+    urgent = "PreemptType=preempt/partition_prio\nPreemptMode=CANCEL\n"
+    urgent += "PartitionName=urgent Nodes=ALL PriorityTier=9 State=UP\n"
+    settings.write_text(settings.read_text() + urgent)
+    subprocess.run(["scontrol", "reconfigure"], check=True)
+    _, (job,) = queue(tmp_path, "cpus = 4\nmemory = '2G'")
+    wait_for_work(tmp_path, job)
+    subprocess.run(["srun", "--partition=urgent", "--mem=100M", "true"], check=True)
+    wait_for(lambda: f"{job} PENDING" in jaxeu("status", tmp_path / "out").stdout, 30)
+    subprocess.run(["scancel", job], check=True)
+    wait_for(lambda: idle(tmp_path))
+
+
+@needs_slurm
+def test_an_awkward_path_works(tmp_path):
+    out, asked = "a 'b' \"c\" #$d;é*", f"memory = '2G'\nsetup = ['export PYTHONPATH={TESTS}']"
+    assert sweep(tmp_path, "--slurm", out=out, slurm=asked).exit_code == 0
+    assert "already has a job" in sweep(tmp_path, "--slurm", out=out, slurm=asked).stdout
+    wait_for(lambda: len(unit_files(tmp_path / out)) == 3, 60)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    """Puts a script in the place of one of Slurm's commands."""
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+
+    def write(name, script):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+
+    return write
+
+
+@pytest.mark.parametrize("out", ["a\\b", "a\nb", "a%j"])
+def test_a_path_that_slurm_would_misread_is_refused_first(tmp_path, command, out):
+    command("sbatch", "exit 1")
+    assert "Slurm cannot take" in sweep(tmp_path, "--slurm", out=out).stderr
+    assert not (tmp_path / out).exists()
+
+
+def test_only_this_stores_unended_jobs_are_alive(tmp_path, command, monkeypatch):
+    (store := Store(tmp_path)).logs.mkdir()
+    (store.logs / "jobs.jsonl").write_text(json.dumps(dict.fromkeys("123", "")) + "\n")
+    lines = f"1 COMPLETING {store.logs}/a\n2 COMPLETED {store.logs}/a\n3 RUNNING /another/a"
+    command("squeue", f"echo '{lines}'")
+    assert slurm.live_jobs(store) == {"1": "COMPLETING"}
+    command("squeue", "exec sleep 30")
+    monkeypatch.setattr(slurm, "SQUEUE_SECONDS", 0.1)
+    with pytest.raises(ValueError, match="no answer"):
+        slurm.live_jobs(store)

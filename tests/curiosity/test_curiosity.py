@@ -7,6 +7,7 @@ import pytest
 
 from jaxeu import curiosity
 from jaxeu.curiosity import CountModel, EnsembleModel, Rooms, Transitions, ppo
+from jaxeu.curiosity.environment import Environment
 from jaxeu.curiosity.rooms import State
 
 KEY = jax.random.key(0)
@@ -28,15 +29,16 @@ class Corridor:
 
 @pytest.mark.slow
 def test_ppo_finds_the_optimum_past_a_nearer_reward():
-    world = Corridor()
+    environment = Environment(Corridor())
+    policy = ppo.Policy.for_integers(environment)
 
     def one_round(state, key):
-        now, (batch, rewards) = ppo.gather(key, world, *state)
-        return (ppo.improve(world, state[0], batch, rewards), now), None
+        now, steps = ppo.gather(key, policy, *state)
+        return (ppo.improve(policy, state[0], steps, steps.reward), now), None
 
-    start = ppo.Agent.uniform(world), ppo.start(KEY, world)
+    start = ppo.Agent.uniform(policy), ppo.start(KEY, environment)
     (agent, _), _ = jax.lax.scan(one_round, start, jax.random.split(KEY, 300))
-    logits, values = ppo.heads(agent.weights, world, jnp.arange(6))
+    logits, values = policy.heads(agent.weights, jnp.arange(6))
     assert (jax.nn.softmax(logits)[:, 1] > 0.9).all()
     np.testing.assert_allclose(values / 0.03, 0.97 ** np.arange(5, -1, -1), atol=0.2)
 
@@ -122,7 +124,7 @@ def test_an_ensemble_learns_a_users_world():
     ("call", "cause"),
     [
         (lambda: curiosity.explore(KEY, Corridor(), "novelty"), "choose from"),
-        (lambda: curiosity.explore(KEY, object()), "no num_observations"),
+        (lambda: curiosity.explore(KEY, object()), "num_observations"),
         (lambda: Rooms(layout="wide"), "layout"),
         (lambda: CountModel(10**6, 100), "limit"),
     ],

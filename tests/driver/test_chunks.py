@@ -91,13 +91,14 @@ def test_the_width_follows_the_real_memory(device, monkeypatch):
 
 
 @pytest.mark.slow
-def test_running_out_of_memory_halves_the_width_for_good(device, monkeypatch):
+@pytest.mark.parametrize("kind", [jax.errors.JaxRuntimeError, ValueError])
+def test_running_out_of_memory_halves_the_width_for_good(device, monkeypatch, kind):
     call, widths = Line.call, []
 
     def short_of_memory(line, chunk, cut):
         widths.append(lanes := line.width.lanes)
         if lanes > 4 and cut.end > 500:
-            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+            raise kind("RESOURCE_EXHAUSTED: Out of memory")
         return call(line, chunk, cut)
 
     monkeypatch.setattr(Line, "call", short_of_memory)

@@ -54,7 +54,7 @@ def test_an_ensembles_variance_is_chi_squared_about_the_closed_form():
     assert stats.kstest(4 * ratios, stats.chi2(4).cdf).pvalue > 0.001
 
 
-@pytest.mark.parametrize("name", [*registry.NAMES, "curiosity", "misfit"])
+@pytest.mark.parametrize("name", [*registry.NAMES, "curiosity", "rig", "misfit"])
 @pytest.mark.slow
 def test_lowers_for_accelerators_in_full_float32(name):
     if name in registry.NAMES:

@@ -6,6 +6,7 @@ An array that cannot be cut, such as a result, goes through ``check_fits`` befor
 
 import math
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,8 @@ SCALE = "JAXEU_BLOCK_SCALE"
 BYTES_AN_ENTRY = 1024
 SURELY_FITS = 2**28  # bytes
 USUAL_CACHE, USUAL_MEMORY = 2**20, 2**34
+LARGEST_MEMORY = 2**39  # more than any card has; the limit for one that does not report its own
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def entries(per_cache_byte: float) -> int:
@@ -31,24 +34,30 @@ def entries(per_cache_byte: float) -> int:
 
 
 def accelerator_memory() -> int | None:
-    """The bytes that JAX may use on one device; None on a CPU."""
-    device = jax.local_devices()[0]
-    if device.platform == "cpu":
+    """The bytes that JAX may use on one device, or a guess at them; None on a CPU."""
+    if jax.local_devices()[0].platform == "cpu":
         return None
-    return (device.memory_stats() or {}).get("bytes_limit", USUAL_MEMORY)
+    return _reported_memory() or USUAL_MEMORY
+
+
+def _reported_memory() -> int | None:
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
 
 
 def check_fits(numbers: int, what: str, cure: str) -> None:
     """Refuse at once what would run out of memory."""
     needed = numbers * jax.dtypes.canonicalize_dtype(float).itemsize
-    if needed > SURELY_FITS and needed > (limit := accelerator_memory() or host_memory()):
+    if needed <= SURELY_FITS:
+        return
+    limit = host_memory() if accelerator_memory() is None else _reported_memory() or LARGEST_MEMORY
+    if needed > limit:
         raise ValueError(
             f"{what} would take {needed / 1e9:,.1f} GB, and there are {limit / 1e9:.1f}; {cure}"
         )
 
 
 def host_memory() -> float:
-    """The least of the machine's, a container's and this process's limit, where they are told."""
+    """The least of the machine's, a job's and this process's limit, where they are told."""
     limits = [math.inf]
     with suppress(AttributeError, ImportError):  # Windows has neither
         import resource
@@ -57,9 +66,24 @@ def host_memory() -> float:
         limits += (
             resource.getrlimit(each)[0] for each in (resource.RLIMIT_AS, resource.RLIMIT_DATA)
         )
-    with suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    for file in _cgroup_limits():
+        with suppress(OSError, ValueError):  # it is absent, or reads "max"
+            limits.append(int(file.read_text()))
     return min(limit for limit in limits if limit > 0)
+
+
+def _cgroup_limits() -> Iterator[Path]:
+    """A process is bound by its own control group and by each above it. Slurm limits the job's, and
+    runs a task a few levels below. Version 2 lists no controllers, and version 1 has a tree for
+    each."""
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        for each in group, *group.parents:
+            if not controllers:
+                yield CGROUPS / each / "memory.max"
+            elif "memory" in controllers.split(","):
+                yield CGROUPS / "memory" / each / "memory.limit_in_bytes"
 
 
 @cache

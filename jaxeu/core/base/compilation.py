@@ -8,19 +8,17 @@ runs as fast. Inside a caller's transformation, the caller's options apply.
 import os
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import jax
 
 from jaxeu.core.base import checks
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 OLDER_GENERATOR = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 QUICK = {"xla_backend_optimization_level": 1, **OLDER_GENERATOR}
 
 
-def jit(function: Function, **options: Any) -> Function:
+def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """It takes the options of ``jax.jit``."""
     usual = jax.jit(function, **options)
     quick = jax.jit(function, compiler_options=QUICK, **options)
@@ -32,7 +30,7 @@ def jit(function: Function, **options: Any) -> Function:
             return quick(*arguments, **named)
         return usual(*arguments, **named)
 
-    return cast(Function, compiled)
+    return compiled
 
 
 def compile_unoptimised() -> None:

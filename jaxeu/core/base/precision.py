@@ -6,12 +6,13 @@ then fall on multiples of 128, and rows that differ become one.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxlib import xla_client
 
 from jaxeu.core.base import checks
 
@@ -64,9 +65,19 @@ def check_columns(value: Any, name: str, dtype: Any) -> None:
 @contextmanager
 def float64() -> Iterator[None]:
     """For host code only: inside a function that a caller transforms, JAX cannot honour it."""
-    device = jax.devices("cpu")[0] if jax.default_backend() == "tpu" else None  # it has no float64
+    device = _cpu() if jax.default_backend() == "tpu" else None  # it has no float64
     with jax.enable_x64(True), jax.default_device(device):
         yield
+
+
+@cache
+def _cpu() -> Any:
+    """Under ``JAX_PLATFORMS=tpu``, JAX starts no CPU backend, so one is made apart from its own."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        client: Any = xla_client.make_cpu_client()
+        return client.local_devices()[0]
 
 
 def keeps_float64(thing: object) -> bool:

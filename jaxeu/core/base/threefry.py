@@ -6,6 +6,7 @@ compile, so it is only for code that spends much of its time drawing.
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -41,7 +42,7 @@ def _split(key: Key, shape: tuple[int, ...]) -> Array:
     return jnp.stack(_hash(key, _counters(shape)), -1)
 
 
-def _fold_in(key: Key, data: Array) -> Key:
+def _fold_in(key: Key, data: Any) -> Key:
     return jnp.stack(_hash(key, data.astype(jnp.uint32)))
 
 

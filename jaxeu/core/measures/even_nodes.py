@@ -44,7 +44,7 @@ class EvenNodes(NamedTuple):
     origin: Each
     start: Each
     step: Each
-    count: Each  # a multiple of ORDER
+    points: Each  # a multiple of ORDER
 
     def offsets(self, first: Array, size: int = ORDER) -> Float[Array, "size mixtures"]:
         """From the origin, of so many nodes from the ``first`` on."""
@@ -52,10 +52,10 @@ class EvenNodes(NamedTuple):
 
     def within(self, most: int) -> "EvenNodes":
         """Mixtures that need more nodes, or hold a NaN, get none."""
-        return self._replace(count=jnp.where(self.count <= most, self.count, 0))
+        return self._replace(points=jnp.where(self.points <= most, self.points, 0))
 
     def turns(self, size: int = ORDER) -> Array:
-        return -(-self.count.max(initial=0).astype(int) // size)
+        return -(-self.points.max(initial=0).astype(int) // size)
 
 
 def _ranks(first: Array, size: int, like: Array) -> Array:
@@ -96,8 +96,8 @@ def even_nodes(
     reach = rule.reach * (jnp.hypot(std, drift) if jnp.ndim(drift) else std)
     start = least(centred - reach)
     span = most(centred + reach) - start
-    count = ORDER * jnp.ceil((span / step + 1) / ORDER)
-    return EvenNodes(origin, start, span / (count - 1), count)
+    points = ORDER * jnp.ceil((span / step + 1) / ORDER)
+    return EvenNodes(origin, start, span / (points - 1), points)
 
 
 def information_on(nodes: EvenNodes, mean: Members, std: Members, weights: Members) -> Each:
@@ -126,7 +126,7 @@ def information_on(nodes: EvenNodes, mean: Members, std: Members, weights: Membe
 
         mixture, own = loops.scan(add_member, (zeros, zeros), members, unroll=few)[0]
         terms = own - mixture * vector_log(jnp.maximum(mixture, tiny))
-        return total + jnp.where(_ranks(turn * size, size, nodes.start) < nodes.count, terms, 0)
+        return total + jnp.where(_ranks(turn * size, size, nodes.start) < nodes.points, terms, 0)
 
     total = fold(jnp.add, loops.fori_loop(0, nodes.turns(size), add_turn, zeros))
     return total if by_node else total + fold(jnp.add, weights * (log_height - 0.5))

@@ -144,13 +144,14 @@ def _grid(pairs: Pairs) -> tuple[Pairs, EvenNodes, EvenNodes]:
     spread = TAIL * parting / fold(jnp.minimum, pairs.conditional_std)
     z = even_nodes(pairs.mean, pairs.std, weights, COARSE, spread)
     y = even_nodes(level, pairs.conditional_std, weights, COARSE, drift=pairs.loading)
-    easy = z.count * y.count <= QUICK_NODES
-    return pairs, *(each._replace(count=jnp.where(easy, each.count, 0)) for each in (z, y))
+    easy = z.points * y.points <= QUICK_NODES
+    z, y = (each._replace(points=jnp.where(easy, each.points, 0)) for each in (z, y))
+    return pairs, z, y
 
 
-def _cost(_: Members, *fields: Members) -> Array:
+def _cost(before: Members, *fields: Members) -> Array:
     _, z, y = _grid(Pairs(*fields))
-    return jnp.where(z.count > 0, z.count * y.count, jnp.inf)
+    return jnp.where(z.points > 0, z.points * y.points, jnp.inf)
 
 
 def _on_even_nodes(given: Pairs) -> Float[Array, " mixtures"]:
@@ -159,16 +160,16 @@ def _on_even_nodes(given: Pairs) -> Float[Array, " mixtures"]:
     pairs, z, y = _grid(given)
     target = given.target_mean, jnp.hypot(given.loading, given.conditional_std), given.weights
     alone = even_nodes(*target, COARSE).within(QUICK_NODES // ORDER)
-    easy = (z.count > 0) & (alone.count > 0)
-    before = information_on(alone._replace(count=easy * alone.count), *target)
+    easy = (z.points > 0) & (alone.points > 0)
+    before = information_on(alone._replace(points=easy * alone.points), *target)
     height = (z.step / pairs.std / math.sqrt(2 * math.pi))[:, None]
 
     def add_turn(turn: Array, total: Array) -> Array:
         offsets = (z.origin - pairs.mean)[:, None] + z.offsets(turn * ORDER)
         u = jnp.clip(offsets / pairs.std[:, None], -40, 40)
         mass, posterior = _posterior(pairs, height * jnp.exp(-u * u / 2))
-        going = turn * ORDER < z.count
-        nodes = EvenNodes(*(field[None] for field in y._replace(count=going * y.count)))
+        going = turn * ORDER < z.points
+        nodes = EvenNodes(*(field[None] for field in y._replace(points=going * y.points)))
         mean = pairs.target_mean[:, None] + pairs.loading[:, None] * u
         after = information_on(nodes, mean, pairs.conditional_std[:, None], posterior)
         return total + jnp.where(going, fold(jnp.add, mass * (before - after)), 0)

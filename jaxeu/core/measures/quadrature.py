@@ -67,7 +67,7 @@ class Grid:
     reach: float = 9.0
 
     def __post_init__(self) -> None:
-        checks.count(self.points, "points", least=2)
+        checks.points(self.points, "points", least=2)
         checks.scalar(checks.positive(self.reach, "reach"), "reach")
 
 
@@ -169,7 +169,7 @@ def _by_divergences(grid: Grid | None, mean: Members, std: Members, weights: Mem
 def _in_two_passes(mean: Members, std: Members, weights: Members) -> Float[Array, "1 mixtures"]:
     nodes = even_nodes(mean, std, weights, FINE).within(QUICK_NODES)
     quick = information_on(nodes, mean, std, weights)
-    settled = (nodes.count > 0) & (quick > SMALL[mean.dtype.name])
+    settled = (nodes.points > 0) & (quick > SMALL[mean.dtype.name])
     # The walk takes no turn for a mixture that holds a NaN.
     walked = _by_divergences(None, jnp.where(settled, jnp.nan, mean), std, weights)
     return jnp.where(settled, quick, walked)

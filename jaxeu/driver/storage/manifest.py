@@ -18,6 +18,8 @@ MAX_SEEDS = 10**6
 MAX_ROWS = 10**7  # grid points × seeds
 MAX_UNITS = 10**5
 SHOWN = 200  # characters of a changed value
+# An entry of a definition's source that is no file. It parts code whose behaviour has changed.
+BEHAVIOUR = "(behaviour)"
 
 
 def digest(value: Any) -> str:
@@ -64,7 +66,7 @@ class Definition(BaseModel):
 
     experiment: str
     revision: int
-    source: dict[str, str]  # a digest of each of a user's own files
+    source: dict[str, str]  # a digest of each of a user's own files, when its first row was made
     precision: Literal["float32", "float64"]
     parameters: dict[str, Any]  # defaults included
 
@@ -74,14 +76,32 @@ class Definition(BaseModel):
             [self.experiment, self.revision, self.source, self.precision, self.parameters]
         )
 
+    @property
+    def x64(self) -> bool:
+        return self.precision == "float64"
+
+    def without_source(self) -> str:
+        return self.model_copy(update={"source": {}}).fingerprint
+
     def differences(self, new: "Definition") -> list[str]:
         files = sorted({name for name, _ in self.source.items() ^ new.source.items()})
         outer = (each.model_dump(exclude={"source", "parameters"}) for each in (self, new))
         return [
             *_changes(*outer),
             *_changes(self.parameters, new.parameters),
-            *(f"the source of {name} has changed" for name in files),
+            *(f"the source of {name} has changed" for name in files if name != BEHAVIOUR),
+            *["the code gives other results"] * (files == [BEHAVIOUR]),
         ]
+
+
+class Evidence(BaseModel):
+    """What a user's code was when it last gave the stored rows. No row depends on it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    code: dict[str, str] = {}  # a digest of each file, without its comments
+    libraries: dict[str, str] = {}  # the version of each that those files import
+    programs: dict[str, dict[str, str]] = {}  # a traced program's digest, by machine and grid point
 
 
 def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
@@ -116,6 +136,7 @@ class Manifest(BaseModel):
     paired: list[str] = []  # the axes whose every value is a table of several parameters
     lost: list[str] = []  # fingerprints of earlier definitions, whose manifest is gone
     plots: Plots
+    evidence: Evidence = Evidence()
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -23,6 +23,7 @@ class Found(NamedTuple):
     rows: Rows | None = None  # perhaps for its first seeds only
     environment: Mapping[str, str] | None = None
     damaged: bool = False
+    definition: str | None = None  # the fingerprint of the one that made the rows
 
     def covers(self, unit: Unit) -> bool:
         return self.rows is not None and len(self.rows.seeds) >= len(unit.seeds)
@@ -40,6 +41,9 @@ class Store:
 
     def failure_log(self, unit: Unit) -> Path:
         return self.logs / f"{unit.name}.failed"
+
+    def exists(self) -> bool:
+        return self._manifest.exists()
 
     def manifest(self) -> Manifest:
         if not self._manifest.exists():
@@ -105,14 +109,16 @@ class Store:
 
         self._update(joined)
 
+    def amend(self, change: Callable[[Manifest], Manifest]) -> None:
+        self._update(lambda: change(self.manifest()))
+
     def note_environment(self, environment: dict[str, str]) -> None:
-        def noted() -> Manifest:
-            current = self.manifest()
+        def noted(current: Manifest) -> Manifest:
             if environment in current.environments:
                 return current
             return current.model_copy(update={"environments": [*current.environments, environment]})
 
-        self._update(noted)
+        self.amend(noted)
 
     def clear(self) -> None:
         """Remove the store's own files, and no others."""
@@ -139,7 +145,7 @@ class Store:
         if stamp["unit"] != unit.name:
             return Found(damaged=True)
         # A writer with more seeds may have been here since the manifest was read.
-        return Found(rows.first(len(unit.seeds)), stamp["environment"])
+        return Found(rows.first(len(unit.seeds)), stamp["environment"], False, stamp["definition"])
 
     def write(self, manifest: Manifest, unit: Unit, rows: Rows, environment: Mapping) -> None:
         stamp = {

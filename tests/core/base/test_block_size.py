@@ -30,3 +30,27 @@ def test_a_wrong_scale_is_named(monkeypatch, text):
     monkeypatch.setenv("JAXEU_BLOCK_SCALE", text)
     with pytest.raises(ValueError, match=f"JAXEU_BLOCK_SCALE is '{text}'"):
         block_size.entries(1)
+
+
+def test_a_guess_at_a_cards_memory_refuses_nothing_that_a_card_could_hold(monkeypatch):
+    pretend(monkeypatch, "gpu")
+    block_size.check_fits(15 * 10**9, "60 GB", "")
+    pretend(monkeypatch, "gpu", {"bytes_limit": 2**34})
+    with pytest.raises(ValueError, match=r"there are 17\.2"):
+        block_size.check_fits(15 * 10**9, "60 GB", "")
+
+
+@pytest.mark.parametrize(
+    ("own", "limit"),
+    [
+        ("0::/slurm/job_7/step_0/task_0", "slurm/job_7/memory.max"),
+        ("3:cpu:/\n4:memory:/slurm/job_7/step_0", "memory/slurm/job_7/memory.limit_in_bytes"),
+    ],
+)
+def test_a_jobs_limit_is_found_in_a_nested_cgroup(tmp_path, monkeypatch, own, limit):
+    (tmp_path / limit).parent.mkdir(parents=True)
+    for name, text in {limit: "123456789\n", "memory.max": "max\n", "own": own}.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(block_size, "CGROUPS", tmp_path)
+    monkeypatch.setattr(block_size, "OWN_CGROUPS", tmp_path / "own")
+    assert block_size.host_memory() == 123456789

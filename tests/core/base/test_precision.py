@@ -1,3 +1,5 @@
+from functools import cache
+
 """Input that float32 would merge is refused, and ordinary input is not."""
 
 import jax
@@ -7,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import jaxeu as eu
+from jaxeu.core.base import precision
 from jaxeu.kernels import SquaredExponential
 
 KEY = jax.random.key(0)
@@ -108,3 +111,17 @@ def test_a_traced_band_that_float32_cannot_hold_is_nan():
     spread = jax.jit(lambda belief: belief.predict(0.0).variance)
     assert np.isnan(spread(model(mean=1e7)))
     assert spread(model(mean=1e3)) == pytest.approx(1.01)
+
+
+def test_a_tpu_without_jaxs_cpu_backend_still_has_float64(monkeypatch):
+    def only_the_default(*arguments, backend=None, listed=jax.local_devices):
+        if backend:
+            raise RuntimeError("Unknown backend cpu")
+        return listed()
+
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    monkeypatch.setattr(jax, "local_devices", only_the_default)
+    monkeypatch.setattr(precision, "_cpu", cache(precision._cpu.__wrapped__))
+    belief = eu.GLM("normal", 1.0, noise_variance=1e-12).condition([[1.0]], [1e7 + 0.25])
+    assert belief.predict([[1.0]]).mean[0] == pytest.approx(1e7 + 0.25, abs=1e-4)
+    assert precision._cpu() not in jax.devices()

@@ -123,7 +123,8 @@ def filtered(
         (now, (idle, jnp.zeros_like(now.covariance))),
     )
     chunks = ranks.reshape(-1, length), keys.reshape(-1, length)
-    (gaussian, before, (labels, moved)), log_chances = loops.scan(chunk, (gaussian, *start), chunks)
+    state: Any = gaussian, *start
+    (gaussian, before, (labels, moved)), log_chances = loops.scan(chunk, state, chunks)
     after = jax.tree.map(jnp.add, before, _changes(labels, moved))
     return gaussian, Step(labels.site, moved, before, after), log_chances.sum()
 

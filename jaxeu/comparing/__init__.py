@@ -1,0 +1,1 @@
+"""Methods compared over seeds: estimates, paired differences and ranks."""
