@@ -91,8 +91,8 @@ class Ranged(NamedTuple):
         """To the second digit of the interval's width."""
         finite = [each for each in self if math.isfinite(each)]
         size = max(map(abs, finite), default=0) or 1
-        width = (max(finite) - min(finite) if finite else 0) or size / 100
-        places = 1 - math.floor(math.log10(max(width, size * 1e-9)))
+        width = max(finite) - min(finite) if finite else 0
+        places = 1 - math.floor(math.log10(width if width > size * 1e-9 else size / 100))
         if 1e-4 <= size < 1e6:
             return [f"{each:z.{max(places, 0)}f}" for each in self]
         return [f"{each:z.{max(0, places + math.floor(math.log10(size)))}e}" for each in self]

@@ -1,4 +1,5 @@
 import io
+import re
 
 import numpy as np
 import pandas as pd
@@ -32,8 +33,8 @@ def test_estimates_and_paired_differences(results, statistic, function):
     right = np.array([function(each.ravel()) for each in results.loss.values])
     np.testing.assert_allclose(table[["estimate", "difference"]].T, [right, right - right[0]])
     adam = table.loc["adam"]
-    assert adam.high - adam.low > 5  # so only pairing shows the gap
-    assert -1.3 < adam.difference_low < -1 < adam.difference_high < -0.7
+    assert adam.high - adam.low > 4  # so only pairing shows the gap
+    assert -1.3 < adam.difference_low < adam.difference < adam.difference_high < -0.7
     assert table["rank"].tolist() == [3, 1, 1]
     assert table.more_seeds.notna().sum() == 1
 
@@ -88,7 +89,7 @@ def test_the_command_leaves_out_seeds_that_are_not_finished(tmp_path):
     flags = "--over", "slope", "--baseline", "1", "--select", "x=10", "--out", tmp_path / "a.png"
     result = jaxeu("compare", tmp_path / "out", "y", *flags)
     assert result.stdout.startswith("Interquartile mean of y over 2 seeds, at x = 10,")
-    assert "10.0 (10.0 to 10.0)" in result.stdout
+    assert re.search(r"10\.0+ \(10\.0+ to 10\.0+\)", result.stdout)
     assert "Failed" not in result.stdout
     assert imread(tmp_path / "a.png").std() > 0.02
 

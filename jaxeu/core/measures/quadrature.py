@@ -67,7 +67,7 @@ class Grid:
     reach: float = 9.0
 
     def __post_init__(self) -> None:
-        checks.points(self.points, "points", least=2)
+        checks.count(self.points, "points", least=2)
         checks.scalar(checks.positive(self.reach, "reach"), "reach")
 
 

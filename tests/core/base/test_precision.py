@@ -1,6 +1,6 @@
-from functools import cache
-
 """Input that float32 would merge is refused, and ordinary input is not."""
+
+from functools import cache
 
 import jax
 import numpy as np
@@ -122,6 +122,6 @@ def test_a_tpu_without_jaxs_cpu_backend_still_has_float64(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
     monkeypatch.setattr(jax, "local_devices", only_the_default)
     monkeypatch.setattr(precision, "_cpu", cache(precision._cpu.__wrapped__))
-    belief = eu.GLM("normal", 1.0, noise_variance=1e-12).condition([[1.0]], [1e7 + 0.25])
+    belief = eu.GLM("normal", 1e14, noise_variance=1.0).condition([[1.0]], [1e7 + 0.25])
     assert belief.predict([[1.0]]).mean[0] == pytest.approx(1e7 + 0.25, abs=1e-4)
     assert precision._cpu() not in jax.devices()
