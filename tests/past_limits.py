@@ -101,6 +101,16 @@ CALLS = [
     ("10", lambda: diagnose(table(40, 12), [f"x{i}" for i in range(11)])),
     ("12", lambda: diagnose(table(130, y=[f"c{i % 13}" for i in range(130)]))),
     ("128 MB", large_file),
+    (
+        "134,217,728|134 million",
+        lambda: eu.diagnose(np.zeros((2**15 + 1, 4096), np.int8), line(2**15 + 1)),
+    ),
+    (
+        "100",
+        lambda: eu.save_comparison(
+            eu.compare(results(1, 101), "y", "a"), Path(FOLDER.name, "a.png")
+        ),
+    ),
     ("4,096", lambda: eu.diagnose(table(20, 4096).to_numpy(), line(20))),
     ("100", lambda: eu.diagnose(table(1010, 60).to_numpy(), [f"c{i % 101}" for i in range(1010)])),
 ]

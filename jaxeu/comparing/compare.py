@@ -60,8 +60,9 @@ def compare(
         nor pooled; each of its labels is a comparison of its own. The columns are ``estimate``,
         ``low``, ``high``; ``failed``, the number of seeds with a failure; ``difference``,
         ``difference_low``, ``difference_high``; ``rank``, which is 1 plus the number of levels that
-        are significantly better; and ``more_seeds``. That is about how many more would settle a
-        level's tie with the best level that it ties with, if the gap that was seen is real.
+        are significantly better, and no better than that of a level with a better estimate; and
+        ``more_seeds``. That is about how many more would settle a level's tie with the best level
+        that it ties with, if the gap that was seen is real.
 
     Raises:
         ValueError: if a name or label is unknown, or the table would hold over 20,000 pairs.
@@ -132,12 +133,14 @@ def _rows(samples: list[Sample], baseline: int | None, sign: int) -> list[tuple]
         return tuple(0.0 + sign * each for each in (middle, *(low, high)[::sign]))
 
     ranking, rows = rank(samples), []
+    estimates, best = np.array([each.estimate for each in samples]), np.array(ranking.ranks)[:, 0]
     for place, sample in enumerate(samples):
         gap: tuple[float, ...] = (math.nan if baseline is None else 0.0,) * 3
         if baseline is not None and baseline != place:
             gap = signed(*difference(sample, samples[baseline]))
         failed = int(sample.failed.any(1).sum())
-        order = ranking.ranks[place][0], float(ranking.more_seeds[place])
+        # Few are significantly better than an erratic level, which must not rank it any higher.
+        order = int(best[estimates <= sample.estimate].max()), float(ranking.more_seeds[place])
         rows.append((*signed(sample.estimate, *sample.interval()), failed, *gap, *order))
     return rows
 

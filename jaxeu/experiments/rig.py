@@ -18,7 +18,7 @@ from jaxeu.experiments.paper.claims import Claim, Results, between, positive
 from jaxeu.experiments.parameters import Positive
 
 PROBES = 1024  # states and actions, on which the model is judged
-ANGLES, SPEEDS = np.linspace(-165, 165, 12), np.linspace(7.5, -7.5, 11)  # the map's cells
+ANGLES, SPEEDS = np.linspace(-168, 168, 15), np.linspace(-7.5, 7.5, 11)  # the map's cells
 
 
 class RigCuriosity(Experiment):

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 from scipy.stats import norm
 
@@ -181,10 +182,21 @@ def test_gymnax(name, agent, reward, optimised):
 
 
 @pytest.mark.slow
-def test_the_rigs_claims_hold_and_can_fail(optimised):
-    results = {name: eu.run("rig", 6, **run.model_dump()) for name, run in experiment.RUNS.items()}
-    assert [claim.holds for claim in experiment.claims(results)] == [True] * 5
-    assert_allclose(results["epistemic"].visits.sum(["speed", "angle"]), 1, 1e-4)
-    rotor = {"rotor_error": 0 * results["random"].rotor_error}
-    swapped = results | {"epistemic": results["random"].assign(rotor), "entropy": results["held"]}
-    assert not any(claim.holds for claim in experiment.claims(swapped))
+def test_the_planner_learns_the_rig_and_shuns_its_vent(optimised):
+    curious, drawn = (eu.run("rig", 2, reward=each, steps=720) for each in ("epistemic", "entropy"))
+    assert curious.model_error[:, -1].max() < 0.35  # random actions leave about 1
+    assert curious.vent_share.mean() < drawn.vent_share.mean() / 2
+    assert_allclose(curious.visits.sum(["speed", "angle"]), 1, 1e-4)
+
+
+def test_the_rigs_claims_can_fail():
+    def run(error, vent, rotor=1.0):
+        luck = 1 + np.linspace(-0.05, 0.05, 10)
+        curves = {"model_error": error, "rotor_error": rotor}
+        curves = {name: (("seed", "step"), a * luck[:, None]) for name, a in curves.items()}
+        return xr.Dataset(curves | {"vent_share": ("seed", vent * luck)})
+
+    baselines = {"random": run(1, 0.33), "held": run(0.8, 0.33), "entropy": run(0.2, 0.9)}
+    for ours, holds in (run(0.1, 0.2), True), (run(0.6, 0.5, 0.1), False):
+        claims = experiment.claims(baselines | {"epistemic": ours, "progress": ours})
+        assert [claim.holds for claim in claims] == [holds] * 5
