@@ -27,7 +27,7 @@ RULES: dict[str, Any] = {
 
 
 def check_settings(name: str, estimator: Callable[..., Any], settings: Mapping[str, Any]) -> None:
-    """Of a user's estimator, all that is known is that a number's place takes no text."""
+    """Of a user's estimator, all that is known is that text is neither a number nor a flag."""
     declared = inspect.signature(estimator).parameters
     for setting, value in settings.items():
         cause = None
@@ -39,11 +39,9 @@ def check_settings(name: str, estimator: Callable[..., Any], settings: Mapping[s
                 cause = error.errors()[0]["msg"]
         elif setting in declared and isinstance(value, str):
             default, annotation = declared[setting].default, declared[setting].annotation
-            if type(default) in (int, float) and annotation in (
-                inspect.Parameter.empty,
-                int,
-                float,
-            ):
-                cause = f"its default is the number {default}, so give a number"
+            plain_kind = annotation in (inspect.Parameter.empty, bool, int, float)
+            if plain_kind and type(default) in (bool, int, float):
+                kind = "true or false" if isinstance(default, bool) else "a number"
+                cause = f"its default is {default}, so give {kind}"
         if cause:
             raise ValueError(f"{name} cannot take {setting}={value!r:.60}: {cause}")

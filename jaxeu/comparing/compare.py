@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import product
 from typing import Any, get_args
 
@@ -164,6 +165,8 @@ def position(results: Any, name: str, wanted: Any) -> int:
     labels = results[name].values.tolist()
     if wanted in labels:
         return labels.index(wanted)
+    with suppress(TypeError, ValueError):
+        return labels.index(float(wanted))
     for place, label in enumerate(labels):
         spellings = str(label), json.dumps(label), f"{label:g}" if isinstance(label, float) else ""
         if str(wanted).replace(" ", "") in (each.replace(" ", "") for each in spellings if each):

@@ -3,7 +3,8 @@
 Lower is better here, and a seed that failed is infinite. The bootstrap resamples whole seeds. Each
 stratum thus keeps its size, as in Agarwal et al. (2021), and results that share a seed stay
 together. A percentile interval alone is too narrow for ten seeds, so an interval also covers
-Student's t on the bootstrap's standard error.
+Student's t on the bootstrap's standard error. Each end reads that error off its own side of the
+bootstrap's distribution, so a wild seed can open only one end.
 """
 
 import math
@@ -17,7 +18,7 @@ from scipy import stats
 
 Statistic = Literal["iqm", "mean", "median"]
 
-TAIL = 0.025
+TAIL, ONE_SIGMA = 0.025, 0.1587  # normal tail probabilities
 RESAMPLES, LEAST_RESAMPLES = 2000, 200
 WORK, BLOCK = 2 * 10**7, 2**22  # numbers resampled: for one method, and at once
 ROUNDING = 1e-12  # of the values; float64 alone can make two of them differ by this much
@@ -66,91 +67,93 @@ class Sample:
             return math.nan, math.nan
         if self.failed.all():
             return math.inf, math.inf
+        if self.statistic != "mean":
+            above, below = (
+                Gap.of(sign * self.estimate, sign * self.replicates, self.seeds) for sign in (1, -1)
+            )
+            return above.least, -below.least
         known = self.filled(self.values[~self.failed].max())
-        low, high = _about(known.estimate, _standard_error(known), self.seeds)
-        if self.statistic == "mean":
-            low, high = _covering((low, high), _studentised(known))
-        else:
-            low, high = _covering((low, high), _percentiles(self.replicates, self.replicates))
-        return low, max(high, self.estimate)
+        reach, (low, high) = _critical(self.seeds) * _error(known.values), _studentised(known)
+        return min(low, known.estimate - reach), max(high, known.estimate + reach, self.estimate)
 
 
-def _standard_error(sample: Sample, other: Sample | None = None) -> float:
-    """Of the statistic, or of its difference from the other's. Neither holds a failure."""
-    if sample.statistic == "mean":  # where endless resamples have a closed form
-        each = sample.values.mean(1) - (other.values.mean(1) if other else 0)
-        return float(each.std(ddof=1) / math.sqrt(sample.seeds))
-    each = sample.replicates - (other.replicates if other else 0)
-    return float(each.std() * math.sqrt(sample.seeds / (sample.seeds - 1)))
+def _error(values: Float[np.ndarray, "seeds strata"]) -> float:
+    """The standard error of a mean, for which endless resamples have a closed form."""
+    each = values.mean(1)
+    return math.hypot(*(each - each.mean())) / math.sqrt(len(each) * (len(each) - 1))
 
 
-def _about(estimate: float, error: float, seeds: int) -> tuple[float, float]:
-    reach = float(stats.t.isf(TAIL, seeds - 1)) * error
-    return estimate - reach, estimate + reach
+def _critical(seeds: int) -> float:
+    return float(stats.t.isf(TAIL, seeds - 1))
 
 
-def _covering(one: tuple[float, float], other: tuple[float, float]) -> tuple[float, float]:
-    return min(one[0], other[0]), max(one[1], other[1])
-
-
-def _percentiles(for_low: np.ndarray, for_high: np.ndarray) -> tuple[float, float]:
-    cut = int(TAIL * len(for_low))
-    return float(np.sort(for_low)[cut]), float(np.sort(for_high)[-1 - cut])
+def _quantiles(values: np.ndarray, *shares: float) -> list[float]:
+    """With no interpolation, which infinities would spoil."""
+    return np.quantile(values, shares, method="lower").tolist()
 
 
 def _studentised(sample: Sample) -> tuple[float, float]:
     """The bootstrap-t interval of a mean (Efron and Tibshirani, 1993), which allows for skew. A
     resample with no spread counts as having a tenth of the sample's."""
-    std, scores = sample.values.mean(1).std(ddof=1), []
+    std, scores = _error(sample.values) * math.sqrt(sample.seeds), []
     if std == 0 or sample.seeds < 5:  # so few give too many resamples of one seed
         return sample.estimate, sample.estimate
     for some in sample.resamples():
-        each = some.mean(2)
-        scores.append((each.mean(1) - sample.estimate) / np.maximum(each.std(1, ddof=1), std / 10))
-    low, high = _percentiles(*[np.concatenate(scores)] * 2)
+        each = (some.mean(2) - sample.estimate) / std
+        scores.append(each.mean(1) / np.maximum(each.std(1, ddof=1), 0.1))
+    low, high = _quantiles(np.concatenate(scores), TAIL, 1 - TAIL)
     return sample.estimate - high * std, sample.estimate - low * std
 
 
 class Gap(NamedTuple):
-    """How much worse one method is than another, as far as the seeds can show."""
+    """How much worse one method is than another, or than zero, as far as the seeds can show."""
 
     size: float
     error: float  # the standard error
+    least: float  # the low end of its interval
     seeds: int
+
+    @classmethod
+    def of(cls, size: float, replicates: Float[np.ndarray, " resamples"], seeds: int) -> "Gap":
+        """A replicate that is infinity less infinity could be anything."""
+        replicates = np.where(np.isnan(replicates), -np.inf, replicates)
+        lowest, low, middle = _quantiles(replicates, TAIL, ONE_SIGMA, 0.5)
+        if not math.isfinite(size):
+            return cls(size, 0.0, lowest, seeds)
+        middle = middle if math.isfinite(middle) else size
+        error = max(middle - low, 0) * math.sqrt(seeds / (seeds - 1))
+        return cls(size, error, min(lowest, size - _critical(seeds) * error), seeds)
 
     @property
     def p_value(self) -> float:
-        """Two-sided, against no gap."""
+        """Two-sided, against no gap. It is under 0.05 if the interval is above zero; and a method
+        whose statistic is infinite is worse than any whose is not."""
         if self.seeds < 2 or not self.size > 0:
             return 1.0
-        return float(2 * stats.t.sf(self.size / self.error, self.seeds - 1)) if self.error else 0.0
+        if self.size in (math.inf, self.least):
+            return 0.0
+        score = _critical(self.seeds) * self.size / (self.size - self.least)
+        return float(2 * stats.t.sf(score, self.seeds - 1))
 
 
-def least_gap(worse: Sample, better: Sample) -> Gap:
-    """A failure is worse than any number, so any may stand in for it. Those chosen here never widen
-    the gap: very bad ones for ``better``, and for ``worse`` its largest real gap."""
-    finite = np.concatenate([each.values[~each.failed] for each in (worse, better)])
-    if better.estimate == math.inf or worse.seeds < 2:
-        return Gap(0.0, math.inf, worse.seeds)
-    if worse.estimate == math.inf:
-        return Gap(math.inf, 0.0, worse.seeds)
-    better = better.filled(finite.max() + np.ptp(finite))
-    worse = worse.filled(better.values + (worse.values - better.values)[~worse.failed].max())
-    size, rounding = worse.estimate - better.estimate, ROUNDING * abs(finite).max()
-    error = _standard_error(worse, better)
-    return Gap(size * (abs(size) > rounding), error * (error > rounding), worse.seeds)
+def gap(worse: Sample, better: Sample) -> Gap:
+    size, seeds = worse.estimate - better.estimate, worse.seeds
+    if better.estimate == math.inf or seeds < 2:
+        return Gap(size, math.inf, -math.inf, seeds)
+    if abs(size) <= ROUNDING * abs(better.estimate):
+        size = 0.0
+    if worse.statistic != "mean":
+        with np.errstate(invalid="ignore"):
+            return Gap.of(size, worse.replicates - better.replicates, seeds)
+    if size == math.inf:
+        return Gap(size, 0.0, size, seeds)
+    error = _error(worse.values - better.values)
+    return Gap(size, error, size - _critical(seeds) * error, seeds)
 
 
 def difference(sample: Sample, baseline: Sample) -> tuple[float, float, float]:
     """The sample's statistic less the baseline's, and the ends of its interval."""
     estimate = sample.estimate - baseline.estimate
-    if sample.seeds < 2:
+    if sample.seeds < 2 or math.isnan(estimate):
         return estimate, math.nan, math.nan
-    above, below = least_gap(sample, baseline), least_gap(baseline, sample)
-    ends = _about(*above)[0], -_about(*below)[0]
-    if sample.statistic != "mean":
-        with np.errstate(invalid="ignore"):
-            gaps = sample.replicates - baseline.replicates
-        either = (np.where(np.isnan(gaps), end, gaps) for end in (-np.inf, np.inf))
-        ends = _covering(ends, _percentiles(*either))
-    return estimate, *ends
+    return estimate, gap(sample, baseline).least, -gap(baseline, sample).least

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from jaxeu.comparing.estimates import TAIL, Gap, Sample, difference, least_gap
+from jaxeu.comparing.estimates import TAIL, Gap, Sample, difference, gap
 
 POWER = 0.8  # the probability with which more seeds are to settle a tie
 
@@ -43,28 +43,29 @@ def rank(samples: Sequence[Sample]) -> Ranking:
         better, worse = (a, b) if shared[a].estimate <= shared[b].estimate else (b, a)
         size, low, high = difference(shared[worse], shared[better])
         found.append(Difference(better, worse, size, (low, high) if seeds > 1 else None, False))
-        gaps.append(least_gap(shared[worse], shared[better]))
-    p_values, level = [gap.p_value for gap in gaps], 0.0
+        gaps.append(gap(shared[worse], shared[better]))
+    p_values, level = [each.p_value for each in gaps], 0.0
     for passed, place in enumerate(np.argsort(p_values)):
         if p_values[place] > (level := 2 * TAIL / (len(p_values) - passed)):
             break
         found[place] = found[place]._replace(resolved=True)
     beaten_by, beats = np.zeros((2, len(samples)), int)
     needed = np.full(len(samples), np.nan)
-    for each, gap in sorted(zip(found, gaps, strict=True), key=lambda pair: pair[0].mean):
+    for each, seen in sorted(zip(found, gaps, strict=True), key=lambda pair: pair[0].mean):
         beaten_by[each.worse] += each.resolved
         beats[each.better] += each.resolved
         if not each.resolved:
-            needed[each.worse] = _more_seeds(gap, level)
+            needed[each.worse] = _more_seeds(seen, level)
     ranks = zip((1 + beaten_by).tolist(), (len(samples) - beats).tolist(), strict=True)
     return Ranking(found, list(ranks), needed.tolist())
 
 
-def _more_seeds(gap: Gap, level: float) -> float:
-    """If the true gap is the one that was seen. The last term is Guenther's (1981), for a t
-    test."""
-    if not gap.size > 0:
+def _more_seeds(seen: Gap, level: float) -> float:
+    """If the true gap is the one that was seen. The last term is Guenther's (1981), for a t test.
+    Where only a few wild seeds hold the tie, as many again usually put them out of reach."""
+    if not seen.size > 0:
         return math.inf
     critical, power = stats.norm.isf(level / 2), stats.norm.ppf(POWER)
-    total = gap.seeds * ((critical + power) * gap.error / gap.size) ** 2 + critical**2 / 2
-    return max(1, math.ceil(total) - gap.seeds)
+    spread = (critical + power) * seen.error / seen.size
+    more = np.ceil(seen.seeds * spread * spread + critical**2 / 2) - seen.seeds
+    return more if 0 < more < math.inf else seen.seeds

@@ -30,8 +30,8 @@ class Transitions(NamedTuple):
         observation: the observation before each step: an integer from 0, or a vector.
         action: the action taken, likewise.
         next_observation: the observation after the step.
-        done: whether the step ended an episode. Its next observation may then come from a reset, so
-            the models do not learn from it, and its reward is 0.
+        done: whether to pass over the step, as when it ended an episode and its next observation
+            comes from the reset. The models do not learn from it, and its reward is 0.
 
     >>> Transitions(observation=0, action=1, next_observation=2).done
     False

@@ -110,6 +110,7 @@ class DynamicsModel(Pytree):
             ValueError: if a shape is wrong, or one of those transitions is not finite. Under
                 ``jit``, a value that is not finite makes the model's results NaN.
         """
+        batch = Transitions(*batch)
         done = jnp.asarray(batch.done, bool)
         inputs = self.inputs(batch.observation, batch.action, done)
         following = self._vectors(batch.next_observation, "next_observation", done)
@@ -216,7 +217,10 @@ class DynamicsModel(Pytree):
 
 def _checked(values: Any, name: str, size: int, done: Any) -> Array:
     if values.shape[-1:] != (size,):
-        raise ValueError(f"{name} has shape {values.shape}, but the model takes [..., {size}]")
+        raise ValueError(
+            f"{name} has shape {values.shape}, but the model takes [..., {size}]; give each as one "
+            "flat vector, and an integer observation as a one-hot one"
+        )
     if done is not False:
         if jnp.ndim(done) and values.ndim > 1 and jnp.shape(done) != values.shape[:-1]:
             raise ValueError(f"done has shape {jnp.shape(done)}, but {name} has {values.shape}")

@@ -87,12 +87,15 @@ def explore(
             ``CountModel``. Otherwise it is a ``DynamicsModel``, which sees an observation
             flattened, or one-hot if it is an integer.
         measure: a traceable function of the model and the visits so far. It is called at up to 20
-            evenly spaced checkpoints, the last of which is the end.
+            evenly spaced checkpoints, the last of which is the end. ``Transitions`` have their full
+            length at each, and the steps still to come are ``done``.
 
     Returns:
         A named tuple. ``model`` is the trained world model. With a ``DynamicsModel``, ``visits``
         holds every step taken, as ``Transitions`` of batch shape ``[steps]``; otherwise it counts
-        the steps from each pair, ``[observations, actions]``. ``steps`` is the number of steps at
+        the steps from each pair, ``[observations, actions]``. PPO's 16 copies take turns in those
+        transitions. An episode's last step is ``done`` only if its next observation is lost to the
+        reset. ``steps`` is the number of steps at
         each checkpoint. ``history`` stacks the results of ``measure``, or is ``None`` without it.
 
     Raises:

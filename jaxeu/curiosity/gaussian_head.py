@@ -107,6 +107,8 @@ def _one_pass(network: Network, x: Array, y: Array, kept: Array) -> Network:
         gradient -= score[:, None] * head.noise_weights
         slope = einsum("nu,n->u", units, score) - head.noise_weights / NOISE_PRIOR
         prior = next_variance(found.step, found.determined.sum(), head.prior_variance, jnp.ones(()))
+        # An output that has never varied is no evidence that it never will, somewhere else.
+        prior = jnp.where((kept * y**2).sum() > kept.sum() / 2, prior, 1)
         noise_weights = head.noise_weights + einsum("uv,v->u", noise_covariance, slope)
         return gradient, Head(head.weights, prior.astype(noise.dtype), noise_weights)
 

@@ -8,8 +8,6 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxeu.core.base.numerics import weighted_sum
 
-UNMOVED = 1e-3  # the scale of a step that has never varied, as a share of its observation's
-
 
 class Scaling(NamedTuple):
     centre: Float[Array, " size"]
@@ -40,10 +38,9 @@ class Replay(NamedTuple):
     kept: Bool[Array, " rows"]  # the other rows are zeros
 
     def scalings(self) -> tuple[Scaling, Scaling]:
-        """Of the inputs, and of the steps."""
+        """Of the inputs, and of the steps. A step that has never varied takes its observation's."""
         inputs = Scaling.of(self.inputs, self.kept, 1)
-        unmoved = jnp.where(self.kept.sum() > 1, UNMOVED * inputs.scale[: self.steps.shape[1]], 1)
-        return inputs, Scaling.of(self.steps, self.kept, unmoved)
+        return inputs, Scaling.of(self.steps, self.kept, inputs.scale[: self.steps.shape[1]])
 
     def joined(self, other: "Replay") -> "Replay":
         return jax.tree.map(lambda *parts: jnp.concatenate(parts), self, other)

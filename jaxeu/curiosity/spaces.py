@@ -76,7 +76,8 @@ class Box(NamedTuple):
         return self.low + (choice.clip(-1, 1) + 1) / 2 * (self.high - self.low)
 
     def for_world(self, action: Array) -> Array:
-        return action.reshape(self.shape)
+        """Weakly typed, so that it takes the precision of the world's own state."""
+        return jax.lax.convert_element_type(action.reshape(self.shape), float)
 
     def evaluate(self, outputs: Outputs, choice: Array) -> tuple[Array, Array]:
         """The choice's log density, up to a constant. In the place of the entropy, which is fixed,

@@ -6,11 +6,12 @@ other is known by its results, so a stored result is computed again and compared
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from scipy import stats
 
 from jaxeu.core.base.numerics import full_precision
 from jaxeu.driver.program import Program, check_results, traced_parameters
@@ -21,6 +22,7 @@ NAMES = "name", "debug_info"  # parameters of an operation that do not change it
 # many standard deviations away. Chance alone does that about twice in 10,000 checks.
 REPEATS, FAR = 8, 6.0
 NEAR = 3.0  # standard deviations within which no further repeat is needed
+CHANCE = 1e-5  # that one test of its mean over several seeds finds a change where there is none
 ROUNDING = 4e-6  # of a result's length
 TIMING = re.compile("time|second|duration|elapsed", re.I)  # in the name of an output
 
@@ -114,7 +116,7 @@ def changed_output(
         if any(each[name].shape != stored[name].shape for each in fresh):
             return False
         old, new = _numbers(stored[name]), np.array([_numbers(each[name]) for each in fresh])
-        slack = max(ROUNDING * float(np.linalg.norm(old)), (allowed or {}).get(name, 0))
+        slack = _slack(old, (allowed or {}).get(name, 0))
         if np.linalg.norm(new - old, axis=1).min() <= slack:
             return True
         std = np.sqrt(new.var(0, ddof=1).sum()) if len(new) > 1 else 0
@@ -134,6 +136,30 @@ def changed_output(
         if settled := [*filter(deterministic, doubtful)]:
             return settled[0]
     return doubtful[0] if doubtful else None
+
+
+def moved_outputs(stored: Results, fresh: Results, allowed: Mapping[str, float]) -> list[str]:
+    """Those that differ by more than rounding, or than is ``allowed``."""
+
+    def moved(name: str) -> bool:
+        old, new = _numbers(stored[name]), _numbers(fresh[name])
+        slack = _slack(old, allowed.get(name, 0))
+        return old.shape != new.shape or bool(np.linalg.norm(new - old) > slack)
+
+    return list(filter(moved, stored))
+
+
+def has_shifted(stored: Sequence[np.ndarray], fresh: Sequence[np.ndarray]) -> bool:
+    """Whether an output that is not deterministic has another mean, by a paired t test of each
+    entry over the seeds. With no change, the differences are symmetric about zero."""
+    gaps = np.array([_numbers(b) - _numbers(a) for a, b in zip(stored, fresh, strict=True)])
+    critical = stats.t.isf(CHANCE / 2 / gaps.shape[1], len(gaps) - 1)
+    errors = gaps.std(0, ddof=1) / np.sqrt(len(gaps))
+    return bool(((errors > 0) & (abs(gaps.mean(0)) > critical * errors)).any())
+
+
+def _slack(old: np.ndarray, allowed: float) -> float:
+    return max(ROUNDING * float(np.linalg.norm(old)), allowed)
 
 
 def _numbers(values: np.ndarray) -> np.ndarray:

@@ -5,8 +5,11 @@ not. A store keeps the definition that it began with for as long as the behaviou
 """
 
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import chain, islice, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -17,12 +20,12 @@ from jaxeu.driver import behaviour
 from jaxeu.driver.chunks import Job
 from jaxeu.driver.compute import by_program, environment, job_for, outcomes
 from jaxeu.driver.storage.manifest import BEHAVIOUR, Manifest, Unit, digest
-from jaxeu.driver.storage.rows import Rows
 from jaxeu.driver.storage.store import Store, reason
 from jaxeu.driver.sweep import jobs_for
 from jaxeu.driver.sweep_file import Slurm
 
-SECONDS = 30.0  # after which unedited code is checked at no further grid points
+SECONDS = 30.0  # for one seed at each grid point, unless the code was edited; and for further seeds
+SEEDS, FEWEST_TESTED = 32, 8  # at one grid point: the most to compute again, and the fewest to test
 # Of an output's standard deviation over the seeds, a change that rounding may explain. A compiled
 # program's rounding also depends on how many seeds run together.
 PLAIN_SHARE, COMPILED_SHARE = 1e-4, 2e-2
@@ -61,7 +64,7 @@ def judge(
     if can_run:
         unproven, change = _trace(wanted, programs, stored, submitted)
         units = [stored[point] for point in unproven if point in stored]
-        change = change or _recompute(store, recorded, wanted, units, thoroughly=bool(edited))
+        change = change or _recompute(store, recorded, wanted, units, bool(edited))
     elif not stored:
         programs = {}
     return Verdict(_with(kept, programs), change and _in_words(change, recorded, wanted))
@@ -142,41 +145,79 @@ def _trace(
 
 
 def _recompute(
-    store: Store, recorded: Manifest, wanted: Manifest, units: Sequence[Unit], thoroughly: bool
+    store: Store, recorded: Manifest, wanted: Manifest, units: Sequence[Unit], edited: bool
 ) -> str | None:
-    """One seed of each unit, in a random order; or as many of those as there is time for."""
-    end = time.monotonic() + SECONDS
-    for place in np.random.default_rng().permutation(len(units)):
-        unit, rows = units[place], store.read(recorded, units[place]).rows
-        assert rows is not None
-        (job,) = jobs_for(wanted, [unit])
-        if change := _differs(job, rows, wanted):
-            point = str(unit).rpartition("seeds")[0]
-            return f"at {point}seed {rows.seeds[-1]}, {change}"
-        if not thoroughly and time.monotonic() > end:
-            break
+    """One seed at each unit's grid point, in a random order, and then more seeds in turn."""
+    shuffled = (units[place] for place in np.random.default_rng().permutation(len(units)))
+    waiting = deque(_checks(store, recorded, wanted, unit, edited) for unit in shuffled)
+    untried, end = len(waiting), time.monotonic() + SECONDS
+    while waiting and ((edited and untried) or time.monotonic() < end):
+        for change in islice(checks := waiting.popleft(), 1):
+            if change:
+                return change
+            waiting.append(checks)
+        if untried == 1:
+            end = time.monotonic() + SECONDS
+        untried = max(untried - 1, 0)
     return None
 
 
-def _differs(job: Job, rows: Rows, wanted: Manifest) -> str | None:
-    """By the last seed, since a forced change leaves older rows at the start of a block."""
+def _checks(
+    store: Store, recorded: Manifest, wanted: Manifest, unit: Unit, edited: bool
+) -> Iterator[str | None]:
+    """Any change, after each seed. One seed is enough unless the code is plain Python, and either
+    was edited or is not deterministic."""
+    (job,), point = jobs_for(wanted, [unit]), str(unit).rpartition("seeds")[0]
+    pairs: list[tuple[behaviour.Results, behaviour.Results]] = []
+    varying: list[str] = []
+    for seed, old, allowed in islice(_stored_seeds(store, recorded, unit, job), SEEDS):
+        compute = partial(_computed, job, seed, wanted)
+        try:
+            pairs.append((old, new := compute()))
+            moved = {a: old[a] for a in behaviour.moved_outputs(old, new, allowed)}
+            doubtful = {name: each for name, each in moved.items() if name not in varying}
+            repeats = chain([new], (each() for each in repeat(compute)))
+            name = behaviour.changed_output(doubtful, partial(next, repeats), allowed)
+        except Exception as error:
+            yield f"at {point}seed {seed}, the code now fails with {reason(error)}"
+            return
+        if name:
+            yield f"at {point}seed {seed}, the code no longer gives the stored {name}"
+        varying += doubtful
+        tested = [name for name in varying if not behaviour.TIMING.search(name)]
+        for name in tested if len(pairs) >= FEWEST_TESTED else ():
+            if behaviour.has_shifted(*([pair[side][name] for pair in pairs] for side in (0, 1))):
+                yield f"at {point}{len(pairs)} seeds, {name} no longer has the stored mean"
+        yield None
+        if job.experiment.compiled or not (edited or tested):
+            return
 
-    def compute() -> dict[str, np.ndarray]:
-        one = job_for(job.experiment, rows.seeds[-1:])
-        ((_, found),) = outcomes([one], (), wanted.definition.precision, lambda _: None)
-        if isinstance(found, Exception):
-            raise found
-        return {name: values[0] for name, values in found.outputs.items()}
 
+def _stored_seeds(
+    store: Store, recorded: Manifest, first: Unit, job: Job
+) -> Iterator[tuple[int, behaviour.Results, dict[str, float]]]:
+    """Each seed at a unit's point, with its results and how far rounding may move them. A forced
+    change leaves older rows at the start of a block, so a mixed store gives only the last ones."""
     share = COMPILED_SHARE if job.experiment.compiled else PLAIN_SHARE
-    allowed = {
-        name: share * float(np.nan_to_num(np.linalg.norm(np.std(values, 0))))
-        for name, values in rows.outputs.items()
-        if np.isfinite(values).all()
-    }
-    try:
-        last = {name: values[-1] for name, values in rows.outputs.items()}
-        name = behaviour.changed_output(last, compute, allowed)
-    except Exception as error:
-        return f"the code now fails with {reason(error)}"
-    return name and f"the code no longer gives the stored {name}"
+    others = (each for each in recorded.units() if each.point == first.point and each != first)
+    for unit in chain([first], others):
+        found = store.read(recorded, unit)
+        if (rows := found.rows) is None or found.definition != recorded.definition.fingerprint:
+            continue
+        allowed = {
+            name: share * float(np.nan_to_num(np.linalg.norm(np.std(values, 0))))
+            for name, values in rows.outputs.items()
+            if np.isfinite(values).all()
+        }
+        places = range(len(rows.seeds))[::-1]
+        for place in places[: 1 if len(recorded.fingerprints) > 1 else None]:
+            results = {name: values[place] for name, values in rows.outputs.items()}
+            yield int(rows.seeds[place]), results, allowed
+
+
+def _computed(job: Job, seed: int, wanted: Manifest) -> behaviour.Results:
+    one = job_for(job.experiment, np.array([seed]))
+    ((_, found),) = outcomes([one], (), wanted.definition.precision, lambda _: None)
+    if isinstance(found, Exception):
+        raise found
+    return {name: values[0] for name, values in found.outputs.items()}

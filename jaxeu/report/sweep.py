@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib import colormaps, colors
+from matplotlib.artist import setp
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
@@ -19,6 +20,7 @@ from jaxeu.report.drawing import panels
 MAX_CURVES = 10
 MAX_PANELS = 24
 MAX_TICKS = 12
+TICK_LETTERS = 45  # that fit side by side under one panel
 # Positive numbers whose span lies between these get a logarithmic axis. On a wider one, values
 # that are as good as zero would squeeze the rest together.
 LOG_SPAN = 30, 1e16
@@ -61,9 +63,15 @@ def draw(
     """
     values = results[name].astype(float)
     values = values.where(np.isfinite(values))
+    # A label at which none is finite may be one that this point lacks, unless all its labels are
+    # so.
+    own = values.dims[values.dims.index("seed") :]
+    failed = _failed(values) & (values.notnull().any("seed") | values.isnull().all(own))
+    values = values.assign_coords(_failed=failed)
     values = values.squeeze([d for d in values.dims if d != "seed" and values.sizes[d] == 1])
     free = [str(d) for d in values.dims if d != "seed"]
     values = values.sortby([d for d in free if _numeric(values[d])])
+    failed, values = values["_failed"].drop_vars("_failed"), values.drop_vars("_failed")
     free.sort(key=lambda d: (d != along, not _numeric(values[d]), -values.sizes[d]))
     spatial = along is None and curves not in free and len({*floor_plan} & {*free}) == 2
     order: list[Any] = [*free, None, None]
@@ -81,7 +89,6 @@ def draw(
         )
     count = values.count("seed")
     mean = values.sum("seed") / count.where(count > 0)
-    failed = _failed(values) & (count > 0)  # where none is finite, a point may lack that label
     mean = mean if survivors else mean.where(~failed)
     blank_zeros = spatial and mean.any() and not (mean < 0).any()  # walls, and unvisited cells
     mean = mean.where(mean != 0) if blank_zeros else mean
@@ -204,6 +211,10 @@ def _curves(
     else:
         _ticks(axes.xaxis, np.char.replace(labels.astype(str), ", ", "\n"))
         axes.margins(x=0.2)
+        ticks = axes.get_xticklabels()
+        longest = max(len(line) for each in ticks for line in each.get_text().split("\n"))
+        if longest * len(ticks) > TICK_LETTERS:
+            setp(ticks, rotation=30, horizontalalignment="right", rotation_mode="anchor")
 
 
 def _heat_map(axes: Axes, mean: xr.DataArray, norm: colors.Normalize) -> Any:

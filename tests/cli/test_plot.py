@@ -115,3 +115,6 @@ def test_a_point_with_a_failed_seed_has_no_mean(tmp_path):
         assert np.isnan(np.array(means, float)).tolist() == [not survivors, False, False]
         assert figure.axes[0].lines[-1].get_xdata().tolist() == [-0.5]
         assert "× marks" in figure.get_suptitle()
+    results["log"][1] = np.nan
+    marks = pictures.draw(results, "log", None, False).axes[0].lines[-1]
+    assert marks.get_xdata().tolist() == [-0.5, 1]

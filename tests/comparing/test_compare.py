@@ -108,3 +108,9 @@ def test_the_command_leaves_out_seeds_that_are_not_finished(tmp_path):
 def test_bad_input(results, options, cause):
     with pytest.raises(ValueError, match=cause):
         eu.compare(results, **{"output": "loss", "over": "optimiser"} | options)
+
+
+def test_a_number_is_found_however_it_is_typed(results):
+    results = results.assign_coords(task=[1e-5, 0.1])
+    for text, label in ("1e-5", 1e-5), ("0.10", 0.1):
+        assert eu.compare(results, "loss", "task", text).attrs["baseline"] == label

@@ -58,3 +58,15 @@ def test_a_failure_never_improves_an_estimate_or_a_rank(statistic):
         before, after = (Sample(each[1], statistic) for each in (values, spoiled))
         assert after.estimate >= before.estimate
         assert rank(spoiled, statistic).ranks[1][0] >= rank(values, statistic).ranks[1][0] == 2
+
+
+@pytest.mark.parametrize("wild", [1e3, 1e200, np.inf])
+def test_one_wild_seed_opens_only_its_own_end_of_an_interval(wild):
+    values = np.random.default_rng(0).normal(size=(3, 10)) / 10 + [[1], [5], [10]]
+    values[1, 0] = wild
+    low, high = Sample(values[1], "iqm").interval()
+    assert 4.8 < low < 5 < 100 < high
+    found = rank(values, "iqm")
+    assert (found.ranks[1][0], found.more_seeds[2]) == (2, 10)
+    assert all(each.resolved == (each.interval[0] > 0) for each in found.differences)
+    assert rank(values, "mean").ranks[0][0] == 1

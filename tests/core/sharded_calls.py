@@ -203,6 +203,13 @@ def exploration(a, b):
     return curiosity.explore(key_of(b), world, "epistemic", steps=4096, model=model).visits
 
 
+def dynamics(a, b):
+    world = curiosity.Rig()
+    model = curiosity.DynamicsModel(key_of(a), 4, 3, capacity=24)
+    found = curiosity.explore(key_of(b), world, steps=24, agent="planner", model=model)
+    return found.model.seen, curiosity.explore(key_of(b), world, "rnd", steps=1).model.seen
+
+
 def decompositions(a, b):
     """With a derivative in weights that are equal along the first axis of the mesh."""
 
@@ -225,6 +232,7 @@ TRACED = (
     | {f"value of {name}": value(name) for name in LAWS if name != "Dirichlet"}
     | {f"answers of {name}": answers(name) for name in BELIEFS}
     | {f"plans of {name}": plans(name) for name in PLANNED}
+    | {"dynamics": dynamics}
     | {"gradient of a value": gradient(value("Normal"))}
     | {case.__name__: case for case in (batch, gp_calls, tables, paper, rewards, exploration)}
 )

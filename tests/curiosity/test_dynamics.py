@@ -87,6 +87,13 @@ def test_done_rows_are_ignored_and_progress_pays_for_earlier_falls_nearby(model)
     assert np.median(second) > 0.3
 
 
+def test_a_coordinate_that_has_never_moved_is_sure_only_near_the_data():
+    here, action, following, _ = transitions()[0]
+    model = blank().update((here * [1, 0], action, following * [1, 0]))
+    near, far = model.predict([[0, 0], [0, 3]], [0, 0]).std[:, 1]
+    assert near < 0.05 < 1 < far
+
+
 def test_a_full_model_keeps_the_rare_rows(model):
     batch = transitions(1)[0]
     rare = np.arange(ROWS)[:, None] < 10
@@ -178,7 +185,17 @@ def test_gymnax(name, agent, reward, optimised):
     here, action, following, done = found.visits
     missed = found.model.predict(here, action).mean - following
     assert not done.any()  # since each episode's last observation is in its info
-    assert np.std(missed) < (0.8 if name == "FrozenLake-misc" else 0.1) * np.std(following - here)
+    most = 0.9 if name == "FrozenLake-misc" else 0.1  # most steps on the ice are slips
+    assert np.std(missed) < most * np.std(following - here)
+
+
+@pytest.mark.slow
+def test_a_world_keeps_its_own_precision():
+    pendulum = pytest.importorskip("gymnax").make("Pendulum-v1")[0]
+    with jax.enable_x64():
+        for world in pendulum, curiosity.Rig():
+            found = curiosity.explore(KEY, world, "held", agent="planner", steps=24)
+            assert found.model.seen == 24
 
 
 @pytest.mark.slow

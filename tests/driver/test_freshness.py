@@ -113,3 +113,38 @@ def test_a_time_may_change_by_any_amount():
     clock = count(1000)
     stored = {"seconds": np.array(0.5), "loss": np.array(np.nan)}
     assert not changed_output(stored, lambda: stored | {"seconds": np.array(1.0 * next(clock))})
+
+
+LUCKY = """
+import jax, jaxeu, numpy as np
+luck = np.random.default_rng({seed})
+
+class Lucky(jaxeu.Experiment):
+    outputs = {{"y": ()}}
+    compiled = False
+    name: str = "a"
+
+    def simulate(self, key):
+        return {{"y": {result}}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "cause"),
+    [
+        ("luck.normal()", "luck.normal()", None),
+        ("luck.normal()", "luck.normal() + 2", "no longer"),
+        ("min(jax.random.normal(key), 99.0)", "min(jax.random.normal(key), 1.2)", "no longer"),
+    ],
+)
+def test_a_change_that_one_seed_hides_is_seen_in_others(
+    before, after, cause, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    for seed, result in enumerate([before, after]):
+        (tmp_path / "lucky.py").write_text(LUCKY.format(seed=seed, result=result))
+        sys.modules.pop("lucky", None)
+        last = sweep(tmp_path, "--seeds", 32 + seed, experiment="lucky:Lucky", grid="name = ['a']")
+    assert cause in last.stderr if cause else last.exit_code == 0
