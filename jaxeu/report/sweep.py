@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib import colormaps, colors
-from matplotlib.artist import setp
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
@@ -63,11 +62,7 @@ def draw(
     """
     values = results[name].astype(float)
     values = values.where(np.isfinite(values))
-    # A label at which none is finite may be one that this point lacks, unless all its labels are
-    # so.
-    own = values.dims[values.dims.index("seed") :]
-    failed = _failed(values) & (values.notnull().any("seed") | values.isnull().all(own))
-    values = values.assign_coords(_failed=failed)
+    values = values.assign_coords(_failed=_failed(values) & _present(values))
     values = values.squeeze([d for d in values.dims if d != "seed" and values.sizes[d] == 1])
     free = [str(d) for d in values.dims if d != "seed"]
     values = values.sortby([d for d in free if _numeric(values[d])])
@@ -158,12 +153,18 @@ def _title(results: xr.Dataset, values: xr.DataArray, width: int) -> str:
         ):
             settings.insert(0, f"{name}={_text(labels.values.tolist())} along {labels.dims[0]}")
     most, counts = results.sizes["seed"], values.count("seed")
-    fewest = int(counts.where(counts > 0, most).min())
+    fewest = int(counts.where(_present(values), most).min())
     seeds = f"{most:,} seed" + "s" * (most > 1)
     if fewest < most:
         seeds += f" (as few as {fewest:,} a point are finished and finite)"
     lines = "{experiment}. {description}".format(**results.attrs), ", ".join([seeds, *settings])
     return "\n".join(textwrap.fill(line, width, max_lines=3) for line in lines)
+
+
+def _present(values: xr.DataArray) -> xr.DataArray:
+    """A label with no finite result may be one that its grid point lacks, unless all are so."""
+    finite, own = abs(values) < np.inf, values.dims[values.dims.index("seed") :]
+    return finite.any("seed") | ~finite.any(own)
 
 
 def _failed(values: xr.DataArray) -> xr.DataArray:
@@ -213,8 +214,8 @@ def _curves(
         axes.margins(x=0.2)
         ticks = axes.get_xticklabels()
         longest = max(len(line) for each in ticks for line in each.get_text().split("\n"))
-        if longest * len(ticks) > TICK_LETTERS:
-            setp(ticks, rotation=30, horizontalalignment="right", rotation_mode="anchor")
+        for each in ticks if longest * len(ticks) > TICK_LETTERS else ():
+            each.set(rotation=30, horizontalalignment="right", rotation_mode="anchor")
 
 
 def _heat_map(axes: Axes, mean: xr.DataArray, norm: colors.Normalize) -> Any:
