@@ -6,7 +6,7 @@ three world models (``DynamicsModel``, ``CountModel`` and ``EnsembleModel``), an
 """
 
 from jaxeu.curiosity.count_model import CountModel, Transitions
-from jaxeu.curiosity.dynamics_model import DynamicsModel
+from jaxeu.curiosity.dynamics.model import DynamicsModel
 from jaxeu.curiosity.exploration import explore
 from jaxeu.curiosity.rewards import entropy, epistemic, progress, surprisal
 from jaxeu.curiosity.rig import Rig

@@ -14,8 +14,8 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxeu.core.base import loops, sharding
 from jaxeu.core.base.pytree import Pytree, replaced
 from jaxeu.curiosity.count_model import Transitions
-from jaxeu.curiosity.dynamics_model import DynamicsModel
-from jaxeu.curiosity.replay import Replay
+from jaxeu.curiosity.dynamics.model import DynamicsModel
+from jaxeu.curiosity.dynamics.replay import Replay
 from jaxeu.learners.ensemble import MLP
 
 HIDDEN, MEMBERS, CODE = (64,), 5, 8

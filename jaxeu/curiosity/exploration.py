@@ -16,7 +16,7 @@ from jaxeu.core.base import checks
 from jaxeu.core.base.printing import labelled_fields
 from jaxeu.curiosity import planner, ppo
 from jaxeu.curiosity.count_model import CountModel
-from jaxeu.curiosity.dynamics_model import CAPACITY, DynamicsModel
+from jaxeu.curiosity.dynamics.model import CAPACITY, DynamicsModel
 from jaxeu.curiosity.environment import Environment
 from jaxeu.curiosity.table_explorer import TableExplorer
 from jaxeu.curiosity.vector_explorer import VectorExplorer

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxeu.core.base import loops
 from jaxeu.curiosity.count_model import Transitions
-from jaxeu.curiosity.dynamics_model import DynamicsModel
+from jaxeu.curiosity.dynamics.model import DynamicsModel
 from jaxeu.curiosity.environment import Environment, Now, Step
 from jaxeu.curiosity.spaces import Actions
 

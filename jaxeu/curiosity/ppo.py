@@ -16,9 +16,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxeu.core.base import loops, sharding
 from jaxeu.core.base.numerics import einsum
 from jaxeu.curiosity import encoding
+from jaxeu.curiosity.dynamics.hidden_layer import UNITS, HiddenLayer
+from jaxeu.curiosity.dynamics.replay import Scaling
 from jaxeu.curiosity.environment import Environment, Now, Step
-from jaxeu.curiosity.hidden_layer import UNITS, HiddenLayer
-from jaxeu.curiosity.replay import Scaling
 
 WORLDS, HORIZON = 16, 64
 ROUND = WORLDS * HORIZON  # steps

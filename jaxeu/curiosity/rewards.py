@@ -13,7 +13,7 @@ from jaxtyping import Array
 from jaxeu.core.base import checks
 from jaxeu.core.base.checks import Numbers
 from jaxeu.curiosity.count_model import Transitions
-from jaxeu.curiosity.dynamics_model import DynamicsModel
+from jaxeu.curiosity.dynamics.model import DynamicsModel
 
 RATE = 0.3
 

@@ -10,9 +10,9 @@ from jaxeu.core.base import block_size
 from jaxeu.curiosity import planner, ppo, rewards
 from jaxeu.curiosity.baselines import Disagreement, Novelty
 from jaxeu.curiosity.count_model import Transitions
-from jaxeu.curiosity.dynamics_model import DynamicsModel
+from jaxeu.curiosity.dynamics.hidden_layer import HiddenLayer
+from jaxeu.curiosity.dynamics.model import DynamicsModel
 from jaxeu.curiosity.environment import Environment, Now, Step
-from jaxeu.curiosity.hidden_layer import HiddenLayer
 
 HELD = 8  # steps for which the baseline "held" keeps a random action
 BASELINES = {"rnd": Novelty, "disagreement": Disagreement}

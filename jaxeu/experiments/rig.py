@@ -11,7 +11,7 @@ from pydantic import Field
 
 from jaxeu.curiosity import rig
 from jaxeu.curiosity.count_model import Transitions
-from jaxeu.curiosity.dynamics_model import DynamicsModel
+from jaxeu.curiosity.dynamics.model import DynamicsModel
 from jaxeu.curiosity.exploration import Agent, VectorReward, checkpoints, explore
 from jaxeu.experiments.base import Experiment
 from jaxeu.experiments.paper.claims import Claim, Results, between, positive

@@ -74,9 +74,10 @@ def test_shrinking_with_data_is_false_decay():
 
 
 def test_scores_match_scipy():
-    found = eu.audit(
-        lambda key, task: np.sin(task.queries[:, 0]) / len(task.y), 5, problems="linear"
-    )
+    with pytest.warns(RuntimeWarning, match="87 negative estimates of 180"):
+        found = eu.audit(
+            lambda key, task: np.sin(task.queries[:, 0]) / len(task.y), 5, problems="linear"
+        )
     runs = [found.results.isel(seed=seed) for seed in range(5)]
     ranks = [stats.spearmanr(r.estimate.data, r.truth.data.round(3), axis=None)[0] for r in runs]
     assert found.rank_correlation == pytest.approx(np.mean(ranks))

@@ -11,7 +11,8 @@ from scipy.stats import norm
 
 import jaxeu as eu
 from jaxeu import curiosity
-from jaxeu.curiosity import DynamicsModel, Transitions, gaussian_head, rig
+from jaxeu.curiosity import DynamicsModel, Transitions, rig
+from jaxeu.curiosity.dynamics import gaussian_head
 from jaxeu.experiments import rig as experiment
 
 KEY = jax.random.key(0)

@@ -20,9 +20,9 @@ from jaxeu.core.beliefs.glm.likelihoods.protocol import Site
 from jaxeu.core.measures.decomposition import Uncertainty
 from jaxeu.core.measures.laws import Normal
 from jaxeu.curiosity.count_model import Transitions
-from jaxeu.curiosity.gaussian_head import Network, fitted, noise_variance
-from jaxeu.curiosity.hidden_layer import UNITS
-from jaxeu.curiosity.replay import Replay, Scaling
+from jaxeu.curiosity.dynamics.gaussian_head import Network, fitted, noise_variance
+from jaxeu.curiosity.dynamics.hidden_layer import UNITS
+from jaxeu.curiosity.dynamics.replay import Replay, Scaling
 
 MAX_SIZE = 256  # numbers in an observation, and in an action
 CAPACITY, MAX_CAPACITY = 2048, 2**20

@@ -20,7 +20,7 @@ from jaxeu.core.beliefs.glm.design import Features
 from jaxeu.core.beliefs.glm.gaussians import Gaussian
 from jaxeu.core.beliefs.glm.precision import Prior, Round, full_round
 from jaxeu.core.beliefs.glm.variational import next_variance
-from jaxeu.curiosity.hidden_layer import UNITS, HiddenLayer
+from jaxeu.curiosity.dynamics.hidden_layer import UNITS, HiddenLayer
 
 # The least noise variance; float32 could not factorise the precision that less would give.
 LEAST_NOISE = 1e-3

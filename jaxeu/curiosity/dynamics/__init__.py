@@ -1,0 +1,1 @@
+"""``DynamicsModel``, with its hidden layer, its head and the transitions that it keeps."""
