@@ -76,3 +76,10 @@ def fold_in(key: PRNGKeyArray, data: Array) -> PRNGKeyArray:
     """``jax.random.fold_in``, with a result of the same type as ``key``."""
     folded = jax.random.key_data(jax.random.fold_in(unrolled(key), data))
     return jax.random.wrap_key_data(folded, impl=jax.random.key_impl(key))
+
+
+def standard(key: PRNGKeyArray) -> PRNGKeyArray:
+    """Undoes ``unrolled``, for ``jax.random.poisson``, which takes only JAX's own generator."""
+    if jax.random.key_impl(key) != _UNROLLED:
+        return key
+    return jax.random.wrap_key_data(jax.random.key_data(key), impl="threefry2x32")

@@ -178,9 +178,9 @@ def test_factored_rounds_reach_nearly_the_full_ones_belief(monkeypatch):
     monkeypatch.setattr(variational, "FULL_ROUND", 0)
     monkeypatch.setattr("jaxeu.core.beliefs.glm.precision.ROWS_BLOCK", 1100)
     monkeypatch.setenv("JAXEU_BLOCK_SCALE", "0.001")
-    variational.fit.clear_cache()
+    jax.clear_caches()
     factored = model.condition(x + 1, y)
-    variational.fit.clear_cache()
+    jax.clear_caches()
     assert 0 < abs(factored.mean - full.mean).max() < 0.2 * full.std.min()
     assert factored.std == approx(full.std, rel=0.03)
 

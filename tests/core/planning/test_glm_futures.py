@@ -33,7 +33,7 @@ def terms_after(likelihood, x, counts):
 
 @pytest.mark.parametrize(
     ("likelihood", "x"),
-    [("bernoulli", 10.0), ("bernoulli", 2.0), pytest.param("poisson", 1.0, marks=pytest.mark.slow)],
+    [("bernoulli", 10.0), ("bernoulli", 2.0), ("poisson", 1.0)],
 )
 def test_each_value_is_the_expected_fall(likelihood, x):
     belief, exact = eu.GLM(likelihood, 1.0), terms_after(likelihood, x, range(11))

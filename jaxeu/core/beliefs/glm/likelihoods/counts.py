@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxeu.core.base import sharding
+from jaxeu.core.base import sharding, threefry
 from jaxeu.core.base.normal_points import sinh_rule
 from jaxeu.core.base.pytree import replaced
 from jaxeu.core.beliefs.glm.likelihoods.overdispersion import fitted_dispersion
@@ -161,5 +161,6 @@ def _draw(key: PRNGKeyArray, law: LognormalCount) -> Array:
     factor = jax.random.gamma(sharding.key_for(for_factor, shape), shape, dtype=dtype) / shape
     rate = jnp.exp(law.mean + law.std * u) * jnp.where(law.dispersion == 0, 1, factor)
     rate = jnp.minimum(rate, largest_count(dtype))
-    small = jax.random.poisson(sharding.key_for(for_count, rate), jnp.minimum(rate, LARGE_RATE))
+    for_count = sharding.key_for(threefry.standard(for_count), rate)
+    small = jax.random.poisson(for_count, jnp.minimum(rate, LARGE_RATE))
     return jnp.where(rate < LARGE_RATE, small, rate + z * rate**0.5)
