@@ -119,7 +119,7 @@ def pose(
 
     def measurements(name: str, kind: Kind) -> Measurements:
         own, its_notes, sides = complete[name], own_notes[name], prepared.sides[name]
-        own = _sorted(own[own.index.isin(rows.index)])
+        own = _sorted(own[own.index.isin(rows.index)], name)
         own = cleaning.without_copies(own, name, sides[own.index] != 0, data, its_notes)
         cleaning.check_count(len(own))
         sides = sides[own.index]
@@ -161,9 +161,10 @@ def pose(
     )
 
 
-def _sorted(rows: pd.DataFrame) -> pd.DataFrame:
-    """So that the order of a table's rows, or of its columns, changes nothing."""
-    return rows.sort_values(sorted(rows, key=name_key), kind="stable")
+def _sorted(rows: pd.DataFrame, response: str | None = None) -> pd.DataFrame:
+    """So that the order of a table's rows or columns, or its response's name, changes nothing."""
+    names = sorted(rows, key=lambda name: (name == response, name_key(name)))
+    return rows.sort_values(names, kind="stable")
 
 
 def _failures(prepared: Prepared, logged: set[str]) -> tuple[Success | None, tuple[str, ...]]:

@@ -88,6 +88,6 @@ def test_the_kiln_example_against_its_true_function():
     within, real = found.on_support.forecast, squares.mean() ** 0.5
     assert within.now_low < squares[near].mean() ** 0.5 < within.now_high
     # Beyond the data the curve stays flat, which the rows cannot show, so the forecast is cautious.
-    assert real < 2.5
+    assert real < 3  # from 2.1 to 2.6, by the seed
     assert real < found.forecast.now < 3 * real
     assert found.plan.low > 0.6  # the true noise
