@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import jaxeu as eu
+from jaxeu.auditing.settings import check_settings
 from jaxeu.auditing.tuned import ON_LABELS
 from jaxeu.kernels import Linear
 
@@ -96,3 +97,9 @@ def test_bad_arguments(change, cause):
     given = {"name": "a", "model": MODEL, "inputs": POOL, "queries": QUERIES, "sizes": [5]}
     with pytest.raises(ValueError, match=cause):
         eu.AuditProblem(**given | change)
+
+
+@pytest.mark.parametrize(("setting", "cure"), [("scale", "a number"), ("flag", "true or false")])
+def test_text_is_refused_for_a_number_or_a_flag(setting, cure):
+    with pytest.raises(ValueError, match=f"give {cure}"):
+        check_settings("own", lambda key, task, scale=1.0, flag=False: 0, {setting: "no"})

@@ -90,4 +90,4 @@ def test_the_kiln_example_against_its_true_function():
     # Beyond the data the curve stays flat, which the rows cannot show, so the forecast is cautious.
     assert real < 3  # from 2.1 to 2.6, by the seed
     assert real < found.forecast.now < 3 * real
-    assert found.plan.low > 0.6  # the true noise
+    assert found.plan.after > 0.6  # the true noise
