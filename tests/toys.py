@@ -97,7 +97,7 @@ class Awkward(eu.Experiment):
         return {"value": self.area + self.whole}
 
 
-def shrinking(key, task, power=1.0, loud=False):
+def shrinking(key, task, power=1.0, loud=None):
     """An estimator that passes the usual validation: it falls with more data."""
     if loud:
         print("training")

@@ -85,12 +85,12 @@ class Definition(BaseModel):
 
     def differences(self, new: "Definition") -> list[str]:
         files = sorted({name for name, _ in self.source.items() ^ new.source.items()})
-        causes = ["the code gives other results"] * (BEHAVIOUR in files)
         outer = (each.model_dump(exclude={"source", "parameters"}) for each in (self, new))
         return [
             *_changes(*outer),
             *_changes(self.parameters, new.parameters),
-            *(causes or [f"the source of {name} has changed" for name in files]),
+            *["the code or its data give other results"] * (BEHAVIOUR in files),
+            *(f"the source of {name} has changed" for name in files if name != BEHAVIOUR),
         ]
 
 
