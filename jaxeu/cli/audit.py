@@ -4,8 +4,10 @@ import ast
 import inspect
 import json
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
+from itertools import tee
 from pathlib import Path
 from typing import Any
 
@@ -57,12 +59,13 @@ def audit(
     asked = None
     if on_slurm:
         asked = sweep_file.read_slurm(cluster) if cluster else sweep_file.Slurm()
-    if asked and _queued(designs, out, asked):
+    # Preparing a store runs the user's code, so each is prepared once, when it is first needed.
+    to_queue, to_score = tee(_prepared(design, out, asked) for design in designs)
+    if asked and _queued(to_queue, out, asked):
         output.print("When they are done, the same command gives the scores.")
         return True
     with printing_to_stderr(), progress_bars() as bars:
-        for design in designs:
-            store, manifest = _prepared(design, out, asked)
+        for design, (store, manifest) in zip(designs, to_score, strict=True):
             state = survey(store, manifest, manifest.units()[index::count])
             total = sum(len(unit.seeds) for unit in state.missing)
             bar = bars.add_task(design.name, total=total, visible=total > 0)
@@ -102,12 +105,11 @@ def _prepared(design: Design, out: Path, asked: sweep_file.Slurm | None) -> tupl
     return store, manifest
 
 
-def _queued(designs: list[Design], out: Path, asked: sweep_file.Slurm) -> bool:
+def _queued(prepared: Iterable[tuple[Store, Manifest]], out: Path, asked: sweep_file.Slurm) -> bool:
     """Whether any work was missing. Each estimator has its own store, and so its own jobs."""
     slurm.check_available(Store(out))
     missing = False
-    for design in designs:
-        store, wanted = _prepared(design, out, asked)
+    for store, wanted in prepared:
         if survey(store, wanted, wanted.units()).missing:
             missing, whole = True, store.manifest()
             queue(store, whole, survey(store, whole, whole.units()), [Path.cwd()], asked)

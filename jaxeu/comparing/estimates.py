@@ -42,12 +42,6 @@ class Sample:
     def first(self, seeds: int) -> "Sample":
         return self if seeds == self.seeds else Sample(self.values[:seeds], self.statistic)
 
-    def filled(self, values: np.ndarray | float) -> "Sample":
-        """With these values in the place of the failures."""
-        if not self.failed.any():
-            return self
-        return Sample(np.where(self.failed, values, self.values), self.statistic)
-
     def resamples(self) -> Iterator[Float[np.ndarray, "some seeds strata"]]:
         """Samples of one size draw the same seeds, which pairs them."""
         rng, size = np.random.default_rng(0), self.values.size
@@ -72,7 +66,7 @@ class Sample:
                 Gap.of(sign * self.estimate, sign * self.replicates, self.seeds) for sign in (1, -1)
             )
             return above.least, -below.least
-        known = self.filled(self.values[~self.failed].max())
+        known = Sample(np.minimum(self.values, self.values[~self.failed].max()), "mean")
         reach, (low, high) = _critical(self.seeds) * _error(known.values), _studentised(known)
         return min(low, known.estimate - reach), max(high, known.estimate + reach, self.estimate)
 

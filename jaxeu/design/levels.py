@@ -32,7 +32,12 @@ def as_set(values: pd.Series) -> pd.Series:
     """Each at its level, if they have levels."""
     if (levels := set_levels(values.to_numpy(float))) is None:
         return values
-    return pd.Series(levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, values)], values.index)
+    return pd.Series(levels[nearest_level(levels, values)], values.index)
+
+
+def nearest_level(levels: np.ndarray, values: np.ndarray | pd.Series) -> np.ndarray:
+    """Its position among the rising ``levels``, for each value."""
+    return np.searchsorted((levels[1:] + levels[:-1]) / 2, values)
 
 
 def _roundest(values: np.ndarray, slack: float) -> float:

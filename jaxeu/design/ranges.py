@@ -107,7 +107,7 @@ def _round_steps(name: str, low: float, high: float, seen: pd.Series) -> pd.Seri
     ):
         step *= 10
     first = Decimal(math.ceil(low / step - 1e-9)) * Decimal(f"{step:.1g}")
-    return _steps(name, float(first), high, float(f"{step:.1g}"))
+    return _steps(name, float(first), high, rounded(step, 1))
 
 
 def _steps(name: str, low: float, high: float, step: float) -> pd.Series:

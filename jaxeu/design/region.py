@@ -14,6 +14,7 @@ from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 from jaxeu.design.constraints import Constraint
+from jaxeu.design.levels import nearest_level
 
 LISTED = 200_000  # recipes before the constraints
 SWEEPS = 150  # steps of each chain, for each constrained input
@@ -121,8 +122,7 @@ class Region(NamedTuple):
                 gaps = weights @ values + np.array([[c.offset] for c in equalities])
                 wanted = values[solved] - np.linalg.pinv(weights[:, solved]) @ gaps
                 for column, own in zip(solved, wanted, strict=True):
-                    middles = (levels[column][1:] + levels[column][:-1]) / 2
-                    trial[column] = np.searchsorted(middles, own)
+                    trial[column] = nearest_level(levels[column], own)
                     values[column] = levels[column][trial[column]]
             for constraint in self.constraints:
                 allowed &= constraint.holds(dict(zip(names, values, strict=True)))

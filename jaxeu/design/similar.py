@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from jaxeu.design import ranges
-from jaxeu.design.levels import as_set
+from jaxeu.design.levels import as_set, nearest_level
 from jaxeu.tables.columns import Kind
 from jaxeu.tables.ties import linear_ties
 
@@ -45,5 +45,5 @@ def _keeping_ties(similar: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
     moved = (standard - standard.to_numpy() @ ties.T @ ties) * scale + centre
     for name, values in moved.items():
         allowed = ranges.implied(name, "number", rows[name], constrained=True).to_numpy()
-        similar[name] = allowed[np.searchsorted((allowed[1:] + allowed[:-1]) / 2, values)]
+        similar[name] = allowed[nearest_level(allowed, values)]
     return similar[(moved.ge(rows.min()) & moved.le(rows.max())).all(axis=1)]

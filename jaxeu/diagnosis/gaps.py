@@ -5,7 +5,7 @@ import pandas as pd
 
 from jaxeu.fitting.head import HeadFit
 from jaxeu.forecasting.current_fit import CurrentFit
-from jaxeu.tables.wording import amount, cell, listed, some
+from jaxeu.tables.wording import amount, cell, listed, rounded, some
 
 SHOWN = 4
 LEAST_SHARE = 0.1  # of the targets, on each side of a split
@@ -59,7 +59,7 @@ def _widest(values: pd.Series, kind: str, errors: np.ndarray) -> tuple[float, st
     if kind == "category":
         parts = {str(label): values == label for label in values.value_counts().index[:10]}
     elif kind == "number" and len(values):
-        for cut in {float(f"{each:.2g}") for each in values.quantile(np.linspace(0.1, 0.9, 9))}:
+        for cut in {rounded(each, 2) for each in values.quantile(np.linspace(0.1, 0.9, 9))}:
             parts |= {f"over {cell(cut)}": values > cut, f"under {cell(cut)}": values < cut}
     ratios = {
         where: np.median(errors[members]) / np.median(errors[~members])

@@ -11,6 +11,7 @@ from jaxeu.diagnosis.result import Bands, Forecast, Group, Plan, Tolerance, Verd
 from jaxeu.diagnosis.study import HORIZON, Study
 from jaxeu.forecasting.effort import Effort
 from jaxeu.forecasting.learner import Learner
+from jaxeu.tables.wording import rounded
 
 WORTHWHILE = 0.15  # a fall in the error
 BORDERLINE = 0.05  # either side of that
@@ -52,7 +53,7 @@ class Assessment:
         """On ordinary rows, and on chosen runs."""
         more, by_runs = self.study.more, self.by_runs
         spaced = np.geomspace(1, max(more, HORIZON * self.study.current.rows), 200)
-        rows = np.unique([0, more, *(float(f"{count:.2g}") for count in spaced.round())])
+        rows = np.unique([0, more, *(rounded(count, 2) for count in spaced.round())])
         spent = np.r_[0, self.study.runs.costs.cumsum()]
         runs = np.arange(len(spent))
         return (

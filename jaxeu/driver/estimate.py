@@ -55,7 +55,7 @@ def estimate(manifest: Manifest, units: Sequence[Unit], chunk_seconds: float) ->
 
 
 def _trial(manifest: Manifest, unit: Unit, jobs: list[Job], chunk_seconds: float) -> _Rates:
-    x64 = manifest.definition.precision == "float64"
+    x64 = manifest.definition.x64
     if jobs[0].experiment.compiled:
         line = Line(jobs, manifest.parameter_axes, x64, chunk_seconds)
         compiling, replicate, row = time_calls(line)

@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from jaxeu.driver.storage.files import write_whole
 from jaxeu.report.drawing import panels, plain_text
 from jaxeu.tables.files import Dialect, encoded
+from jaxeu.tables.wording import rounded
 
 FORMATS = {".txt": "text", ".csv": "csv", ".md": "markdown", ".tex": "latex"}
 PICTURES = ".png", ".pdf"
@@ -129,7 +130,7 @@ def _cells(table: pd.DataFrame) -> list[list[Cell]]:
 def _seeds(count: float) -> str:
     if count == math.inf:
         return "no gap seen"
-    return "" if math.isnan(count) else f"{float(f'{count:.2g}'):,.0f}"
+    return "" if math.isnan(count) else f"{rounded(count, 2):,.0f}"
 
 
 def _plain(cell: Cell) -> str:

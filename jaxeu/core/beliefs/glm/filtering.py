@@ -28,10 +28,8 @@ from jaxeu.core.beliefs.glm.likelihoods.proxy import Proxy, proxy_value
 from jaxeu.core.beliefs.glm.posterior import BLOCK
 from jaxeu.core.beliefs.glm.precision import marginals
 
-LEAST_DELAY, DELAY = (
-    8,
-    64,
-)  # outputs whose updates reach the covariance together, in one matrix product
+# Outputs whose updates reach the covariance together, in one matrix product.
+LEAST_DELAY, DELAY = 8, 64
 TINY = float(jnp.finfo(jnp.float32).tiny)
 
 
