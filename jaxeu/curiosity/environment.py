@@ -11,6 +11,8 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxeu.curiosity.count_model import Transitions
 from jaxeu.curiosity.spaces import Actions, Box, Discrete
 
+UNBOUNDED = -math.inf, math.inf
+
 
 class Now(NamedTuple):
     observation: Array
@@ -44,7 +46,8 @@ class Environment:
         if integers:
             self._count, self.actions = world.num_observations, Discrete(world.num_actions)
         else:
-            self._count = getattr(_space(world, "observation_space", params), "n", None)
+            observations = _space(world, "observation_space", params)
+            self._count = getattr(observations, "n", None)
             space = _space(world, "action_space", params)
             self.actions = Discrete(int(space.n)) if hasattr(space, "n") else Box.of(space)
         self.tabular = bool(self._count) and isinstance(self.actions, Discrete) and not as_vectors
@@ -55,6 +58,7 @@ class Environment:
                 "number the possible ones from 0, or give the world a Box as observation_space"
             )
         self.size = int(self._count or math.prod(first.shape))
+        self.bounds = UNBOUNDED if self._count else _bounds(observations, first.shape)
         # What ``encoding`` reads: the sizes, and the world's own features if it has any.
         self.table = world
         if not integers:
@@ -88,6 +92,14 @@ class Environment:
             last = jnp.where(ended, self._seen(info["final_observation"]), shown)
             transition = Transitions(now.observation, action, last, jnp.zeros((), bool))
         return Now(shown, state), Step(transition, choice, reward, ended)
+
+
+def _bounds(space: Any, shape: tuple[int, ...]) -> tuple[Any, Any]:
+    """Flattened. Some worlds declare a space of another shape than their observations'."""
+    if {jnp.shape(space.low), jnp.shape(space.high)} - {(), shape}:
+        return UNBOUNDED
+    low, high = (jnp.broadcast_to(jnp.float32(a), shape).ravel() for a in (space.low, space.high))
+    return low, high
 
 
 def _space(world: Any, name: str, params: Any) -> Any:

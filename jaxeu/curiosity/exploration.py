@@ -123,7 +123,9 @@ def explore(
         explorer = TableExplorer(key, environment, reward)
     else:
         for_model, key = jax.random.split(key)
-        model = DynamicsModel(for_model, *sizes, min(total, CAPACITY)) if model is None else model
+        if model is None:
+            low, high = environment.bounds
+            model = DynamicsModel(for_model, *sizes, min(total, CAPACITY), low=low, high=high)
         _check_model(model, *sizes)
         explorer = VectorExplorer(key, environment, reward, agent == "planner", total)
 

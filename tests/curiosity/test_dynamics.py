@@ -28,8 +28,8 @@ def transitions(seed=0):
     return Transitions(here, action, mean + noise * rng.normal(size=(ROWS, 2))), mean, noise
 
 
-def blank(capacity=ROWS):
-    return DynamicsModel(KEY, 2, 1, capacity)
+def blank(capacity=ROWS, **bounds):
+    return DynamicsModel(KEY, 2, 1, capacity, **bounds)
 
 
 @pytest.fixture(scope="module")
@@ -95,6 +95,52 @@ def test_a_coordinate_that_has_never_moved_is_sure_only_near_the_data():
     assert near < 0.05 < 1 < far
 
 
+@pytest.mark.parametrize("size", [100, 9999, 1e30])
+def test_a_faulty_reading_is_set_aside(model, size):
+    faulty, (here, action, *_) = transitions()[0], transitions(1)[0]
+    faulty.next_observation[7, 0] = faulty.observation[8, 0] = size
+    after = blank().update(faulty)
+    assert (model.wild, after.wild) == (0, 2)
+    assert_allclose(after.predict(here, action).mean, model.predict(here, action).mean, atol=0.05)
+
+
+def test_large_steps_that_recur_are_kept_and_widen_the_band():
+    here, action, following, _ = transitions()[0]
+    jumps = np.where(here[:, :1] > 1.8, [200, 0], 0)
+    after = blank().update(Transitions(here, action, following + jumps))
+    assert after.wild == 0
+    law = after.predict([1.95, 0], 0)
+    assert abs(201.95 - law.mean[0]) < 2 * law.std[0]
+
+
+def test_steps_that_a_bound_cuts_short_are_learned():
+    def limited(seed):
+        here, action, *_ = transitions(seed)[0]
+        return Transitions(here, action, np.clip(here + action, -2, 2))
+
+    def error(model):
+        here, action, following, _ = limited(1)
+        return np.sqrt(
+            np.mean((model.update(limited(0)).predict(here, action).mean - following) ** 2)
+        )
+
+    assert error(blank(low=-2, high=[2, 2])) < min(0.02, error(blank()) / 2)
+
+
+def test_a_bound_that_an_observation_passes_is_dropped(model):
+    (batch, *_), (here, action, *_) = transitions(), transitions(1)[0]
+    after = blank(low=-1, high=1).update(batch)
+    assert_allclose(after.predict(here, action).mean, model.predict(here, action).mean, atol=1e-5)
+
+
+def test_a_coordinate_that_rests_on_its_bound_leaves_nothing_to_learn():
+    here, action, *_ = transitions()[0]
+    lit = np.float32(np.c_[here[:, 0], here[:, 0] > 1.5])
+    batch = Transitions(here * [1, 0], action, lit)
+    after = blank(low=[-np.inf, 0], high=[np.inf, 1]).update(batch).update(batch)
+    assert np.median(after.uncertainty(*batch[:2]).epistemic) < 0.05
+
+
 def test_a_full_model_keeps_the_rare_rows(model):
     batch = transitions(1)[0]
     rare = np.arange(ROWS)[:, None] < 10
@@ -140,6 +186,8 @@ def test_the_jump_of_a_reset_is_never_learned_and_every_step_counts():
         (lambda: curiosity.explore(KEY, Drift(), params=1.0, model=blank()), r"\(key, 1, 2\)"),
         (lambda: curiosity.explore(KEY, curiosity.Rooms(), "held"), "for this world"),
         (lambda: curiosity.explore(KEY, curiosity.Rooms(), agent="planner"), "limit is 256"),
+        (lambda: blank(low=[0, 0, 0]), "one number, or 2"),
+        (lambda: blank(low=1, high=0), "low is 1"),
         (lambda: blank().predict(np.ones((4, 3)), np.ones(4)), r"takes \[..., 2\]"),
         (lambda: blank().predict(np.ones((4, 2)), np.ones(5)), "one action for each"),
         (lambda: blank().update(Transitions([0, 1], 0, [0, np.inf])), "next_observation"),

@@ -4,6 +4,9 @@ Given the layer and the noise, each output's posterior is exact, and is ``GLM``'
 then raises the evidence in three ways: MacKay's update of the prior variance; a step of Fisher
 scoring for the log noise variance, which is linear in the same units (Harvey, 1976); and a step of
 Adam for the layer. Inputs and outputs are standardised here.
+
+Predictions are clipped to the observations' bounds, so a row that ends on a bound is censored. If
+the last fit put it past that bound, its target is that fit, as in the EM algorithm.
 """
 
 from typing import Any, NamedTuple
@@ -37,6 +40,17 @@ class Head(NamedTuple):
     weights: Gaussian
     prior_variance: Float[Array, " outputs"]
     noise_weights: Float[Array, "outputs units"]
+
+
+class Steps(NamedTuple):
+    """One output's targets, or every output's along a first axis."""
+
+    y: Float[Array, "*outputs rows"]
+    side: Float[Array, "*outputs rows"]  # 1 if it ends on the upper bound, −1 on the lower, or 0
+
+    def imputed(self, units: Float[Array, "rows units"], head: Head) -> Float[Array, " rows"]:
+        predicted = einsum("nu,u->n", units, head.weights.mean)
+        return jnp.where(self.side * (predicted - self.y) > 0, predicted, self.y)
 
 
 class Network(NamedTuple):
@@ -91,13 +105,14 @@ def _noise_covariance(units: Array, kept: Array) -> Array:
     return _regression(units, kept / 2, 0 * kept, NOISE_PRIOR).covariance
 
 
-def _one_pass(network: Network, x: Array, y: Array, kept: Array) -> Network:
+def _one_pass(network: Network, x: Array, steps: Steps, kept: Array) -> Network:
     units, to_layer = jax.vjp(lambda layer: layer(x), network.layer)
     noise_covariance = _noise_covariance(units, kept)
 
-    def one_output(gradient: Array, each: tuple[Array, Head]) -> tuple[Array, Head]:
+    def one_output(gradient: Array, each: tuple[Steps, Head]) -> tuple[Array, Head]:
         """``gradient`` is that of the negative log evidence in the units."""
-        y, head = each
+        own, head = each
+        y = own.imputed(units, head)
         found, noise = _posterior(units, y, kept, head), noise_variance(units, head.noise_weights)
         loadings = einsum("nu,uv->nv", units, found.covariance)
         residual, variance = y - einsum("nu,u->n", units, found.step), (loadings * units).sum(1)
@@ -108,11 +123,12 @@ def _one_pass(network: Network, x: Array, y: Array, kept: Array) -> Network:
         slope = einsum("nu,n->u", units, score) - head.noise_weights / NOISE_PRIOR
         prior = next_variance(found.step, found.determined.sum(), head.prior_variance, jnp.ones(()))
         # An output that has never varied is no evidence that it never will, somewhere else.
-        prior = jnp.where((kept * y**2).sum() > kept.sum() / 2, prior, 1)
+        prior = jnp.where((kept * own.y**2).sum() > kept.sum() / 2, prior, 1)
         noise_weights = head.noise_weights + einsum("uv,v->u", noise_covariance, slope)
-        return gradient, Head(head.weights, prior.astype(noise.dtype), noise_weights)
+        weights = head.weights._replace(mean=found.step)
+        return gradient, Head(weights, prior.astype(noise.dtype), noise_weights)
 
-    gradient, head = loops.scan(one_output, jnp.zeros_like(units), (y.T, network.head))
+    gradient, head = loops.scan(one_output, jnp.zeros_like(units), (steps, network.head))
     updates, moments = OPTIMIZER.update(to_layer(gradient)[0], network.moments)
     layer = optax.apply_updates(network.layer, updates)._replace(linear=network.layer.linear)
     return Network(layer, moments, head, noise_covariance)
@@ -121,17 +137,18 @@ def _one_pass(network: Network, x: Array, y: Array, kept: Array) -> Network:
 def fitted(
     network: Network,
     x: Float[Array, "rows inputs"],
-    y: Float[Array, "rows outputs"],
+    steps: Steps,
     kept: Float[Array, " rows"],
     passes: Array,
 ) -> Network:
     """After so many passes from where it was, with the exact posterior at their end."""
-    network = loops.fori_loop(0, passes, lambda _, each: _one_pass(each, x, y, kept), network)
+    network = loops.fori_loop(0, passes, lambda _, each: _one_pass(each, x, steps, kept), network)
     units = network.layer(x)
 
-    def posterior(each: tuple[Array, Head]) -> Gaussian:
-        found = _posterior(units, each[0], kept, each[1])
+    def posterior(each: tuple[Steps, Head]) -> Gaussian:
+        own, head = each
+        found = _posterior(units, own.imputed(units, head), kept, head)
         return Gaussian(found.step, found.covariance)
 
-    weights = jax.lax.map(posterior, (y.T, network.head))
+    weights = jax.lax.map(posterior, (steps, network.head))
     return network._replace(head=network.head._replace(weights=weights))

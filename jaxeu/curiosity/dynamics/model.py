@@ -20,7 +20,7 @@ from jaxeu.core.beliefs.glm.likelihoods.protocol import Site
 from jaxeu.core.measures.decomposition import Uncertainty
 from jaxeu.core.measures.laws import Normal
 from jaxeu.curiosity.count_model import Transitions
-from jaxeu.curiosity.dynamics.gaussian_head import Network, fitted, noise_variance
+from jaxeu.curiosity.dynamics.gaussian_head import Network, Steps, fitted, noise_variance
 from jaxeu.curiosity.dynamics.hidden_layer import UNITS
 from jaxeu.curiosity.dynamics.replay import Replay, Scaling
 
@@ -57,9 +57,14 @@ class DynamicsModel(Pytree):
         action_size: the numbers in an action, or the number of discrete actions; at most 256.
         capacity: how many transitions it keeps, at most 2²⁰. Past that it drops some, mostly where
             it has many. The posterior is that of the ones it keeps.
+        low: the least value of each coordinate of an observation, ``[observation_size]`` or one
+            for all, as a ``Box`` has it. Predicted means stay within the bounds, and a step that
+            ends on one, such as a speed limit, is taken to have been cut short. A bound that an
+            observation passes is dropped.
+        high: the greatest value, likewise.
 
     Raises:
-        ValueError: if a size is out of range.
+        ValueError: if a size is out of range, or the bounds have the wrong shape or order.
 
     Example::
 
@@ -71,7 +76,10 @@ class DynamicsModel(Pytree):
     _static = ("observation_size", "action_size")
     observation_size: int
     action_size: int
+    low: Float[Array, " observation_size"]
+    high: Float[Array, " observation_size"]
     seen: Array  # how many transitions it has been given
+    wild: Array  # how many of those that it keeps are left out of the fit
     replay: Replay
     input_scaling: Scaling
     step_scaling: Scaling
@@ -79,7 +87,14 @@ class DynamicsModel(Pytree):
     _key: PRNGKeyArray
 
     def __init__(
-        self, key: PRNGKeyArray, observation_size: int, action_size: int, capacity: int = CAPACITY
+        self,
+        key: PRNGKeyArray,
+        observation_size: int,
+        action_size: int,
+        capacity: int = CAPACITY,
+        *,
+        low: Numbers = -math.inf,
+        high: Numbers = math.inf,
     ) -> None:
         for name, size in ("an observation", observation_size), ("an action", action_size):
             if checks.count(size, f"the size of {name}", 1) > MAX_SIZE:
@@ -95,12 +110,15 @@ class DynamicsModel(Pytree):
         replay = Replay(next(blank), next(blank), jnp.zeros(capacity, bool))
         scalings = [Scaling(0 * a, a) for a in (jnp.ones(n, jnp.float32) for n in (inputs, size))]
         self._set(observation_size=size, action_size=int(action_size), seen=jnp.float32(0))
+        low, high = _bounds(low, high, size)
+        self._set(low=low, high=high, wild=jnp.int32(0))
         self._set(replay=replay, input_scaling=scalings[0], step_scaling=scalings[1])
         self._set(network=Network.of(for_network, inputs, size), _key=key)
 
     def __repr__(self) -> str:
         sizes = {"observation size": self.observation_size, "action size": self.action_size}
         counts = {"transitions seen": self.seen.astype(int), "kept": self.replay.kept.sum(-1)}
+        counts["set aside as wild"] = self.wild
         return labelled("DynamicsModel", sizes | counts)
 
     def update(self, batch: Transitions) -> "DynamicsModel":
@@ -179,21 +197,38 @@ class DynamicsModel(Pytree):
     def _learned(self, inputs: Array, following: Array, done: Array) -> "DynamicsModel":
         size, (key, for_rows) = self.observation_size, jax.random.split(self._key)
         kept = ~jnp.broadcast_to(done, inputs.shape[:-1]).ravel()
-        inputs = inputs.reshape(len(kept), -1)
-        new = Replay(inputs, following.reshape(-1, size) - inputs[:, :size], kept)
+        inputs, following = inputs.reshape(len(kept), -1), following.reshape(-1, size)
+        new = Replay(inputs, following - inputs[:, :size], kept)
+        observed = jnp.where(kept[:, None], jnp.stack([inputs[:, :size], following]), jnp.nan)
+        low = jnp.where((observed < self.low).any((0, 1)), -jnp.inf, self.low)
+        high = jnp.where((observed > self.high).any((0, 1)), jnp.inf, self.high)
         both = self.replay.joined(new)
         leverage = self.network.leverage(self.input_scaling.standardised(both.inputs))
         replay = both.thinned(for_rows, leverage, len(self.replay.kept))
-        input_scaling, step_scaling = replay.scalings()
+        tame = replay.tame()
+        input_scaling, step_scaling = tame.scalings()
         count = kept.sum(dtype=jnp.float32)
         passes = jnp.ceil(PASSES * count / jnp.maximum(self.seen + count, 1)).astype(int)
-        x, y = input_scaling.standardised(replay.inputs), step_scaling.standardised(replay.steps)
-        network = fitted(self.network, x, y, jnp.float32(replay.kept), passes)
+        here = tame.inputs[:, :size]
+        sides = jnp.float32(tame.steps >= high - here) - (tame.steps <= low - here)
+        steps = Steps(step_scaling.standardised(tame.steps).T, sides.T)
+        x = input_scaling.standardised(tame.inputs)
+        network = fitted(self.network, x, steps, jnp.float32(tame.kept), passes)
         # A NaN must last, even if its row is dropped.
         seen = checks.tainted(self.seen + count, (0 * new.inputs).sum() + (0 * new.steps).sum())
         step_scaling = step_scaling._replace(scale=checks.tainted(step_scaling.scale, seen))
-        scalings = {"input_scaling": input_scaling, "step_scaling": step_scaling}
-        return replaced(self, _key=key, seen=seen, replay=replay, network=network, **scalings)
+        return replaced(
+            self,
+            _key=key,
+            low=low,
+            high=high,
+            seen=seen,
+            wild=(replay.kept & ~tame.kept).sum(dtype=jnp.int32),
+            replay=replay,
+            input_scaling=input_scaling,
+            step_scaling=step_scaling,
+            network=network,
+        )
 
     @jit
     def _moments(self, inputs: Array) -> Moments:
@@ -204,7 +239,7 @@ class DynamicsModel(Pytree):
             step = centre + scale * einsum("nu,ou->no", units, head.weights.mean)
             loadings = einsum("nu,ouv->nov", units, head.weights.covariance)
             return Moments(
-                inputs[:, : self.observation_size] + step,
+                jnp.clip(inputs[:, : self.observation_size] + step, self.low, self.high),
                 scale**2 * jnp.maximum((loadings * units[:, None]).sum(2), 0),
                 scale**2 * noise_variance(units, head.noise_weights),
             )
@@ -213,6 +248,16 @@ class DynamicsModel(Pytree):
         most = block_size.entries(BLOCK) // (UNITS * self.observation_size)
         shape = *inputs.shape[:-1], self.observation_size
         return jax.tree.map(lambda a: a.reshape(shape), in_slices(block, rows, most))
+
+
+def _bounds(low: Numbers, high: Numbers, size: int) -> tuple[Array, Array]:
+    low, high = checks.array(low, "low"), checks.array(high, "high")
+    if {low.shape, high.shape} - {(), (size,)}:
+        raise ValueError(
+            f"low has shape {low.shape}, and high {high.shape}; give each as one number, or {size}"
+        )
+    low, high = (jnp.broadcast_to(jnp.float32(each), size) for each in (low, high))
+    return checks.require(low, low <= high, "low is {}, which is not at or under high"), high
 
 
 def _checked(values: Any, name: str, size: int, done: Any) -> Array:

@@ -8,6 +8,10 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxeu.core.base.numerics import weighted_sum
 
+# A step is wild if it is this many times the largest of the usual ones, which are all but this
+# share and two more: a faulty reading spoils the step to it, and the step from it.
+WILD, UNUSUAL = 30.0, 0.01
+
 
 class Scaling(NamedTuple):
     centre: Float[Array, " size"]
@@ -41,6 +45,15 @@ class Replay(NamedTuple):
         """Of the inputs, and of the steps. A step that has never varied takes its observation's."""
         inputs = Scaling.of(self.inputs, self.kept, 1)
         return inputs, Scaling.of(self.steps, self.kept, inputs.scale[: self.steps.shape[1]])
+
+    def tame(self) -> "Replay":
+        """Without the wild steps, any one of which would set the scale for all the others."""
+        sizes, count = abs(self.steps), self.kept.sum()
+        largest = jax.lax.top_k(sizes.T, min(len(sizes), 3 + int(UNUSUAL * len(sizes))))[0]
+        usual = largest.take(2 + (UNUSUAL * count).astype(int), 1, mode="clip")
+        kept = self.kept & ~((sizes > WILD * usual) & (usual > 0)).any(1)
+        inputs, steps = (jnp.where(kept[:, None], each, 0) for each in (self.inputs, self.steps))
+        return Replay(inputs, steps, kept)
 
     def joined(self, other: "Replay") -> "Replay":
         return jax.tree.map(lambda *parts: jnp.concatenate(parts), self, other)
