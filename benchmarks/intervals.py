@@ -13,23 +13,25 @@ SHAPES = {
     "heavy tails (Student's t, 3)": lambda z: stats.t.ppf(stats.norm.cdf(z), 3),
     "skewed (log-normal)": np.exp,
     "two modes": lambda z: z / 4 + 3 * (z > 0.5),
+    "success, nine times in ten": lambda z: np.float64(z < stats.norm.ppf(0.9)),
     "five pooled tasks": lambda z: z + np.arange(STRATA),
 }
 
 
 def coverage(shape, strata, statistic):
-    """Methods and tasks share half of a seed's variance. The baseline is a shifted copy."""
+    """Methods and tasks share half of a seed's variance. The baseline is as good."""
     rng = np.random.default_rng(0)
     truth = Sample(shape(rng.normal(size=(10**6, strata))), statistic).estimate
     draws = rng.normal(size=(TRIALS, 1, SEEDS, 1)) + rng.normal(size=(TRIALS, 2, SEEDS, strata))
     held = []
     for ours, theirs in shape(draws / 2**0.5):
-        sample = Sample(ours, statistic)
+        least = 0 if np.isin([ours, theirs], (0, 1)).all() else None
+        sample = Sample(ours, statistic, least)
         (low, high), (_, below, above) = (
             sample.interval(),
-            difference(sample, Sample(theirs + 1, statistic)),
+            difference(sample, Sample(theirs, statistic, least)),
         )
-        held.append([low <= truth <= high, below <= -1 <= above])
+        held.append([low <= truth <= high, below <= 0 <= above])
     return "{:.1%}; {:.1%}".format(*np.mean(held, 0))
 
 

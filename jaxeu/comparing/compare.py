@@ -94,13 +94,15 @@ def compare(
     values, rows = values.transpose(*kept, over, "seed", *pooled), {}
     finished = values.coords.get(FINISHED, xr.DataArray(True)).broadcast_like(values).values
     numbers, sign = values.values.astype(float), -1 if higher_is_better else 1
+    binary = np.isin(numbers[np.isfinite(numbers)], (0, 1)).all()
+    least = min(0, sign) if binary else None
     labels, seeds = {name: values[name].values.tolist() for name in (over, *kept)}, set()
     for place in product(*(range(values.sizes[name]) for name in kept)):
         each = np.moveaxis(finished[place], 1, 0)
         if not (shared := each.reshape(len(each), -1).all(1)).any():
             raise ValueError(f"no seed is finished for every {over}; run the sweep to its end")
         seeds.add(int(shared.sum()))
-        samples = [Sample(sign * level[shared], statistic) for level in numbers[place]]
+        samples = [Sample(sign * level[shared], statistic, least) for level in numbers[place]]
         rest = tuple(labels[name][i] for name, i in zip(kept, place, strict=True))
         for level, row in zip(labels[over], _rows(samples, first, sign), strict=True):
             rows[(level, *rest) if kept else level] = row

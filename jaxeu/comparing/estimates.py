@@ -5,6 +5,9 @@ stratum thus keeps its size, as in Agarwal et al. (2021), and results that share
 together. A percentile interval alone is too narrow for ten seeds, so an interval also covers
 Student's t on the bootstrap's standard error. Each end reads that error off its own side of the
 bootstrap's distribution, so a wild seed can open only one end.
+
+Results that are *binary*, such as success or failure, often agree on every seed, and then no
+resample shows any doubt. Their intervals also cover those of a proportion.
 """
 
 import math
@@ -32,15 +35,29 @@ def _statistic(values: Float[np.ndarray, "resamples n"], statistic: Statistic) -
     return np.sort(values, 1)[:, cut : n - cut].mean(1)
 
 
+def _at_proportion(proportion: float, statistic: Statistic) -> float:
+    """The statistic of binary results, of which this proportion are 1."""
+    value = {"mean": proportion, "iqm": 2 * proportion - 0.5, "median": proportion > 0.5}[statistic]
+    return float(np.clip(value, 0, 1))
+
+
 class Sample:
-    def __init__(self, values: Float[np.ndarray, "seeds *strata"], statistic: Statistic) -> None:
-        values = np.asarray(values, float).reshape(len(values), -1)
+    def __init__(
+        self,
+        values: Float[np.ndarray, "seeds *strata"],
+        statistic: Statistic,
+        least: float | None = None,
+    ) -> None:
+        """If the results are binary, each is ``least`` or one more than that."""
+        values, self.least = np.asarray(values, float).reshape(len(values), -1), least
         self.failed, self.statistic, self.seeds = ~np.isfinite(values), statistic, len(values)
         self.values = np.where(self.failed, np.inf, values)
         self.estimate = float(_statistic(self.values.reshape(1, -1), statistic)[0])
 
     def first(self, seeds: int) -> "Sample":
-        return self if seeds == self.seeds else Sample(self.values[:seeds], self.statistic)
+        return (
+            self if seeds == self.seeds else Sample(self.values[:seeds], self.statistic, self.least)
+        )
 
     def resamples(self) -> Iterator[Float[np.ndarray, "some seeds strata"]]:
         """Samples of one size draw the same seeds, which pairs them."""
@@ -61,6 +78,16 @@ class Sample:
             return math.nan, math.nan
         if self.failed.all():
             return math.inf, math.inf
+        low, high = self._bootstrap_interval()
+        if self.least is None:
+            return low, high
+        ones = int((self.values > self.least).sum())
+        exact = stats.binomtest(ones, self.values.size).proportion_ci(1 - 2 * TAIL)
+        below, above = (self.least + _at_proportion(end, self.statistic) for end in exact)
+        low, high = min(max(low, self.least), below), max(high, above)
+        return low, high if self.failed.any() else min(high, self.least + 1)
+
+    def _bootstrap_interval(self) -> tuple[float, float]:
         if self.statistic != "mean":
             above, below = (
                 Gap.of(sign * self.estimate, sign * self.replicates, self.seeds) for sign in (1, -1)
@@ -131,6 +158,24 @@ class Gap(NamedTuple):
 
 
 def gap(worse: Sample, better: Sample) -> Gap:
+    seen = _bootstrap_gap(worse, better)
+    if worse.least is None or not math.isfinite(seen.least):
+        return seen
+    least = min(seen.least, _least_binary_gap(worse, better, worse.least))
+    return seen._replace(error=(seen.size - least) / _critical(seen.seeds), least=least)
+
+
+def _least_binary_gap(worse: Sample, better: Sample, least: float) -> float:
+    """Bonett and Price's (2012) interval for paired proportions, with two made-up pairs."""
+    ours, theirs = worse.values > least, better.values > least
+    pairs = np.append(np.subtract(ours, theirs, dtype=float), [1, -1])
+    low = pairs.mean() - stats.norm.isf(TAIL) * pairs.std() / math.sqrt(len(pairs))
+    middle, statistic = (ours.mean() + theirs.mean()) / 2, worse.statistic
+    middle = np.clip(middle, abs(low) / 2, 1 - abs(low) / 2)
+    return _at_proportion(middle + low / 2, statistic) - _at_proportion(middle - low / 2, statistic)
+
+
+def _bootstrap_gap(worse: Sample, better: Sample) -> Gap:
     size, seeds = worse.estimate - better.estimate, worse.seeds
     if better.estimate == math.inf or seeds < 2:
         return Gap(size, math.inf, -math.inf, seeds)

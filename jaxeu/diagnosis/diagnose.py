@@ -118,7 +118,7 @@ def diagnose(
 
     Raises:
         ValueError: if a table or an option cannot be used, or a refit of ``model`` fails. The
-            message names the cause.
+            message names the cause. It spells options as the command does: ``--na`` is ``na``.
 
     Example::
 

@@ -61,6 +61,20 @@ def test_intervals_hold_at_ten_seeds(statistic):
     assert (abs(np.mean(held, 0) - 0.96) < 0.035).all()
 
 
+@pytest.mark.parametrize("higher", [False, True])
+def test_success_at_every_seed_leaves_room_for_a_failure(higher):
+    """Ten in ten is no surprise at a rate of 0.7; nor is a clean sweep of two seeds at a tie."""
+    solved = xr.Dataset({"solved": (("agent", "seed"), [[True] * 10, [False] * 10])})
+    options = {"statistic": "mean", "higher_is_better": higher}
+    table, edge = eu.compare(solved, "solved", "agent", **options), 0.025**0.1
+    np.testing.assert_allclose(table[["low", "high"]], [[edge, 1], [0, 1 - edge]], atol=1e-9)
+    assert table["rank"].tolist() == ([1, 2] if higher else [2, 1])
+    for options["statistic"] in "iqm", "mean", "median":
+        assert set(eu.compare(solved.isel(seed=[0, 1]), "solved", "agent", **options)["rank"]) == {
+            1
+        }
+
+
 def test_failures_are_counted_and_rank_last(results):
     results.loss[1, 0, :4] = [np.nan, np.inf, -np.inf, np.nan]
     for higher in False, True:
