@@ -5,6 +5,7 @@ from scipy import stats
 from timing import row
 
 from jaxeu.comparing.estimates import Sample, difference
+from jaxeu.comparing.ties import spans
 
 SEEDS, TRIALS, STRATA = 10, 2000, 5
 # Each turns unit normal draws into results.
@@ -14,6 +15,7 @@ SHAPES = {
     "skewed (log-normal)": np.exp,
     "two modes": lambda z: z / 4 + 3 * (z > 0.5),
     "success, nine times in ten": lambda z: np.float64(z < stats.norm.ppf(0.9)),
+    "a score that is at its cap seven times in ten": lambda z: np.minimum(z + 0.524, 0),
     "five pooled tasks": lambda z: z + np.arange(STRATA),
 }
 
@@ -25,11 +27,10 @@ def coverage(shape, strata, statistic):
     draws = rng.normal(size=(TRIALS, 1, SEEDS, 1)) + rng.normal(size=(TRIALS, 2, SEEDS, strata))
     held = []
     for ours, theirs in shape(draws / 2**0.5):
-        least = 0 if np.isin([ours, theirs], (0, 1)).all() else None
-        sample = Sample(ours, statistic, least)
+        sample, baseline = map(Sample, (ours, theirs), [statistic] * 2, spans([ours, theirs], 1))
         (low, high), (_, below, above) = (
             sample.interval(),
-            difference(sample, Sample(theirs, statistic, least)),
+            difference(sample, baseline),
         )
         held.append([low <= truth <= high, below <= 0 <= above])
     return "{:.1%}; {:.1%}".format(*np.mean(held, 0))

@@ -14,6 +14,7 @@ import xarray as xr
 
 from jaxeu.comparing.estimates import Sample, Statistic, difference
 from jaxeu.comparing.ranking import rank
+from jaxeu.comparing.ties import spans
 from jaxeu.driver.dataset import FINISHED
 from jaxeu.driver.load import load
 from jaxeu.experiments.parameters import nearest
@@ -75,6 +76,11 @@ def compare(
     """
     if statistic not in get_args(Statistic):
         raise ValueError(f'statistic is {statistic!r}; choose "iqm", "mean" or "median"')
+    if isinstance(results, pd.DataFrame):
+        raise ValueError(
+            f"results is a DataFrame; give results.set_index([{over!r}, 'seed']).to_xarray(), "
+            "with any other axes in that index"
+        )
     results = results if isinstance(results, xr.Dataset) else load(results)
     if output not in results.data_vars:
         raise ValueError(f"there is no output {output!r}. {nearest(output, map(str, results))}")
@@ -94,15 +100,14 @@ def compare(
     values, rows = values.transpose(*kept, over, "seed", *pooled), {}
     finished = values.coords.get(FINISHED, xr.DataArray(True)).broadcast_like(values).values
     numbers, sign = values.values.astype(float), -1 if higher_is_better else 1
-    binary = np.isin(numbers[np.isfinite(numbers)], (0, 1)).all()
-    least = min(0, sign) if binary else None
     labels, seeds = {name: values[name].values.tolist() for name in (over, *kept)}, set()
     for place in product(*(range(values.sizes[name]) for name in kept)):
         each = np.moveaxis(finished[place], 1, 0)
         if not (shared := each.reshape(len(each), -1).all(1)).any():
             raise ValueError(f"no seed is finished for every {over}; run the sweep to its end")
         seeds.add(int(shared.sum()))
-        samples = [Sample(sign * level[shared], statistic, least) for level in numbers[place]]
+        levels = [sign * level[shared] for level in numbers[place]]
+        samples = [*map(Sample, levels, [statistic] * len(levels), spans(levels, sign))]
         rest = tuple(labels[name][i] for name, i in zip(kept, place, strict=True))
         for level, row in zip(labels[over], _rows(samples, first, sign), strict=True):
             rows[(level, *rest) if kept else level] = row

@@ -4,10 +4,8 @@ Lower is better here, and a seed that failed is infinite. The bootstrap resample
 stratum thus keeps its size, as in Agarwal et al. (2021), and results that share a seed stay
 together. A percentile interval alone is too narrow for ten seeds, so an interval also covers
 Student's t on the bootstrap's standard error. Each end reads that error off its own side of the
-bootstrap's distribution, so a wild seed can open only one end.
-
-Results that are *binary*, such as success or failure, often agree on every seed, and then no
-resample shows any doubt. Their intervals also cover those of a proportion.
+bootstrap's distribution, so a wild seed can open only one end. Where results mostly tie, an
+interval also covers the bounds from ``ties``.
 """
 
 import math
@@ -19,11 +17,14 @@ import numpy as np
 from jaxtyping import Float
 from scipy import stats
 
+from jaxeu.comparing.ties import Span, reweighted
+
 Statistic = Literal["iqm", "mean", "median"]
 
 TAIL, ONE_SIGMA = 0.025, 0.1587  # normal tail probabilities
 RESAMPLES, LEAST_RESAMPLES = 2000, 200
 WORK, BLOCK = 2 * 10**7, 2**22  # numbers resampled: for one method, and at once
+CUTS = {"mean": 0.0, "iqm": 0.25, "median": 0.5 - 1e-6}  # from each end of the results
 ROUNDING = 1e-12  # of the values; float64 alone can make two of them differ by this much
 
 
@@ -35,29 +36,31 @@ def _statistic(values: Float[np.ndarray, "resamples n"], statistic: Statistic) -
     return np.sort(values, 1)[:, cut : n - cut].mean(1)
 
 
-def _at_proportion(proportion: float, statistic: Statistic) -> float:
-    """The statistic of binary results, of which this proportion are 1."""
-    value = {"mean": proportion, "iqm": 2 * proportion - 0.5, "median": proportion > 0.5}[statistic]
-    return float(np.clip(value, 0, 1))
-
-
 class Sample:
     def __init__(
         self,
         values: Float[np.ndarray, "seeds *strata"],
         statistic: Statistic,
-        least: float | None = None,
+        span: Span | None = None,
     ) -> None:
-        """If the results are binary, each is ``least`` or one more than that."""
-        values, self.least = np.asarray(values, float).reshape(len(values), -1), least
+        """``span`` is the range of results that mostly tie."""
+        values, self.span = np.asarray(values, float).reshape(len(values), -1), span
         self.failed, self.statistic, self.seeds = ~np.isfinite(values), statistic, len(values)
         self.values = np.where(self.failed, np.inf, values)
         self.estimate = float(_statistic(self.values.reshape(1, -1), statistic)[0])
 
     def first(self, seeds: int) -> "Sample":
         return (
-            self if seeds == self.seeds else Sample(self.values[:seeds], self.statistic, self.least)
+            self if seeds == self.seeds else Sample(self.values[:seeds], self.statistic, self.span)
         )
+
+    @cached_property
+    def extremes(self) -> Float[np.ndarray, "2 draws"]:
+        """Draws of the statistic with one more result, at each end of its range in turn."""
+        known, cut = self.values[~self.failed], CUTS[self.statistic]
+        draws = min(max(BLOCK // self.values.size, LEAST_RESAMPLES), RESAMPLES)
+        ends = self.span or (known.min(), known.max())
+        return np.array([reweighted(self.values, end, cut, draws) for end in ends])
 
     def resamples(self) -> Iterator[Float[np.ndarray, "some seeds strata"]]:
         """Samples of one size draw the same seeds, which pairs them."""
@@ -79,13 +82,12 @@ class Sample:
         if self.failed.all():
             return math.inf, math.inf
         low, high = self._bootstrap_interval()
-        if self.least is None:
+        if self.span is None:
             return low, high
-        ones = int((self.values > self.least).sum())
-        exact = stats.binomtest(ones, self.values.size).proportion_ci(1 - 2 * TAIL)
-        below, above = (self.least + _at_proportion(end, self.statistic) for end in exact)
-        low, high = min(max(low, self.least), below), max(high, above)
-        return low, high if self.failed.any() else min(high, self.least + 1)
+        (below,), (above,) = map(_quantiles, self.extremes, (TAIL, 1 - TAIL))
+        if math.isfinite(high):
+            high = min(high, self.span.high)
+        return min(max(low, self.span.low), below), max(high, above)
 
     def _bootstrap_interval(self) -> tuple[float, float]:
         if self.statistic != "mean":
@@ -149,7 +151,7 @@ class Gap(NamedTuple):
     def p_value(self) -> float:
         """Two-sided, against no gap. It is under 0.05 if the interval is above zero; and a method
         whose statistic is infinite is worse than any whose is not."""
-        if self.seeds < 2 or not self.size > 0:
+        if self.seeds < 2 or not self.size > 0 or self.error == math.inf:
             return 1.0
         if self.size in (math.inf, self.least):
             return 0.0
@@ -159,20 +161,20 @@ class Gap(NamedTuple):
 
 def gap(worse: Sample, better: Sample) -> Gap:
     seen = _bootstrap_gap(worse, better)
-    if worse.least is None or not math.isfinite(seen.least):
+    if seen.size == math.inf and better.failed.any() and not _fails_more(worse, better):
+        return seen._replace(error=math.inf, least=-math.inf)
+    if not (worse.span or better.span) or not math.isfinite(seen.size + seen.least):
         return seen
-    least = min(seen.least, _least_binary_gap(worse, better, worse.least))
+    with np.errstate(invalid="ignore"):
+        gaps = np.nan_to_num(worse.extremes[0] - better.extremes[1], nan=-np.inf, neginf=-np.inf)
+    least = min(seen.least, *_quantiles(gaps, TAIL))
     return seen._replace(error=(seen.size - least) / _critical(seen.seeds), least=least)
 
 
-def _least_binary_gap(worse: Sample, better: Sample, least: float) -> float:
-    """Bonett and Price's (2012) interval for paired proportions, with two made-up pairs."""
-    ours, theirs = worse.values > least, better.values > least
-    pairs = np.append(np.subtract(ours, theirs, dtype=float), [1, -1])
-    low = pairs.mean() - stats.norm.isf(TAIL) * pairs.std() / math.sqrt(len(pairs))
-    middle, statistic = (ours.mean() + theirs.mean()) / 2, worse.statistic
-    middle = np.clip(middle, abs(low) / 2, 1 - abs(low) / 2)
-    return _at_proportion(middle + low / 2, statistic) - _at_proportion(middle - low / 2, statistic)
+def _fails_more(worse: Sample, better: Sample) -> bool:
+    """By a sign test, since of two methods that both fail, either may do so more by luck."""
+    excess = worse.failed.sum(1) - better.failed.sum(1)
+    return bool(stats.binom.cdf((excess < 0).sum(), (excess != 0).sum(), 0.5) < TAIL)
 
 
 def _bootstrap_gap(worse: Sample, better: Sample) -> Gap:

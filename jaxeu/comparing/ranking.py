@@ -65,6 +65,8 @@ def _more_seeds(seen: Gap, level: float) -> float:
     Where only a few wild seeds hold the tie, as many again usually put them out of reach."""
     if not seen.size > 0:
         return math.inf
+    if seen.error == math.inf:
+        return seen.seeds
     critical, power = stats.norm.isf(level / 2), stats.norm.ppf(POWER)
     spread = (critical + power) * seen.error / seen.size
     more = np.ceil(seen.seeds * spread * spread + critical**2 / 2) - seen.seeds

@@ -67,12 +67,31 @@ def test_success_at_every_seed_leaves_room_for_a_failure(higher):
     solved = xr.Dataset({"solved": (("agent", "seed"), [[True] * 10, [False] * 10])})
     options = {"statistic": "mean", "higher_is_better": higher}
     table, edge = eu.compare(solved, "solved", "agent", **options), 0.025**0.1
-    np.testing.assert_allclose(table[["low", "high"]], [[edge, 1], [0, 1 - edge]], atol=1e-9)
+    np.testing.assert_allclose(table[["low", "high"]], [[edge, 1], [0, 1 - edge]], atol=0.02)
     assert table["rank"].tolist() == ([1, 2] if higher else [2, 1])
     for options["statistic"] in "iqm", "mean", "median":
         assert set(eu.compare(solved.isel(seed=[0, 1]), "solved", "agent", **options)["rank"]) == {
             1
         }
+
+
+def test_a_capped_score_leaves_room_for_a_miss_but_a_fixed_one_does_not():
+    def table(*scores):
+        results = xr.Dataset({"score": (("agent", "seed"), list(scores))})
+        return eu.compare(results, "score", "agent", statistic="mean", higher_is_better=True)
+
+    capped = table([500] * 5, [500] * 4 + [100])
+    assert capped.low[0] == pytest.approx(100 + 400 * 0.025**0.2, rel=0.05)
+    assert (capped.low[1] >= 100, capped.high.tolist()) == (True, [500, pytest.approx(500)])
+    assert capped["rank"].tolist() == table([0] * 3, [100] * 3)["rank"].tolist() == [1, 1]
+    assert table([1] * 5, [2] * 5, [3] * 5)["rank"].tolist() == [3, 2, 1]
+
+
+def test_of_two_methods_that_fail_one_is_worse_only_if_it_fails_clearly_more():
+    loss = np.where(np.arange(10) < [[2], [3], [10]], np.nan, np.linspace(0.1, 0.9, 10))
+    table = eu.compare(xr.Dataset({"loss": (("method", "seed"), loss)}), "loss", "method")
+    two = eu.compare(xr.Dataset({"loss": (("method", "seed"), loss[:2])}), "loss", "method")
+    assert (two["rank"].tolist(), table["rank"][2]) == ([1, 1], 2)
 
 
 def test_failures_are_counted_and_rank_last(results):
