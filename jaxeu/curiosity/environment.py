@@ -42,7 +42,8 @@ class Environment:
             )
         if params is None:
             params = getattr(world, "default_params", None)
-        self._world, self._params = world, () if params is None else (params,)
+        takes_none = params is None and (integers or not hasattr(world, "default_params"))
+        self._world, self._params = world, () if takes_none else (params,)
         if integers:
             self._count, self.actions = world.num_observations, Discrete(world.num_actions)
         else:

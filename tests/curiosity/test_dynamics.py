@@ -13,6 +13,7 @@ import jaxeu as eu
 from jaxeu import curiosity
 from jaxeu.curiosity import DynamicsModel, Transitions, rig
 from jaxeu.curiosity.dynamics import gaussian_head
+from jaxeu.curiosity.environment import Environment
 from jaxeu.experiments import rig as experiment
 
 KEY = jax.random.key(0)
@@ -127,10 +128,20 @@ def test_steps_that_a_bound_cuts_short_are_learned():
     assert error(blank(low=-2, high=[2, 2])) < min(0.02, error(blank()) / 2)
 
 
-def test_a_bound_that_an_observation_passes_is_dropped(model):
+def test_a_bound_that_many_observations_pass_is_dropped(model):
     (batch, *_), (here, action, *_) = transitions(), transitions(1)[0]
     after = blank(low=-1, high=1).update(batch)
     assert_allclose(after.predict(here, action).mean, model.predict(here, action).mean, atol=1e-5)
+
+
+def test_one_faulty_reading_drops_no_bound():
+    here, action, *_ = transitions()[0]
+    following = np.clip(here + action, -2, 2)
+    following[0] = 2.001
+    assert blank(low=-2, high=2).update(Transitions(here, action, following)).high.tolist() == [
+        2,
+        2,
+    ]
 
 
 def test_a_coordinate_that_rests_on_its_bound_leaves_nothing_to_learn():
@@ -177,6 +188,12 @@ def test_the_jump_of_a_reset_is_never_learned_and_every_step_counts():
     found = curiosity.explore(KEY, Drift(), "held", agent="planner", steps=100, params=3.0)
     assert (len(found.visits.done), found.steps[-1], found.model.seen) == (100, 100, 80)
     assert_allclose(found.model.predict([[12.0], [12.0]], [0, 1]).mean[:, 0], [15, 18], atol=0.2)
+
+
+def test_default_params_are_passed_even_if_they_are_none():
+    world = Drift()
+    world.default_params = None
+    assert Environment(world).reset(KEY).observation.tolist() == [0]
 
 
 @pytest.mark.parametrize(

@@ -59,8 +59,8 @@ class DynamicsModel(Pytree):
             it has many. The posterior is that of the ones it keeps.
         low: the least value of each coordinate of an observation, ``[observation_size]`` or one
             for all, as a ``Box`` has it. Predicted means stay within the bounds, and a step that
-            ends on one, such as a speed limit, is taken to have been cut short. A bound that an
-            observation passes is dropped.
+            ends on one, such as a speed limit, is taken to have been cut short. A bound that
+            observations pass more than now and then is dropped.
         high: the greatest value, likewise.
 
     Raises:
@@ -197,11 +197,8 @@ class DynamicsModel(Pytree):
     def _learned(self, inputs: Array, following: Array, done: Array) -> "DynamicsModel":
         size, (key, for_rows) = self.observation_size, jax.random.split(self._key)
         kept = ~jnp.broadcast_to(done, inputs.shape[:-1]).ravel()
-        inputs, following = inputs.reshape(len(kept), -1), following.reshape(-1, size)
-        new = Replay(inputs, following - inputs[:, :size], kept)
-        observed = jnp.where(kept[:, None], jnp.stack([inputs[:, :size], following]), jnp.nan)
-        low = jnp.where((observed < self.low).any((0, 1)), -jnp.inf, self.low)
-        high = jnp.where((observed > self.high).any((0, 1)), jnp.inf, self.high)
+        inputs = inputs.reshape(len(kept), -1)
+        new = Replay(inputs, following.reshape(-1, size) - inputs[:, :size], kept)
         both = self.replay.joined(new)
         leverage = self.network.leverage(self.input_scaling.standardised(both.inputs))
         replay = both.thinned(for_rows, leverage, len(self.replay.kept))
@@ -209,9 +206,8 @@ class DynamicsModel(Pytree):
         input_scaling, step_scaling = tame.scalings()
         count = kept.sum(dtype=jnp.float32)
         passes = jnp.ceil(PASSES * count / jnp.maximum(self.seen + count, 1)).astype(int)
-        here = tame.inputs[:, :size]
-        sides = jnp.float32(tame.steps >= high - here) - (tame.steps <= low - here)
-        steps = Steps(step_scaling.standardised(tame.steps).T, sides.T)
+        low, high = tame.respected(self.low, self.high)
+        steps = Steps(step_scaling.standardised(tame.steps).T, tame.sides(low, high).T)
         x = input_scaling.standardised(tame.inputs)
         network = fitted(self.network, x, steps, jnp.float32(tame.kept), passes)
         # A NaN must last, even if its row is dropped.

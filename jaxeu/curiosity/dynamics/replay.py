@@ -48,12 +48,27 @@ class Replay(NamedTuple):
 
     def tame(self) -> "Replay":
         """Without the wild steps, any one of which would set the scale for all the others."""
-        sizes, count = abs(self.steps), self.kept.sum()
+        sizes = abs(self.steps)
         largest = jax.lax.top_k(sizes.T, min(len(sizes), 3 + int(UNUSUAL * len(sizes))))[0]
-        usual = largest.take(2 + (UNUSUAL * count).astype(int), 1, mode="clip")
+        usual = largest.take(self._unusual(), 1, mode="clip")
         kept = self.kept & ~((sizes > WILD * usual) & (usual > 0)).any(1)
         inputs, steps = (jnp.where(kept[:, None], each, 0) for each in (self.inputs, self.steps))
         return Replay(inputs, steps, kept)
+
+    def _unusual(self) -> Array:
+        return 2 + (UNUSUAL * self.kept.sum()).astype(int)
+
+    def sides(self, low: Array, high: Array) -> Float[Array, "rows size"]:
+        """1 where a step ends on the upper bound, and −1 on the lower; otherwise 0."""
+        here = self.inputs[:, : len(low)]
+        return jnp.float32(self.steps >= high - here) - (self.steps <= low - here)
+
+    def respected(self, low: Array, high: Array) -> tuple[Array, Array]:
+        """The bounds, less any that more steps pass than faulty readings would explain."""
+        here, kept = self.inputs[:, : len(low)], self.kept[:, None]
+        under = (kept & (self.steps < low - here)).sum(0) > self._unusual()
+        over = (kept & (self.steps > high - here)).sum(0) > self._unusual()
+        return jnp.where(under, -jnp.inf, low), jnp.where(over, jnp.inf, high)
 
     def joined(self, other: "Replay") -> "Replay":
         return jax.tree.map(lambda *parts: jnp.concatenate(parts), self, other)
