@@ -115,8 +115,9 @@ def diagnose(
         sys.path.insert(0, str(Path.cwd()))
         with printing_to_stderr():
             model = UserModel.of(options.name)
-        uses = uses._replace(refitted=True, classifies=model.classifies)
-    problem = pose(tables, uses, budgets.seed, read_journal(out))
+        uses = uses._replace(refitted=True, classifies=model.classifies, accepts=model.accepts)
+    with printing_to_stderr():
+        problem = pose(tables, uses, budgets.seed, read_journal(out))
 
     from jaxeu.cli.cache import keep_compilations
     from jaxeu.cli.progress import show_progress
@@ -135,7 +136,7 @@ def diagnose(
         errors.print("When the jobs are done, the same command gives the diagnosis.")
         return
     output.print(json.dumps(found.to_dict(), indent=2) if as_json else repr(found))
-    decimal, edited = problem.tables["data"].decimal or ".", folder.is_edited(out)
+    decimal, edited = problem.tables["data"].decimal or ".", folder.SHEET in folder.edited(out)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the page's text has the name in full
         kept = save_diagnosis(

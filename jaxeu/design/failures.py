@@ -20,6 +20,7 @@ from jaxeu.tables.wording import cell
 
 TREES, MOST_ROWS, MOST_LABELS = 200, 2048, 32
 SIGNIFICANCE = 0.01
+VOTE_SCALE = 10  # weakens the penalty, whose own option has other names in other scikit-learns
 # A run is not worth planning if its chance of a result is under this share of the best one's.
 HOPELESS = 0.3
 
@@ -55,7 +56,7 @@ class Success:
             random_state=0,
         ).fit(x, ~failed)
         votes = self._forest.oob_decision_function_[:, 1:]
-        self._calibration = LogisticRegression(C=100).fit(votes, ~failed)
+        self._calibration = LogisticRegression().fit(VOTE_SCALE * votes, ~failed)
         self._pvalue = mannwhitneyu(votes[failed, 0], votes[~failed, 0], alternative="less").pvalue
 
     def matters(self, runs: pd.DataFrame) -> bool:
@@ -81,7 +82,7 @@ class Success:
 
     def chance(self, rows: pd.DataFrame) -> np.ndarray:
         votes = self._forest.predict_proba(self._matrix(rows))[:, 1:]
-        return self._calibration.predict_proba(votes)[:, 1]
+        return self._calibration.predict_proba(VOTE_SCALE * votes)[:, 1]
 
     def places(self, runs: pd.DataFrame, failed: np.ndarray) -> dict[str, np.ndarray]:
         """The leaves of a small tree in which most runs fail: each in words, with its rows."""

@@ -20,6 +20,7 @@ from jaxeu.diagnosis.rivals import better_model, compare
 from jaxeu.diagnosis.runs import Runs
 from jaxeu.diagnosis.study import STAGES, Study, study
 from jaxeu.diagnosis.verdict import PARTS, Assessment
+from jaxeu.refitting.imputation import with_gaps
 from jaxeu.refitting.running import Cluster, QueuedError, Running
 from jaxeu.refitting.user_model import UserModel
 from jaxeu.tables import sheet
@@ -76,8 +77,9 @@ def _diagnosis(
     )
     if (chances := (problem.targets or own.rows).chances) is not None:
         table["chance_of_result"] = chances if problem.targets else chances[current.validation.rows]
-    per_target = _beside(targets, table).sort_index()
-    labels = problem.tables.get("targets", data).frame.index[per_target.index]
+    source = problem.tables.get("targets", data)
+    per_target = _beside(with_gaps(targets, source, problem.encoding.kinds), table).sort_index()
+    labels = source.frame.index[per_target.index]
     failures, rivals = assumptions.failed_checks(problem, found), compare(found, model)
     errors, held_out = table.error_now.to_numpy(), assessment.learner.held_out
 

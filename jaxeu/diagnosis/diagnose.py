@@ -145,6 +145,7 @@ def diagnose(
         constraints=_listed(constraints or ()),
         refitted=own is not None,
         classifies=own and own.classifies,
+        accepts=own.accepts if own else None,
     )
     budgets = Budgets(more, probes, tolerance, budget, repeats, seed, time_budget, workers)
     budgets = budgets.checked(responses, isinstance(tables["data"], ArrayTable))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from jaxeu.design.costs import positive
 from jaxeu.design.ranges import Ranges
+from jaxeu.refitting.imputation import Accepts
 from jaxeu.tables.columns import name_key
 
 MAX_PROBES, MAX_RESPONSES = 256, 10
@@ -25,6 +26,7 @@ class Uses(NamedTuple):
     constraints: Sequence[str] = ()
     refitted: bool = False  # whether there is a user's model
     classifies: bool | None = None  # if that model says
+    accepts: Accepts | None = None  # whether it can be fitted to some rows
 
 
 class Budgets(NamedTuple):

@@ -10,6 +10,7 @@ import pandas as pd
 from jaxeu.design import places, ranges
 from jaxeu.diagnosis.options import Uses
 from jaxeu.diagnosis.rounds import History, Journal, comparable, recall
+from jaxeu.refitting.imputation import with_gaps_filled
 from jaxeu.tables import rows as cleaning
 from jaxeu.tables import sheet
 from jaxeu.tables.columns import Kind, kind_of, name_key
@@ -63,7 +64,9 @@ def prepare(tables: dict[str, Table], uses: Uses, journal: Journal | None) -> Pr
     ranged = {name_key(name) for name, _ in ranges.by_name(uses.ranges)}
     # Every round then has the first one's inputs.
     first = data.part(sheets == 0) if (sheets == 0).sum() >= cleaning.LEAST_ROWS else data
-    inputs = choose_inputs(tables | {"data": first}, taken, uses.inputs, categories, ranged, notes)
+    inputs = choose_inputs(
+        tables | {"data": first}, taken, uses.inputs, categories, ranged, notes, uses.refitted
+    )
     if not inputs:
         raise ValueError("no input varies in the data; add a column that the response depends on")
     cleaning.check_units(tables, inputs, notes)
@@ -84,6 +87,8 @@ def prepare(tables: dict[str, Table], uses: Uses, journal: Journal | None) -> Pr
         )
     under_way |= listed_too
     tables["data"] = data.part(~under_way)
+    if uses.accepts and not uses.ranges:
+        tables = with_gaps_filled(tables, inputs, responses, uses.accepts, notes)
     codes = np.isin(
         np.arange(len(empty)), [i for each in results.values() for i in each.codes.index]
     )

@@ -79,7 +79,7 @@ class Record(_Model):
 
 class Journal(_Model):
     format: Literal[1] = 1
-    sheet: str  # the hash of the run sheet as it was written
+    files: dict[str, str]  # the hash of each, as it was written
     records: list[Record]
 
 

@@ -73,6 +73,15 @@ class UserModel(NamedTuple):
         seen = getattr(fitted, "classes_", None) if probable else None
         return _probabilities(predicted, np.unique(y) if seen is None else seen, classes)
 
+    def accepts(self, x: Inputs, y: Any) -> bool:
+        """Whether it can be fitted to these rows, and gives a prediction for each."""
+        try:
+            with sklearn.config_context(**self.settings):
+                fitted = self._fitted(x, y, 0)
+                return not pd.isna(np.asarray(getattr(fitted, "predict", fitted)(x))).any()
+        except Exception:
+            return False
+
     def _fitted(self, x: Inputs, y: Any, seed: int) -> Any:
         if not hasattr(self.given, "fit"):
             return self.given(x, y, seed)

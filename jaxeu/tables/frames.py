@@ -41,11 +41,12 @@ def own_column(parts: Sequence[Part], name: str, kind: Kind) -> pd.Series:
     def read(table: Table, positions: np.ndarray) -> pd.Series:
         if not table.has(name):
             table, positions = data, np.full(len(positions), first)
+        gaps = table.text(name).isna().to_numpy()[positions]
         if kind == "number" and types.is_numeric_dtype(table.cells(name)):
-            return table.cells(name).iloc[positions]
+            return table.cells(name).iloc[positions].mask(gaps)
         if kind == "time" and not dated:
             return table.text(name).iloc[positions]
-        return table.values(name, kind).iloc[positions]
+        return table.values(name, kind).iloc[positions].mask(gaps)
 
     values = pd.concat([read(*part) for part in parts], ignore_index=True).rename(data.header(name))
     if kind == "time" and dated:
@@ -64,13 +65,13 @@ def _as_given(labels: pd.Series, given: dict[str, Any], cells: pd.Series) -> pd.
     elif types.is_numeric_dtype(getattr(cells.dtype, "categories", cells)):
         numbers = pd.to_numeric(labels, errors="coerce").dropna()
         given = dict(zip(labels[numbers.index], numbers, strict=True)) | given
-    return labels.map(lambda label: given.get(label, label))
+    return labels.map(lambda label: given.get(label, label), na_action="ignore")
 
 
 def _like(values: pd.Series, dtype: np.dtype) -> pd.Series:
     """In that type, if it can hold them. Numbers that were read from text stay numbers."""
     if isinstance(dtype, pd.CategoricalDtype):
-        new = pd.Index(values.unique()).difference(dtype.categories)
+        new = pd.Index(values.dropna().unique()).difference(dtype.categories)
         levels = dtype.categories.append(new) if len(new) else dtype.categories
         return values.astype(pd.CategoricalDtype(levels, dtype.ordered))
     if types.is_numeric_dtype(values) != types.is_numeric_dtype(dtype):

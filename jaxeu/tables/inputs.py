@@ -18,6 +18,7 @@ GROUP = (
     r"(?:[ _.]?(?:id|no\.?|nr\.?|number|code|name|#))?|(?:.*[ _.])?id"
 )
 REMARKS = r"(?:.*[ _.])?(?:comments?|notes?|remarks?|observations|bemerkung(?:en)?|remarques?)"
+SPREAD = r"(?:sd|std|std? ?dev|se|sem|stderr|err|error|uncertainty|var|cv)"
 MISSING_CODES = -99, -999, -9999, -99999, 999, 9999, 99999
 FAR = 5.0  # times the range of a column's other values
 
@@ -29,12 +30,15 @@ def choose_inputs(
     categories: set[str],
     ranged: set[str],
     notes: list[str],
+    keep_dates: bool = False,
 ) -> dict[str, Kind]:
     """``taken`` holds the columns that have another use, with a name for that use. Those that
     are ``ranged`` are inputs, whatever they look like."""
     data, targets = tables["data"], tables.get("targets")
     names = [n for n in data.names if n not in taken] if chosen is None else map(data.find, chosen)
+    responses = [name for name, use in taken.items() if use == "response"]
     kinds: dict[str, Kind] = {}
+    dates = []
     for name in names:
         if name in taken:
             if taken[name] == "response":
@@ -52,6 +56,15 @@ def choose_inputs(
         if not wanted and kind == "category" and _holds_remarks(name, data, targets):
             notes.append(f"Set aside {name}: it holds occasional notes. --inputs can keep it.")
             continue
+        if not wanted and _is_spread(name, responses) and not _given_ahead(name, tables):
+            notes.append(
+                f"Set aside {name}: it is a response's own spread. If it is a standard error, pass "
+                "it as --error; --inputs can keep it."
+            )
+            continue
+        if kind == "time" and not (wanted or keep_dates or _given_ahead(name, tables)):
+            dates.append(name)
+            continue
         absent = "group" not in taken.values() and targets and not targets.has(name)
         if absent and labels_groups(name, data):
             raise ValueError(
@@ -64,7 +77,29 @@ def choose_inputs(
                 f"the limit is {MAX_INPUTS} inputs; choose some with --inputs, or give embeddings "
                 "as arrays"
             )
+    if not kinds:
+        return dict.fromkeys(dates, "time")
+    # A run cannot be made on a day that has passed.
+    notes += [
+        f"Set aside {a}: it only says when a row was made. --inputs can keep it." for a in dates
+    ]
     return kinds
+
+
+def _given_ahead(name: str, tables: dict[str, Table]) -> bool:
+    """Whether a table of runs that have no result yet states it."""
+    ahead = (tables[role] for role in ("targets", "candidates") if role in tables)
+    return any(table.has(name) and _full(table, name) for table in ahead)
+
+
+def _is_spread(name: str, responses: Sequence[str]) -> bool:
+    """As ``rate_sd`` is of ``rate``, or of ``Rate (mg/h)``. It is known only with the result."""
+
+    def words(header: str) -> str:
+        return " ".join(re.split(r"[\s_.-]+", re.sub(r"[(\[].*", "", name_key(header)))).strip()
+
+    stems = "|".join(re.escape(words(each).removesuffix(" mean")) for each in responses)
+    return bool(re.fullmatch(f"(?:{stems}) {SPREAD}|{SPREAD} (?:of )?(?:{stems})", words(name)))
 
 
 def _holds_remarks(name: str, data: Table, targets: Table | None) -> bool:

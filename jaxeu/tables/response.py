@@ -73,8 +73,8 @@ def read(
         return _classes(values, likelihood, most_classes, notes)
     if kind != "number":
         raise ValueError(
-            f"the response {name!r} does not hold numbers, so it needs a classifier as any model, "
-            "and classes as any --likelihood"
+            f"the response {name!r} does not hold numbers, so it is taken as classes; leave out "
+            "--likelihood and --log, and if you give a model, give a classifier"
         )
     y = values.to_numpy(float)
     if log:
@@ -107,7 +107,7 @@ def _check_censored(name: str, censored: int, rows: int, other_likelihood: bool)
     if other_likelihood:
         raise ValueError(
             f"{name!r} has limits such as <0.5, which need a normal response; leave out "
-            "--likelihood, and give a regressor as any model"
+            "--likelihood, and if you give a model, give a regressor"
         )
     if rows - censored < LEAST_MEASURED:
         raise ValueError(
@@ -160,7 +160,7 @@ def _classes(
     if len(classes) > (most := 2 if likelihood == "binary" else most):
         raise ValueError(
             f"the response {name!r} has {len(classes):,} values ({shown}), but the limit is {most} "
-            "classes; merge some. If it is a quantity, any model must be a regressor"
+            "classes; merge some. If it is a quantity and you give a model, give a regressor"
         )
     if len(classes) == 1:
         raise ValueError(f"the response {name!r} is constant; name one that varies")

@@ -88,6 +88,11 @@ class Table:
             _values={key: values for key, values in self._values.items() if key[0] != name},
         )
 
+    def imputed(self, name: str, kind: Kind, value: Any) -> Self:
+        """Only its ``values`` are filled in. Its ``text`` still shows the gaps."""
+        filled = {(self.find(name), kind): self.values(name, kind).fillna(value)}
+        return self._changed(_texts=dict(self._texts), _values=self._values | filled)
+
     def read_with(self, spellings: Spellings | None, decimal: Decimal) -> Self:
         """``decimal`` is for a table that does not show its own."""
         return self._changed(spellings=spellings, decimal=self.decimal or decimal)

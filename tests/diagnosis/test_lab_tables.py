@@ -42,6 +42,21 @@ def test_a_failed_run_is_no_measurement_however_it_is_written(code):
     assert len(found.suspects) == (60 - len(good)) * coded
 
 
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("Date", pd.date_range("2024-01-01", periods=60).astype(str)),
+        ("y_sd", table().y / 20),
+        ("SE of Y (mg)", table().y / 20),
+    ],
+)
+def test_what_is_known_only_after_a_run_is_no_input_unless_the_targets_state_it(name, cells):
+    data = table().assign(**{name: cells})
+    assert list(posed(data).columns) == list(posed(data, table()).columns) == ["a", "b"]
+    assert list(posed(data, data).columns) == ["a", "b", name]
+    assert list(posed(data, inputs=["a", name]).columns) == ["a", name]
+
+
 def test_a_corner_and_a_level_that_fail_are_named():
     assert " and " in posed(failing(np.nan, "a > 0.5 and b > 0.5")).failed_runs[0]
     data = table().assign(salt=list("abc") * 20)

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from commands import jaxeu
 from sklearn.base import clone
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -59,6 +60,17 @@ def test_a_line_on_a_parabola_is_the_limit_and_a_parabola_is_not():
     found = eu.diagnose(DATA, "y", TARGETS, model=suited)
     assert not found.better_model.is_limit
     assert found.forecast.now == pytest.approx(0.105, rel=0.2)
+
+
+def test_a_model_that_takes_missing_values_is_scored_on_them_too():
+    def gappy(rows):
+        return rows.assign(a=rows.a.mask(np.arange(len(rows)) % 3 == 0))
+
+    data, model = gappy(table(slope, 60, 0)), make_pipeline(SimpleImputer(), LinearRegression())
+    found = eu.diagnose(data, "y", model=model)
+    real = error(model, data, gappy(table(slope, 3000, 1)))
+    assert 0.3 < found.forecast.now_low < real < found.forecast.now_high
+    assert (found.dropped, found.per_target.a.isna().sum(), found.next.a.hasnans) == (0, 20, False)
 
 
 def test_more_rows_help_neighbours_as_much_as_is_forecast():

@@ -69,6 +69,12 @@ def test_a_sheet_is_replaced_only_if_it_is_untouched_and_for_the_same_rows(tmp_p
     for kept in "round-1", "round-1.2":
         (tmp_path / "next.csv").write_text(kept)
         assert (eu.save_diagnosis(found, tmp_path) / "next.csv").read_text() == kept
+    for name in "per_target.csv", "report.html":
+        (tmp_path / name).write_text("mine")
+        assert (eu.save_diagnosis(found, tmp_path) / name).read_text() == "mine"
+    (other := tmp_path / "other").mkdir()
+    (other / "report.html").write_text("mine")
+    assert (eu.save_diagnosis(found, other) / "report.html").read_text() == "mine"
 
     # Only the data's own columns come back, in another order, and one setting is a little off.
     runs = found.sheet[["a", "b", "y"]].assign(y=lambda t: measure(t[:4]).tolist() + [None] * 6)
@@ -95,7 +101,8 @@ def test_the_sheet_is_written_as_the_data_are_and_brings_back_no_input():
             "Notes": [None, "redo"] + [None] * 38,
         }
     )
-    problem = pose({"data": Table(data, "data")}, Uses(["y"]))
+    uses = Uses(["y"], ranges={"day": ("2024-03-01", "2024-03-09")})
+    problem = pose({"data": Table(data, "data")}, uses)
     table, kinds = problem.tables["data"], problem.encoding.kinds
     runs = pd.DataFrame({"Oil": [2.5], "cure": [75], "day": ["2024-03-01"], "hot": ["True"]})
     runs = runs.assign(price="1.5", value_nats=0.123456)
@@ -106,6 +113,6 @@ def test_the_sheet_is_written_as_the_data_are_and_brings_back_no_input():
         ";2,5%;;1:15;01.03.2024;TRUE;Ulm;;1,5;0,1235;jaxeu round 1",
     ]
     for y, rows in (21.0, 41), (np.nan, 40):
-        back = pose({"data": Table(pd.concat([data, written.assign(y=y)]), "data")}, Uses(["y"]))
+        back = pose({"data": Table(pd.concat([data, written.assign(y=y)]), "data")}, uses)
         assert (back.encoding.kinds, len(back.measurements[0].y)) == (kinds, rows)
         assert (back.pending is None) == (rows == 41)

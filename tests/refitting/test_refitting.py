@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import Ridge
+from sklearn.tree import DecisionTreeRegressor
 
 from jaxeu.diagnosis.options import Uses
 from jaxeu.diagnosis.problem import pose
@@ -38,6 +40,34 @@ def test_a_model_gets_the_tables_own_names_and_types():
     given = own_inputs(parts, problem.columns)
     pd.testing.assert_frame_equal(given[:23], pd.concat([data, data[:3]], ignore_index=True))
     assert given.notna().all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("accepted", "targets", "rows"), [(True, None, 30), (False, None, 23), (True, 10, 23)]
+)
+def test_gaps_reach_a_model_that_takes_them_and_will_meet_them(accepted, targets, rows):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(
+        {
+            "dose": [np.nan] * 2 + [*rng.normal(size=28)],
+            "count": pd.array([1, 2, None, None, *rng.integers(9, size=26)], "Int64"),
+            "site": pd.Categorical([*"abab", None, None, *rng.choice(["a", "b"], 24)]),
+            "word": [*"xyxyxy", np.nan, *rng.choice(["x", "y"], 23)],
+        }
+    )
+    tables = {"data": Table(data.assign(y=rng.normal(size=30)), "data")}
+    tables |= {"targets": Table(data[-targets:], "targets")} if targets else {}
+    problem = pose(tables, Uses(["y"], refitted=True, accepts=lambda x, y: accepted))
+    assert len(problem.measurements[0].y) == rows
+    given = own_inputs([Part(problem.tables["data"], np.arange(30))], problem.columns)
+    pd.testing.assert_frame_equal(given, data)
+
+
+def test_a_model_is_asked_whether_it_takes_gaps():
+    x, y = np.array([[0.0], [1], [np.nan], [3]]), np.arange(4.0)
+    assert UserModel.of(DecisionTreeRegressor()).accepts(x, y)
+    assert not UserModel.of(Ridge()).accepts(x, y)
+    assert not UserModel.of(lambda x, y, seed: lambda at: at[:, 0]).accepts(x, y)
 
 
 @pytest.mark.parametrize("seed", range(5))

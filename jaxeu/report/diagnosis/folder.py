@@ -1,5 +1,5 @@
-"""The folder of a diagnosis. An earlier round's files move aside, and so does any sheet that has
-been typed into."""
+"""The folder of a diagnosis. An earlier round's files move aside, and so do any that someone else
+has written or changed."""
 
 import hashlib
 from itertools import count
@@ -16,7 +16,7 @@ def store(folder: Path, contents: dict[str, bytes], records: list[Record]) -> Pa
     moved."""
     folder.mkdir(parents=True, exist_ok=True)
     kept = _move_aside(folder, records)
-    journal = Journal(sheet=_hash(contents[SHEET]), records=records)
+    journal = Journal(files={name: _hash(each) for name, each in contents.items()}, records=records)
     for name, content in (contents | {JOURNAL: journal.model_dump_json().encode()}).items():
         (folder / name).write_bytes(content)
     return kept
@@ -26,10 +26,11 @@ def _hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def is_edited(folder: Path) -> bool:
-    """Whether its sheet differs from what was written, as far as is known."""
-    journal, sheet = read_journal(folder), folder / SHEET
-    return sheet.is_file() and (journal is None or _hash(sheet.read_bytes()) != journal.sheet)
+def edited(folder: Path) -> list[str]:
+    """Those of its files that are not known to be as they were written."""
+    written = journal.files if (journal := read_journal(folder)) else {}
+    present = (name for name in FILES if name != JOURNAL and (folder / name).is_file())
+    return [name for name in present if _hash((folder / name).read_bytes()) != written.get(name)]
 
 
 def _move_aside(folder: Path, records: list[Record]) -> Path | None:
@@ -37,7 +38,7 @@ def _move_aside(folder: Path, records: list[Record]) -> Path | None:
     journal = read_journal(folder)
     last = journal.records[-1] if journal and journal.records else None
     replaced = last is None or (bool(records) and last.data.is_same_round(records[-1].data))
-    if replaced and not is_edited(folder):
+    if replaced and not edited(folder):
         return None
     name = f"round-{last.number if last else 1}"
     names = (folder / (f"{name}.{copy}" if copy > 1 else name) for copy in count(1))

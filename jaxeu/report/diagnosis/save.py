@@ -30,7 +30,7 @@ def save_diagnosis(
     The files are report.html, next.csv (the run sheet), per_target.csv and diagnosis.json; and
     rounds.json, which ``diagnose(..., previous=out)`` reads. Files from an earlier round move to a
     folder such as ``round-1``. They are replaced only if the rows are the same, and nobody has
-    changed the sheet.
+    changed any of them.
 
     Args:
         diagnosis: what ``diagnose`` returned.
