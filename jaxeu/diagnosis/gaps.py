@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from jaxeu.core.base.buckets import in_blocks
 from jaxeu.fitting.head import HeadFit
 from jaxeu.forecasting.current_fit import CurrentFit
 from jaxeu.tables.wording import amount, cell, listed, rounded, some
@@ -87,5 +88,9 @@ def importance(current: CurrentFit) -> dict[str, float]:
 
 def _means(current: CurrentFit, x: np.ndarray) -> np.ndarray:
     """Or the classes' probabilities."""
-    law = current.fit.belief.predict(x)
-    return np.asarray(law.probs if current.predictions.response.classes else law.mean)
+
+    def block(some: np.ndarray) -> np.ndarray:
+        law = current.fit.belief.predict(some)
+        return np.asarray(law.probs if current.predictions.response.classes else law.mean)
+
+    return in_blocks(block, x)

@@ -14,6 +14,7 @@ import numpy as np
 from jaxeu.core.base import checks
 
 FEW, MANY = 16, 2**16  # fewer queries compile quickly, and more take longer to compute than that
+BLOCK = 64  # queries
 
 
 def bucket(count: int, least_step: int = 32, steps: int = 16) -> int:
@@ -67,12 +68,14 @@ def resized(
     return jax.tree.map(one, tree)
 
 
-def over_queries(function: Callable[[Any], Any], queries: Any, axis: int = -1) -> Any:
+def over_queries(
+    function: Callable[[Any], Any], queries: Any, axis: int = -1, least: int = 0
+) -> Any:
     """``function(queries)``, whose results have an entry for each query on ``axis``. The queries
-    are padded by up to an eighth."""
+    are padded by up to an eighth, or up to the ``least`` number."""
     count = len(queries)
-    size = bucket(count, 8)
-    if size == count or not FEW < count < MANY or not on_host(queries):
+    size = max(least, bucket(count, 8) if FEW < count < MANY else count)
+    if size == count or not count or not on_host(queries):
         return function(queries)
     results = function(resized(queries, size))
     if not on_host(results):
@@ -80,7 +83,7 @@ def over_queries(function: Callable[[Any], Any], queries: Any, axis: int = -1) -
     return jax.device_put(resized(results, count, axis))
 
 
-def in_blocks(function: Callable[[Any], Any], queries: Any, block: int = 64) -> Any:
+def in_blocks(function: Callable[[Any], Any], queries: Any, block: int = BLOCK) -> Any:
     """``function(queries)`` in NumPy, a padded block at a time, so that one compiled program serves
     any number of queries. The results have an entry for each on their first axis."""
     starts = range(0, len(queries), block)

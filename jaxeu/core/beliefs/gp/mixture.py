@@ -215,7 +215,9 @@ class GPMixture(Pytree):
         queries = self._posterior.inputs(x, "x")
         size = 4 * self._posterior.components * len(queries)
         block_size.check_fits(size, "components × queries", "give fewer queries at a time")
-        law = check_conditioning(*over_queries(padding.padded(self._posterior).predict, queries))
+        posterior = padding.padded(self._posterior)
+        least = padding.least_queries(posterior)
+        law = check_conditioning(*over_queries(posterior.predict, queries, least=least))
         law = replaced(law, std=precision.check_resolved(law.mean, law.std))
         law = jax.tree.map(lambda leaf: per_query(leaf, x), law)
         return unchecked(Mixture, components=law, weights=self.weights.astype(law.mean.dtype))
@@ -347,7 +349,10 @@ class GPMixture(Pytree):
         queries, posterior = self._posterior.inputs(x, name), padding.padded(self._posterior)
         size = 6 * (1 if unseen is None else len(unseen)) * len(queries)
         block_size.check_fits(size, "sizes × queries", "give fewer")
-        parts = over_queries(lambda some: posterior.curve(some, unseen, quadrature), queries)
+        least = padding.least_queries(posterior) if unseen is None and quadrature is None else 0
+        parts = over_queries(
+            lambda some: posterior.curve(some, unseen, quadrature), queries, -1, least
+        )
         return check_conditioning(*parts)
 
 

@@ -8,13 +8,14 @@ from typing import Any
 import jax
 from jaxtyping import Array
 
-from jaxeu.core.base.buckets import bucket, on_host
+from jaxeu.core.base.buckets import BLOCK, bucket, on_host
 from jaxeu.core.base.pytree import replaced
 from jaxeu.core.beliefs.gp.exact import Exact
 from jaxeu.core.beliefs.gp.posterior import Posterior
 from jaxeu.core.beliefs.gp.solver import with_masked_rows
 
 MOST_ENTRIES = 2**22  # components × rows²; past this, padding costs as much as compiling
+SMALL_ENTRIES = 2**18  # up to this, a block of queries takes about a millisecond
 
 
 def _room(posterior: Posterior, rows: int, *given: Any) -> int:
@@ -32,6 +33,12 @@ def _with_rank(posterior: Posterior, rank: int) -> Posterior:
 def padded(posterior: Posterior) -> Posterior:
     room = _room(posterior, posterior.rank)
     return _with_rank(posterior, posterior.rank + room) if room else posterior
+
+
+def least_queries(posterior: Posterior) -> int:
+    """To pad to, so that all smaller numbers of them share one program."""
+    small = posterior.components * posterior.rank**2 <= SMALL_ENTRIES
+    return BLOCK if small and on_host(posterior) else 0
 
 
 def after(posterior: Posterior, x: Any, y: Any, counts: Any, noise: Any) -> tuple[Posterior, Array]:
