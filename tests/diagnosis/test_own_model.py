@@ -62,6 +62,7 @@ def test_a_line_on_a_parabola_is_the_limit_and_a_parabola_is_not():
     assert found.forecast.now == pytest.approx(0.105, rel=0.2)
 
 
+@pytest.mark.slow
 def test_a_model_that_takes_missing_values_is_scored_on_them_too():
     def gappy(rows):
         return rows.assign(a=rows.a.mask(np.arange(len(rows)) % 3 == 0))
