@@ -27,7 +27,8 @@ def coverage(shape, strata, statistic):
     draws = rng.normal(size=(TRIALS, 1, SEEDS, 1)) + rng.normal(size=(TRIALS, 2, SEEDS, strata))
     held = []
     for ours, theirs in shape(draws / 2**0.5):
-        sample, baseline = map(Sample, (ours, theirs), [statistic] * 2, spans([ours, theirs], 1))
+        our_span, their_span = spans([ours, theirs], 1)
+        sample, baseline = Sample(ours, statistic, our_span), Sample(theirs, statistic, their_span)
         (low, high), (_, below, above) = (
             sample.interval(),
             difference(sample, baseline),

@@ -107,7 +107,8 @@ def compare(
             raise ValueError(f"no seed is finished for every {over}; run the sweep to its end")
         seeds.add(int(shared.sum()))
         levels = [sign * level[shared] for level in numbers[place]]
-        samples = [*map(Sample, levels, [statistic] * len(levels), spans(levels, sign))]
+        with_spans = zip(levels, spans(levels, sign), strict=True)
+        samples = [Sample(level, statistic, span) for level, span in with_spans]
         rest = tuple(labels[name][i] for name, i in zip(kept, place, strict=True))
         for level, row in zip(labels[over], _rows(samples, first, sign), strict=True):
             rows[(level, *rest) if kept else level] = row

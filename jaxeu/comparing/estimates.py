@@ -84,7 +84,8 @@ class Sample:
         low, high = self._bootstrap_interval()
         if self.span is None:
             return low, high
-        (below,), (above,) = map(_quantiles, self.extremes, (TAIL, 1 - TAIL))
+        (below,) = _quantiles(self.extremes[0], TAIL)
+        (above,) = _quantiles(self.extremes[1], 1 - TAIL)
         if math.isfinite(high):
             high = min(high, self.span.high)
         return min(max(low, self.span.low), below), max(high, above)
@@ -149,8 +150,8 @@ class Gap(NamedTuple):
 
     @property
     def p_value(self) -> float:
-        """Two-sided, against no gap. It is under 0.05 if the interval is above zero; and a method
-        whose statistic is infinite is worse than any whose is not."""
+        """Two-sided, against no gap. It is under 0.05 if the interval is above zero. An
+        infinite gap is sure, unless its error is infinite too."""
         if self.seeds < 2 or not self.size > 0 or self.error == math.inf:
             return 1.0
         if self.size in (math.inf, self.least):

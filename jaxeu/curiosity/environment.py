@@ -42,8 +42,8 @@ class Environment:
             )
         if params is None:
             params = getattr(world, "default_params", None)
-        takes_none = params is None and (integers or not hasattr(world, "default_params"))
-        self._world, self._params = world, () if takes_none else (params,)
+        without_params = params is None and (integers or not hasattr(world, "default_params"))
+        self._world, self._params = world, () if without_params else (params,)
         if integers:
             self._count, self.actions = world.num_observations, Discrete(world.num_actions)
         else:

@@ -27,7 +27,7 @@ def with_gaps_filled(
 ) -> dict[str, Table]:
     """The tables, unchanged if the data or the targets have no gaps, or the model refuses them."""
     data, (response, kind) = tables["data"], next(iter(responses.items()))
-    measured = data.text(response).notna().to_numpy()
+    measured = ~data.gaps(response)
     gaps = _incomplete(data, inputs) & measured
     if not gaps.any() or not _incomplete(tables.get("targets", data), inputs).any():
         return tables
@@ -55,17 +55,16 @@ def with_gaps(shown: pd.DataFrame, table: Table, inputs: Iterable[str]) -> pd.Da
     """Some of the table's rows, indexed by position, with any imputed value blank again."""
     shown = shown.copy()
     for name in filter(table.has, inputs):
-        if (gaps := table.text(name).isna().to_numpy()[shown.index]).any():
+        if (gaps := table.gaps(name)[shown.index]).any():
             shown[name] = shown[name].mask(gaps)
     return shown
 
 
 def _incomplete(table: Table, inputs: Iterable[str]) -> np.ndarray:
-    each = [table.text(name).isna() for name in inputs if table.has(name)]
-    return np.any(each, axis=0)
+    return np.any([table.gaps(name) for name in inputs if table.has(name)], axis=0)
 
 
 def _first_gaps(data: Table, inputs: Iterable[str], measured: np.ndarray) -> list[int]:
     """A row for each column that has a gap, since a pipeline may impute only some."""
-    each = (data.text(name).isna().to_numpy() & measured for name in inputs)
+    each = (data.gaps(name) & measured for name in inputs)
     return [int(gaps.argmax()) for gaps in each if gaps.any()]

@@ -41,7 +41,7 @@ def own_column(parts: Sequence[Part], name: str, kind: Kind) -> pd.Series:
     def read(table: Table, positions: np.ndarray) -> pd.Series:
         if not table.has(name):
             table, positions = data, np.full(len(positions), first)
-        gaps = table.text(name).isna().to_numpy()[positions]
+        gaps = table.gaps(name)[positions]
         if kind == "number" and types.is_numeric_dtype(table.cells(name)):
             return table.cells(name).iloc[positions].mask(gaps)
         if kind == "time" and not dated:

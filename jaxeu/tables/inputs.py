@@ -30,7 +30,7 @@ def choose_inputs(
     categories: set[str],
     ranged: set[str],
     notes: list[str],
-    keep_dates: bool = False,
+    keep_dates: bool,
 ) -> dict[str, Kind]:
     """``taken`` holds the columns that have another use, with a name for that use. Those that
     are ``ranged`` are inputs, whatever they look like."""

@@ -124,6 +124,10 @@ class Table:
             self._texts[cells.name] = text
         return self._texts[cells.name]
 
+    def gaps(self, name: str) -> np.ndarray:
+        """Which cells are missing, even if their ``values`` have been imputed."""
+        return self.text(name).isna().to_numpy()
+
     def values(self, name: str, kind: Kind) -> pd.Series:
         """A number such as <0.5 is taken at its limit."""
         text = self.text(name)
